@@ -22,11 +22,23 @@ fn main() {
 
 fn compile(name: &str, source: &str, options: &[&str]) {
     let mut rustc = Command::new(variable("RUSTC"));
-    rustc.args([source, "--crate-name", name, "--edition=2024", "--cap-lints=allow", "-Cpanic=abort"]);
-    rustc.args(["--target", &variable("TARGET"), "--out-dir", &variable("OUT_DIR")]).args(options);
+    rustc.args([
+        source,
+        "--crate-name",
+        name,
+        "--edition=2024",
+        "--cap-lints=allow",
+        "-Cpanic=abort",
+    ]);
+    rustc
+        .args(["--target", &variable("TARGET"), "--out-dir", &variable("OUT_DIR")])
+        .args(options);
     rustc.args(is_release().then_some("-Copt-level=s"));
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-    assert!(rustc.status().expect("rustc can be run").success(), "{source} does not compile");
+    assert!(
+        rustc.status().expect("rustc can be run").success(),
+        "{source} does not compile"
+    );
 }
 
 fn is_release() -> bool {

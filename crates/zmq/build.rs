@@ -86,10 +86,18 @@ fn precompile_headers() -> Option<OsString> {
     }
     let directory = PathBuf::from(env::var_os("OUT_DIR")?).join("precompiled");
     let header = directory.join(PRECOMPILED);
-    let text: String = COMMON_HEADERS.iter().map(|name| format!("#include <{name}>\n")).collect();
-    fs::create_dir_all(&directory).and_then(|()| fs::write(&header, text)).expect("OUT_DIR can be written");
+    let text: String = COMMON_HEADERS
+        .iter()
+        .map(|name| format!("#include <{name}>\n"))
+        .collect();
+    fs::create_dir_all(&directory)
+        .and_then(|()| fs::write(&header, text))
+        .expect("OUT_DIR can be written");
     let status = compiler.to_command().args(["-x", "c++-header"]).arg(&header).status();
-    assert!(status.is_ok_and(|status| status.success()), "the C++ compiler cannot compile its standard headers");
+    assert!(
+        status.is_ok_and(|status| status.success()),
+        "the C++ compiler cannot compile its standard headers"
+    );
 
     let mut directories = vec![directory];
     if let Some(inherited) = env::var_os("CPLUS_INCLUDE_PATH") {

@@ -27,13 +27,32 @@ pub const JOBSPEC: Target = Target {
 };
 
 fn jobspec(input: &[u8]) -> bool {
-    let _ = (redact::split(input), redact::read_head(input), redact::read_body(input), Jobspec::from_json(input));
-    let Ok(jobspec) = Jobspec::from_file_contents(input) else { return false };
+    let _ = (
+        redact::split(input),
+        redact::read_head(input),
+        redact::read_body(input),
+        Jobspec::from_json(input),
+    );
+    let Ok(jobspec) = Jobspec::from_file_contents(input) else {
+        return false;
+    };
     let json = jobspec.to_json();
     let mut redacted = Jobspec::from_json(&redact::split(&json).unwrap().redacted).unwrap();
-    redacted.attributes.system.environment.clone_from(&jobspec.attributes.system.environment);
-    assert_eq!(str::from_utf8(&redacted.to_json()), str::from_utf8(&Jobspec::from_json(&json).unwrap().to_json()));
-    let _ = (Summary::of(&jobspec), ShellOptions::of(&jobspec), jobspec.warnings(), jobspec.name());
+    redacted
+        .attributes
+        .system
+        .environment
+        .clone_from(&jobspec.attributes.system.environment);
+    assert_eq!(
+        str::from_utf8(&redacted.to_json()),
+        str::from_utf8(&Jobspec::from_json(&json).unwrap().to_json())
+    );
+    let _ = (
+        Summary::of(&jobspec),
+        ShellOptions::of(&jobspec),
+        jobspec.warnings(),
+        jobspec.name(),
+    );
     schedule(Demand::of(&jobspec));
     true
 }
@@ -50,7 +69,9 @@ pub const SHAPE: Target = Target {
 };
 
 fn shape(input: &[u8]) -> bool {
-    let Some(resources) = str::from_utf8(input).ok().and_then(|text| shape::parse(text).ok()) else { return false };
+    let Some(resources) = str::from_utf8(input).ok().and_then(|text| shape::parse(text).ok()) else {
+        return false;
+    };
     // A request reaches the scheduler only in a jobspec that is valid.
     let document = serde_json::json!({"version": 999, "attributes": {}, "resources": resources,
         "tasks": [{"command": ["a"], "slot": "default", "count": {"per_slot": 1}}]});
@@ -74,7 +95,8 @@ pub const EVENTLOG: Target = Target {
     name: "eventlog",
     run: eventlog,
     seeds: || {
-        texts(&[r#"{"timestamp":1.5,"name":"submit","context":{"userid":1,"urgency":16,"flags":0,"version":1}}
+        texts(&[
+            r#"{"timestamp":1.5,"name":"submit","context":{"userid":1,"urgency":16,"flags":0,"version":1}}
 {"timestamp":2,"name":"validate"}
 {"timestamp":2,"name":"depend"}
 {"timestamp":3,"name":"priority","context":{"priority":16}}
@@ -84,13 +106,16 @@ pub const EVENTLOG: Target = Target {
 {"timestamp":7,"name":"finish","context":{"status":256}}
 {"timestamp":8,"name":"release","context":{"ranks":"all","final":true}}
 {"timestamp":9,"name":"clean"}
-"#])
+"#,
+        ])
     },
 };
 
 fn eventlog(input: &[u8]) -> bool {
     let mut written = Vec::new();
-    parse_eventlog(input).flatten().for_each(|event| event.write(&mut written));
+    parse_eventlog(input)
+        .flatten()
+        .for_each(|event| event.write(&mut written));
     assert!(parse_eventlog(&written).all(|event| event.is_ok()));
     eventlog::parse(input).is_ok() & JobRecord::replay(input).is_ok()
 }
@@ -102,9 +127,19 @@ pub const TRACE: Target = Target {
 };
 
 fn trace(input: &[u8]) -> bool {
-    let Ok(trace) = Trace::parse(&String::from_utf8_lossy(input), None) else { return false };
-    for policy in [QueuePolicy::Easy, QueuePolicy::Conservative].into_iter().filter(|_| trace.cores() <= 64) {
-        assert!(trace.starts(&policy.into(), || {}).iter().all(|start| start.is_finite()));
+    let Ok(trace) = Trace::parse(&String::from_utf8_lossy(input), None) else {
+        return false;
+    };
+    for policy in [QueuePolicy::Easy, QueuePolicy::Conservative]
+        .into_iter()
+        .filter(|_| trace.cores() <= 64)
+    {
+        assert!(
+            trace
+                .starts(&policy.into(), || {})
+                .iter()
+                .all(|start| start.is_finite())
+        );
     }
     true
 }

@@ -8,24 +8,42 @@ use ferroflux_wire::{Body, Bytes, Hop, Kind, Matchtag, Message, Payload};
 
 use crate::{Target, texts};
 
-pub const STREAM: Target = Target { name: "message", run: stream, seeds: streams };
+pub const STREAM: Target = Target {
+    name: "message",
+    run: stream,
+    seeds: streams,
+};
 
 fn streams() -> Vec<Vec<u8>> {
-    let kind = Kind::Request { target: Default::default(), tag: Matchtag(7) };
+    let kind = Kind::Request {
+        target: Default::default(),
+        tag: Matchtag(7),
+    };
     let route = [Hop::parse(b"client-0-16"), Hop::parse(b"other")].into_iter().collect();
-    let request = Message { route, ..Message::new(kind, "a.b", Payload::Bytes(vec![b'x'; 300].into())) };
-    let response = request.clone().answer(Ok(Payload::None)).expect("a request is answered");
+    let request = Message {
+        route,
+        ..Message::new(kind, "a.b", Payload::Bytes(vec![b'x'; 300].into()))
+    };
+    let response = request
+        .clone()
+        .answer(Ok(Payload::None))
+        .expect("a request is answered");
     let encoded = |message: Message| {
         let mut bytes = Vec::new();
         codec::encode(&message, &mut bytes).expect("it is small");
         bytes
     };
-    [request, response, Message::event("e", Payload::None)].map(encoded).into()
+    [request, response, Message::event("e", Payload::None)]
+        .map(encoded)
+        .into()
 }
 
 fn decode<'a>(chunks: impl IntoIterator<Item = &'a [u8]>, room: usize) -> Option<Vec<Decoded>> {
     let (mut decoder, mut arrivals) = (Decoder::default(), Vec::new());
-    chunks.into_iter().try_for_each(|chunk| decoder.feed_within(chunk, room, |arrival| arrivals.push(arrival))).ok()?;
+    chunks
+        .into_iter()
+        .try_for_each(|chunk| decoder.feed_within(chunk, room, |arrival| arrivals.push(arrival)))
+        .ok()?;
     Some(arrivals)
 }
 
@@ -44,10 +62,18 @@ fn stream(input: &[u8]) -> bool {
     whole.is_some_and(|arrivals| !arrivals.is_empty())
 }
 
-pub const PAYLOAD: Target = Target { name: "payload", run: payload, seeds: payloads };
+pub const PAYLOAD: Target = Target {
+    name: "payload",
+    run: payload,
+    seeds: payloads,
+};
 
 fn payloads() -> Vec<Vec<u8>> {
-    let ops = vec![kvs::Op::put("a.b", "value"), kvs::Op::Mkdir("d".into()), kvs::Op::Append("c".into(), "x".into())];
+    let ops = vec![
+        kvs::Op::put("a.b", "value"),
+        kvs::Op::Mkdir("d".into()),
+        kvs::Op::Append("c".into(), "x".into()),
+    ];
     let job: job_list::JobInfo = serde_json::from_str(r#"{"id":1,"state":16,"name":"n","nodelist":"n[0-1]"}"#).unwrap();
     let binary = [kvs::Apply { ops }.encode(), job_list::ListPage(vec![job]).encode()];
     let mut seeds = texts(&[
@@ -121,5 +147,9 @@ fn pmi(input: &[u8]) -> bool {
         }
         PmiRequest::parse(line).is_ok() | Response::parse(line).is_ok()
     };
-    String::from_utf8_lossy(input).lines().filter(|line| is_valid(line)).count() > 0
+    String::from_utf8_lossy(input)
+        .lines()
+        .filter(|line| is_valid(line))
+        .count()
+        > 0
 }

@@ -56,7 +56,9 @@ impl Row for Sample {
 fn run(input: &[u8]) -> bool {
     let Ok(typed) = str::from_utf8(input) else { return false };
     let is_time = when::parse(typed, Timestamp::from_secs_f64(1.7e9), when::Looking::Back).is_ok();
-    let Ok(format) = Format::parse(typed) else { return is_time };
+    let Ok(format) = Format::parse(typed) else {
+        return is_time;
+    };
     let mut rows = [
         Sample("a\x1b[2J{s}\n日本", i64::MIN, 1.7e9),
         Sample("", 0, 0.0),
@@ -65,7 +67,15 @@ fn run(input: &[u8]) -> bool {
         Sample("z", -1, f64::INFINITY),
     ];
     let mut out = Vec::new();
-    let written = format.write(&mut rows, Style { header: true, color: false, width: Some(200) }, &mut out);
+    let written = format.write(
+        &mut rows,
+        Style {
+            header: true,
+            color: false,
+            width: Some(200),
+        },
+        &mut out,
+    );
     let shown = String::from_utf8(out).unwrap();
     if written.is_ok() && !typed.contains(text::is_unsafe) {
         assert!(shown.lines().count() == 6 && !shown.lines().any(|line| line.contains(text::is_unsafe)));

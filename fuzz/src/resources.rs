@@ -32,7 +32,10 @@ fn machine() -> ResourceSet {
 }
 
 fn scheduler_of(set: &ResourceSet) -> Scheduler {
-    let graph = set.graph().and_then(|graph| graph.fit(set).ok()).unwrap_or_else(|| Arc::new(Graph::flat(set)));
+    let graph = set
+        .graph()
+        .and_then(|graph| graph.fit(set).ok())
+        .unwrap_or_else(|| Arc::new(Graph::flat(set)));
     let mut scheduler = Scheduler::new(set, graph, SchedSettings::default());
     scheduler.set_up(set.ranks(), true);
     scheduler
@@ -47,7 +50,15 @@ pub fn schedule(demand: ferroflux_jobspec::Demand) {
 fn schedule_on(mut scheduler: Scheduler, demand: ferroflux_jobspec::Demand) {
     let (id, now) = (AttemptId::first(JobId(1)), Timestamp::from_secs_f64(1.0));
     let (account, demand) = (Account::of(UserId(0)), Arc::new(demand));
-    let job = SchedJob { id, account, priority: 1, t_submit: now, demand, estimate: None, avoid: Idset::new() };
+    let job = SchedJob {
+        id,
+        account,
+        priority: 1,
+        t_submit: now,
+        demand,
+        estimate: None,
+        avoid: Idset::new(),
+    };
     if scheduler.submit(job).is_ok() {
         scheduler.schedule(now, |decision| {
             if let Decision::Start(start) = decision {
@@ -58,11 +69,17 @@ fn schedule_on(mut scheduler: Scheduler, demand: ferroflux_jobspec::Demand) {
     }
 }
 
-pub const SET: Target = Target { name: "resource-set", run: set, seeds: || texts(&[PLAIN, GRAPH]) };
+pub const SET: Target = Target {
+    name: "resource-set",
+    run: set,
+    seeds: || texts(&[PLAIN, GRAPH]),
+};
 
 /// R, and the JGF in it.
 fn set(input: &[u8]) -> bool {
-    let Ok(set) = json::parse::<ResourceSet>(input) else { return false };
+    let Ok(set) = json::parse::<ResourceSet>(input) else {
+        return false;
+    };
     if set.node_count().max(set.core_count()).max(set.gpu_count()) > 256 {
         return true;
     }
@@ -70,7 +87,12 @@ fn set(input: &[u8]) -> bool {
     assert_eq!(again.groups(), set.groups());
     let plain: ResourceSet = json::parse(PLAIN.as_bytes()).unwrap();
     let first = set.restrict(&set.ranks().lowest(1));
-    for derived in [set.difference(&plain), set.intersection(&plain), set.remap(), set.difference(&first)] {
+    for derived in [
+        set.difference(&plain),
+        set.intersection(&plain),
+        set.remap(),
+        set.difference(&first),
+    ] {
         serde_json::to_vec(&derived).unwrap();
     }
     let _ = set.union(&first);
@@ -92,13 +114,17 @@ pub const CONSTRAINT: Target = Target {
 
 /// The query syntax, and JSON.
 fn constraint(input: &[u8]) -> bool {
-    let Some(constraint) = json::parse::<Constraint>(input).ok().or_else(|| parse(input)) else { return false };
+    let Some(constraint) = json::parse::<Constraint>(input).ok().or_else(|| parse(input)) else {
+        return false;
+    };
     thread_local!(static SET: ResourceSet = json::parse(PLAIN.as_bytes()).unwrap());
     let matching = |constraint: &Constraint| SET.with(|set| constraint.matching(set));
     let all = constraint
         .conditions()
         .iter()
-        .fold(matching(&Constraint::Any), |all: Idset, one| all.intersection(&matching(one)));
+        .fold(matching(&Constraint::Any), |all: Idset, one| {
+            all.intersection(&matching(one))
+        });
     assert_eq!(all, matching(&constraint));
     if let Ok(again) = json::parse(&serde_json::to_vec(&constraint).unwrap()) {
         assert_eq!(matching(&again), all, "{constraint}");

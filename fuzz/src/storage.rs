@@ -16,11 +16,17 @@ const HEADER_SIZE: usize = 16;
 
 fn new_store() -> (MemoryDisk, Writer) {
     let disk = MemoryDisk::default();
-    (disk.clone(), Writer::open(Arc::new(disk), StoreOptions::default()).unwrap())
+    (
+        disk.clone(),
+        Writer::open(Arc::new(disk), StoreOptions::default()).unwrap(),
+    )
 }
 
 fn sample() -> Vec<Op> {
-    let link = Symlink { namespace: None, target: "a.b".into() };
+    let link = Symlink {
+        namespace: None,
+        target: "a.b".into(),
+    };
     vec![
         Op::put("a.b", "value"),
         Op::Append("a.b".into(), vec![7; 300].into()),
@@ -37,18 +43,36 @@ fn contents(file: &dyn File) -> Vec<u8> {
 }
 
 fn segment(disk: &MemoryDisk) -> Arc<dyn File> {
-    disk.open(&disk.list().unwrap().into_iter().find(|(name, _)| name.ends_with(".log")).unwrap().0).unwrap()
+    disk.open(
+        &disk
+            .list()
+            .unwrap()
+            .into_iter()
+            .find(|(name, _)| name.ends_with(".log"))
+            .unwrap()
+            .0,
+    )
+    .unwrap()
 }
 
 fn dump(writer: &Writer) -> Option<Vec<u8>> {
     let (mut archive, items) = (Vec::new(), &mut Export::new(writer.view()).ok()?);
-    Dump { items, source: DumpSource::Stopped, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }
-        .write(&mut archive)
-        .ok()
-        .map(|()| archive)
+    Dump {
+        items,
+        source: DumpSource::Stopped,
+        time: Timestamp::ZERO,
+        progress: &mut |_| Ok(()),
+    }
+    .write(&mut archive)
+    .ok()
+    .map(|()| archive)
 }
 
-pub const LOG: Target = Target { name: "log", run: log, seeds: records };
+pub const LOG: Target = Target {
+    name: "log",
+    run: log,
+    seeds: records,
+};
 
 fn records() -> Vec<Vec<u8>> {
     let (disk, mut writer) = new_store();
@@ -68,15 +92,28 @@ fn log(input: &[u8]) -> bool {
     let id = u128::from_str_radix(&manifest["id"].as_str().unwrap().replace('-', ""), 16).unwrap();
     let (address, magic) = (file.size().unwrap(), &contents(&*file)[..4]);
     let checksum = crc32fast::hash(&[&id.to_be_bytes()[..], &address.to_le_bytes(), input].concat());
-    let record = [magic, &(input.len() as u64).to_le_bytes(), &checksum.to_le_bytes(), input, input].concat();
+    let record = [
+        magic,
+        &(input.len() as u64).to_le_bytes(),
+        &checksum.to_le_bytes(),
+        input,
+        input,
+    ]
+    .concat();
     file.write_at(&record, address).unwrap();
-    let Ok(mut writer) = Writer::open(Arc::new(disk), StoreOptions::default()) else { return false };
+    let Ok(mut writer) = Writer::open(Arc::new(disk), StoreOptions::default()) else {
+        return false;
+    };
     let has_key = Export::new(writer.view()).is_ok_and(|items| items.take(1000).flatten().count() > 0);
     let _ = writer.apply(sample());
     has_key
 }
 
-pub const ARCHIVE: Target = Target { name: "archive", run: archive, seeds: archives };
+pub const ARCHIVE: Target = Target {
+    name: "archive",
+    run: archive,
+    seeds: archives,
+};
 
 fn archives() -> Vec<Vec<u8>> {
     let (_, mut writer) = new_store();
@@ -87,15 +124,23 @@ fn archives() -> Vec<Vec<u8>> {
 /// Each block that looks like a header gets the right checksum first.
 fn archive(input: &[u8]) -> bool {
     let mut archive = input.to_vec();
-    for header in archive.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+    for header in archive
+        .chunks_exact_mut(512)
+        .filter(|block| block[257..].starts_with(b"ustar"))
+    {
         header[148..156].fill(b' ');
         let sum: u32 = header.iter().copied().map(u32::from).sum();
         header[148..155].copy_from_slice(format!("{sum:06o}\0").as_bytes());
     }
     let (_, mut writer) = new_store();
     let commit = &mut |ops| writer.apply(ops).map(drop);
-    let restored =
-        Restore { namespace: PRIMARY, size_limit: u64::MAX, commit, progress: &mut |_| {} }.read(&archive[..]);
+    let restored = Restore {
+        namespace: PRIMARY,
+        size_limit: u64::MAX,
+        commit,
+        progress: &mut |_| {},
+    }
+    .read(&archive[..]);
     assert!(dump(&writer).is_some());
     restored.is_ok()
 }

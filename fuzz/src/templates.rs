@@ -21,7 +21,12 @@ use crate::{Target, texts};
 pub const TEMPLATE: Target = Target {
     name: "template",
     run,
-    seeds: || texts(&["{0./%}-{seq:03d}.{cc} ${HOME} {lbrace}", "{{id.dec}}/{{name}}.{{task.id}}{{node.resources}}"]),
+    seeds: || {
+        texts(&[
+            "{0./%}-{seq:03d}.{cc} ${HOME} {lbrace}",
+            "{{id.dec}}/{{name}}.{{task.id}}{{node.resources}}",
+        ])
+    },
 };
 
 /// The text is a word of a command, and also the input that fills that word's fields.
@@ -41,12 +46,21 @@ fn run(text: &[u8]) -> bool {
     };
     let (input, definitions) = (ByteString::from_bytes(text), Definitions::new());
     let used_lists = &[Default::default()];
-    let row = InputRow { sequence: 4, inputs: vec![input.as_str()], definitions: &definitions, used_lists };
+    let row = InputRow {
+        sequence: 4,
+        inputs: vec![input.as_str()],
+        definitions: &definitions,
+        used_lists,
+    };
     let expand = |word: &[u8]| {
         let word = Template::from(OsString::from(OsStr::from_bytes(word)));
         let filled = Fill::new(Some(&row), Some(7)).command(&[word]).ok()?;
         Some(tags.expand(filled[0].as_str()).into_owned())
     };
-    assert_eq!(expand(b"{}").as_deref(), Some(text), "an input reaches the task as it is");
+    assert_eq!(
+        expand(b"{}").as_deref(),
+        Some(text),
+        "an input reaches the task as it is"
+    );
     expand(text).is_some()
 }

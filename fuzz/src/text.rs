@@ -7,13 +7,18 @@ use ferroflux_jobspec::Dependency;
 
 use crate::{Target, parse, texts};
 
-pub const IDSET: Target =
-    Target { name: "idset", run: idsets, seeds: || texts(&["0-3,7 [2,9-4294967295]", "5", "1-9 3-4"]) };
+pub const IDSET: Target = Target {
+    name: "idset",
+    run: idsets,
+    seeds: || texts(&["0-3,7 [2,9-4294967295]", "5", "1-9 3-4"]),
+};
 
 /// One set, or two with a blank between them.
 fn idsets(input: &[u8]) -> bool {
     let mut sets = input.splitn(2, |&byte| byte == b' ').map(parse::<Idset>);
-    let (Some(one), other) = (sets.next().flatten(), sets.next().flatten().unwrap_or_default()) else { return false };
+    let (Some(one), other) = (sets.next().flatten(), sets.next().flatten().unwrap_or_default()) else {
+        return false;
+    };
     assert_eq!(one.to_string().parse().as_ref(), Ok(&one));
     assert_eq!(one.difference(&other).union(&one.intersection(&other)), one);
     assert_eq!(one.is_disjoint(&other), one.intersection(&other).is_empty());
@@ -28,12 +33,19 @@ pub const HOSTLIST: Target = Target {
 };
 
 fn hostlist(input: &[u8]) -> bool {
-    let parsed = str::from_utf8(input).ok().and_then(|text| Hostlist::parse_within(text, 1000).ok());
+    let parsed = str::from_utf8(input)
+        .ok()
+        .and_then(|text| Hostlist::parse_within(text, 1000).ok());
     let Some(hosts) = parsed else { return false };
     // Names that suffixes made longer than any host's are refused when they are written out.
     if hosts.len() <= 1000 && hosts.iter().all(|host| host.len() <= 255) {
         assert_eq!(hosts.to_string().parse().as_ref(), Ok(&hosts));
-        assert!(hosts.iter().take(20).all(|host| hosts.position(&host).and_then(|at| hosts.get(at)) == Some(host)));
+        assert!(
+            hosts
+                .iter()
+                .take(20)
+                .all(|host| hosts.position(&host).and_then(|at| hosts.get(at)) == Some(host))
+        );
         assert_eq!(hosts.sorted().len(), hosts.len());
     }
     true
@@ -42,11 +54,20 @@ fn hostlist(input: &[u8]) -> bool {
 pub const TASKMAP: Target = Target {
     name: "taskmap",
     run: taskmap,
-    seeds: || texts(&["[[0,4,2,1],[1,2,1,3]]", r#"{"version":1,"map":[[0,1,1,1]]}"#, "(vector,(0,2,2))", "0,2;1,3-4"]),
+    seeds: || {
+        texts(&[
+            "[[0,4,2,1],[1,2,1,3]]",
+            r#"{"version":1,"map":[[0,1,1,1]]}"#,
+            "(vector,(0,2,2))",
+            "0,2;1,3-4",
+        ])
+    },
 };
 
 fn taskmap(input: &[u8]) -> bool {
-    let Some(map) = parse::<Taskmap>(input) else { return false };
+    let Some(map) = parse::<Taskmap>(input) else {
+        return false;
+    };
     assert_eq!(map.to_string().parse().as_ref(), Ok(&map));
     if map.task_count().max(map.node_count()) <= 1000 {
         assert_eq!(map.counts().iter().sum::<u32>(), map.task_count());
@@ -83,15 +104,34 @@ fn scalar(input: &[u8]) -> bool {
         let again = count.to_string().parse::<Count>().unwrap();
         assert!(count.accepts(count.min()) && (again.min(), again.max()) == (count.min(), count.max()));
     });
-    let id = word.parse::<JobId>().inspect(|id| assert_eq!(id.to_string().parse::<JobId>().ok(), Some(*id)));
-    let (seconds, bytes) = (duration::parse(&word).map(duration::format), size::parse(&word).map(size::format));
-    [count.is_ok(), id.is_ok(), seconds.is_ok(), bytes.is_ok(), word.parse::<Dependency>().is_ok()].contains(&true)
+    let id = word
+        .parse::<JobId>()
+        .inspect(|id| assert_eq!(id.to_string().parse::<JobId>().ok(), Some(*id)));
+    let (seconds, bytes) = (
+        duration::parse(&word).map(duration::format),
+        size::parse(&word).map(size::format),
+    );
+    [
+        count.is_ok(),
+        id.is_ok(),
+        seconds.is_ok(),
+        bytes.is_ok(),
+        word.parse::<Dependency>().is_ok(),
+    ]
+    .contains(&true)
 }
 
 pub const ADDRESS: Target = Target {
     name: "address",
     run: address,
-    seeds: || texts(&["local:///tmp/local-0", "ssh://me@n1:22/tmp/local-0", "jobid:/ƒ2/../7?local&wait", "slurm:1_2"]),
+    seeds: || {
+        texts(&[
+            "local:///tmp/local-0",
+            "ssh://me@n1:22/tmp/local-0",
+            "jobid:/ƒ2/../7?local&wait",
+            "slurm:1_2",
+        ])
+    },
 };
 
 /// What `flux uri` takes. Nothing is resolved or opened.

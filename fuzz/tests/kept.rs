@@ -17,8 +17,14 @@ fn every_seed_is_valid() {
 
 #[test]
 fn no_kept_input_breaks_its_target() {
-    for directory in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("kept")).unwrap().flatten() {
-        let target = TARGETS.iter().find(|target| directory.file_name() == target.name).expect("it names a target");
+    for directory in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("kept"))
+        .unwrap()
+        .flatten()
+    {
+        let target = TARGETS
+            .iter()
+            .find(|target| directory.file_name() == target.name)
+            .expect("it names a target");
         for file in fs::read_dir(directory.path()).unwrap().flatten() {
             println!("{}", file.path().display());
             (target.run)(&fs::read(file.path()).unwrap());

@@ -40,7 +40,12 @@ const FLAG: ValueForm = ValueForm::OneOf(&["0", "1"]);
 
 /// Each attribute that a user may set, with its default. The broker's other attributes are read-only.
 const SETTABLE: &[(&str, Settable, ValueForm, Option<&str>)] = &[
-    ("broker.boot-method", AtStart, ValueForm::OneOf(&["single", "simple", "config"]), None),
+    (
+        "broker.boot-method",
+        AtStart,
+        ValueForm::OneOf(&["single", "simple", "config"]),
+        None,
+    ),
     ("broker.cleanup-timeout", Always, ValueForm::Duration, Some("none")),
     ("broker.critical-ranks", AtStart, ValueForm::Idset, None),
     ("broker.exit-norestart", AtStart, ValueForm::ExitCode, None),
@@ -60,7 +65,12 @@ const SETTABLE: &[(&str, Settable, ValueForm, Option<&str>)] = &[
     ("log-level", Always, ValueForm::Level, Some("7")),
     ("log-ring-size", Always, ValueForm::Count, Some("1024")),
     ("log-stderr-level", Always, ValueForm::Level, Some("3")),
-    ("log-stderr-mode", Always, ValueForm::OneOf(&["leader", "local"]), Some("leader")),
+    (
+        "log-stderr-mode",
+        Always,
+        ValueForm::OneOf(&["leader", "local"]),
+        Some("leader"),
+    ),
     ("rundir", AtStart, ValueForm::Text, None),
     ("rundir-cleanup", AtStart, FLAG, None),
     ("statedir", AtStart, ValueForm::Text, None),
@@ -89,11 +99,23 @@ pub struct Attributes {
 impl Attributes {
     /// Applies the attributes of the command line over the defaults. The error has a line for each bad one.
     pub fn new(given: &[(String, String)], specs: &[ModuleSpec]) -> Result<Attributes, Error> {
-        let defaults = SETTABLE.iter().filter_map(|(name, .., value)| Some((name.to_string(), (*value)?.to_owned())));
-        let fixed = specs.iter().flat_map(|spec| spec.attributes).map(|name| (name.to_string(), AtStart));
-        let live = specs.iter().flat_map(|spec| spec.live_attributes).map(|name| (name.to_string(), Always));
+        let defaults = SETTABLE
+            .iter()
+            .filter_map(|(name, .., value)| Some((name.to_string(), (*value)?.to_owned())));
+        let fixed = specs
+            .iter()
+            .flat_map(|spec| spec.attributes)
+            .map(|name| (name.to_string(), AtStart));
+        let live = specs
+            .iter()
+            .flat_map(|spec| spec.live_attributes)
+            .map(|name| (name.to_string(), Always));
         let others = fixed.chain(live).collect();
-        let mut attributes = Attributes { values: defaults.collect(), others, warnings: Vec::new() };
+        let mut attributes = Attributes {
+            values: defaults.collect(),
+            others,
+            warnings: Vec::new(),
+        };
         let mut faults = Vec::new();
         for (name, value) in given {
             let checked = match attributes.rule(name) {
@@ -135,7 +157,10 @@ impl Attributes {
     }
 
     fn unknown(&self, name: &str) -> Error {
-        let names = SETTABLE.iter().map(|rule| rule.0).chain(self.others.keys().map(String::as_str));
+        let names = SETTABLE
+            .iter()
+            .map(|rule| rule.0)
+            .chain(self.others.keys().map(String::as_str));
         let hint = crate::nearest(name, names).map_or_else(String::new, |near| format!("; did you mean {near}?"));
         Error::not_found(format_args!("no attribute named {name:?} can be set{hint}"))
     }
@@ -177,7 +202,12 @@ impl Attributes {
     pub fn change(&mut self, name: String, value: String, force: bool) -> Result<(), Error> {
         match self.rule(&name) {
             (Always, form) => check(&name, &value, form)?,
-            (AtStart, _) => return Err(Error::new(Errno::EPERM, "it can be set only when the broker starts, with -S")),
+            (AtStart, _) => {
+                return Err(Error::new(
+                    Errno::EPERM,
+                    "it can be set only when the broker starts, with -S",
+                ));
+            }
             (Never, _) if self.values.contains_key(&name) => return Err(Error::denied("it is read-only")),
             (Never, _) if force => {
                 self.others.insert(name.clone(), Always);
@@ -211,12 +241,22 @@ fn check(name: &str, value: &str, form: ValueForm) -> Result<(), Error> {
         ValueForm::Text => return Ok(()),
         ValueForm::Count => (value.parse::<u32>().is_ok(), "a whole number".into()),
         ValueForm::ExitCode => (value.parse::<u8>().is_ok(), "an exit code, up to 255".into()),
-        ValueForm::Level => (value.parse::<i32>().is_ok_and(|level| level <= 7), "a log level, up to 7".into()),
-        ValueForm::Duration => {
-            (value == "none" || duration::parse(value).is_ok(), "a duration such as 30s, or none".into())
-        }
+        ValueForm::Level => (
+            value.parse::<i32>().is_ok_and(|level| level <= 7),
+            "a log level, up to 7".into(),
+        ),
+        ValueForm::Duration => (
+            value == "none" || duration::parse(value).is_ok(),
+            "a duration such as 30s, or none".into(),
+        ),
         ValueForm::Idset => (value.parse::<Idset>().is_ok(), "a set of ranks such as 0-3,7".into()),
         ValueForm::OneOf(choices) => (choices.contains(&value), choices.join(" or ")),
     };
-    if holds { Ok(()) } else { Err(Error::invalid(format_args!("{name}: expected {expected}, found {value:?}"))) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::invalid(format_args!(
+            "{name}: expected {expected}, found {value:?}"
+        )))
+    }
 }

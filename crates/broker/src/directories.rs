@@ -56,15 +56,27 @@ impl Directories {
         cluster: Option<&Path>,
         attributes: &mut Attributes,
     ) -> Result<Directories, Error> {
-        let given = |name: &str| attributes.get(name).map(path::absolute).transpose().map_err(|e| at(e, name.as_ref()));
+        let given = |name: &str| {
+            attributes
+                .get(name)
+                .map(path::absolute)
+                .transpose()
+                .map_err(|e| at(e, name.as_ref()))
+        };
         let is_removed = |name, default| attributes.get(name).map_or(default, |flag| flag == "1");
         let state = match given("statedir")? {
             None => None,
             Some(path) if rank == Rank::LEADER => {
                 let is_removed = is_removed("statedir-cleanup", false);
-                Some(ManagedDirectory { path: ensure_statedir(&path, is_removed, owner)?, is_removed })
+                Some(ManagedDirectory {
+                    path: ensure_statedir(&path, is_removed, owner)?,
+                    is_removed,
+                })
             }
-            Some(path) => Some(ManagedDirectory { path: statedir::locate(&path, owner), is_removed: false }),
+            Some(path) => Some(ManagedDirectory {
+                path: statedir::locate(&path, owner),
+                is_removed: false,
+            }),
         };
         let (path, is_new, stable) = match given("rundir")? {
             Some(path) if !is_sticky(&path) => {
@@ -76,9 +88,13 @@ impl Directories {
             parent => {
                 let parent = parent.unwrap_or_else(ferroflux_sys::local::socket_tmpdir);
                 let stable = match &state {
-                    Some(state) => {
-                        Some(lock_stable(&state.path, &RundirPlace::recorded(&state.path), &parent, rank, owner)?)
-                    }
+                    Some(state) => Some(lock_stable(
+                        &state.path,
+                        &RundirPlace::recorded(&state.path),
+                        &parent,
+                        rank,
+                        owner,
+                    )?),
                     None => cluster.and_then(|cluster| lock_stable(cluster, &[], &parent, rank, owner).ok()),
                 };
                 match stable {
@@ -87,7 +103,10 @@ impl Directories {
                 }
             }
         };
-        let run = ManagedDirectory { path, is_removed: is_removed("rundir-cleanup", is_new) };
+        let run = ManagedDirectory {
+            path,
+            is_removed: is_removed("rundir-cleanup", is_new),
+        };
         let socket = match attributes.get("local-uri") {
             None => run.path.join(format!("local-{rank}")),
             Some(uri) => {
@@ -101,15 +120,32 @@ impl Directories {
         if let Some(state) = &state {
             attributes.set("statedir", state.path.display());
         }
-        Ok(Directories { run, state, socket, bin, stable, address: None })
+        Ok(Directories {
+            run,
+            state,
+            socket,
+            bin,
+            stable,
+            address: None,
+        })
     }
 
     /// The directories of a simulated broker. They do not exist.
     pub fn simulated(is_durable: bool) -> Directories {
-        let directory = |name| ManagedDirectory { path: Path::new("/dev/null").join(name), is_removed: false };
+        let directory = |name| ManagedDirectory {
+            path: Path::new("/dev/null").join(name),
+            is_removed: false,
+        };
         let (run, state) = (directory("run"), is_durable.then(|| directory("state")));
         let (socket, bin) = (run.path.join("local"), run.path.join("bin"));
-        Directories { socket, bin, run, state, stable: None, address: None }
+        Directories {
+            socket,
+            bin,
+            run,
+            state,
+            stable: None,
+            address: None,
+        }
     }
 
     /// Notes in the state directory how to reach this broker, and where the next one finds the running jobs. A broker
@@ -145,7 +181,11 @@ impl Directories {
         let set =
             |path: &Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).map_err(|e| at(e, path));
         set(&self.socket, if is_open { 0o777 } else { 0o700 })?;
-        if self.run.is_removed && is_open { set(&self.run.path, 0o711) } else { Ok(()) }
+        if self.run.is_removed && is_open {
+            set(&self.run.path, 0o711)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn bin(&self) -> &Path {
@@ -169,9 +209,12 @@ fn at(error: io::Error, path: &Path) -> Error {
 
 fn temporary_in(parent: &Path) -> Result<PathBuf, Error> {
     use std::os::unix::fs::PermissionsExt;
-    let made =
-        tempfile::Builder::new().prefix("flux-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent);
-    made.map(tempfile::TempDir::keep).map_err(|error| Error::from(error).context("cannot make a run directory"))
+    let made = tempfile::Builder::new()
+        .prefix("flux-")
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir_in(parent);
+    made.map(tempfile::TempDir::keep)
+        .map_err(|error| Error::from(error).context("cannot make a run directory"))
 }
 
 pub(crate) fn is_sticky(path: &Path) -> bool {
@@ -201,7 +244,10 @@ fn ensure_private(path: &Path, owner: UserId, attribute: &str) -> Result<(), Err
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(at(error, path)),
         _ if is_private(path, owner) => Ok(()),
-        _ => Err(Error::denied(format_args!("{} is in the way: remove it, or set {attribute}", path.display()))),
+        _ => Err(Error::denied(format_args!(
+            "{} is in the way: remove it, or set {attribute}",
+            path.display()
+        ))),
     }
 }
 
@@ -212,8 +258,11 @@ fn ensure_statedir(given: &Path, is_removed: bool, owner: UserId) -> Result<Path
         return temporary_in(given);
     }
     let path = statedir::locate(given, owner);
-    let claimed =
-        if path == given { ensure_owned(&path, owner) } else { ensure_private(&path, owner, "another statedir") };
+    let claimed = if path == given {
+        ensure_owned(&path, owner)
+    } else {
+        ensure_private(&path, owner, "another statedir")
+    };
     claimed.map_err(|error| error.context("statedir"))?;
     statedir::check_unused(&path)?;
     Ok(path)
@@ -235,7 +284,10 @@ fn lock_stable(
     };
     let place = match earlier.iter().find(|place| is_private(&path_in(place), owner)) {
         Some(left) => left.clone(),
-        None => RundirPlace { parent: parent.into(), name: statedir::canonical(state) },
+        None => RundirPlace {
+            parent: parent.into(),
+            name: statedir::canonical(state),
+        },
     };
     let path = path_in(&place);
     ensure_private(&path, owner, "rundir")?;

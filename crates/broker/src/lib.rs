@@ -31,5 +31,8 @@ fn join_errors(errors: &[Error]) -> Result<(), Error> {
 /// The choice that a misspelt name most likely meant.
 fn nearest<'a>(name: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let distances = choices.map(|choice| (strsim::damerau_levenshtein(name, choice), choice));
-    distances.min().filter(|(distance, _)| *distance <= 2).map(|(_, choice)| choice)
+    distances
+        .min()
+        .filter(|(distance, _)| *distance <= 2)
+        .map(|(_, choice)| choice)
 }

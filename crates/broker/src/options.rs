@@ -49,15 +49,26 @@ impl ConfigSource {
 
 impl BrokerOptions {
     pub(crate) fn read_config(&self, attributes: &mut Attributes) -> Result<(ConfigSource, Config), Error> {
-        let inherited = || env::var_os("FLUX_CONF_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let path = self.config_path.clone().or_else(|| attributes.get("config.path").map(Into::into));
-        let mut source =
-            ConfigSource { path: path.or_else(inherited).map(path::absolute).transpose()?, ..ConfigSource::default() };
+        let inherited = || {
+            env::var_os("FLUX_CONF_DIR")
+                .filter(|path| !path.is_empty())
+                .map(PathBuf::from)
+        };
+        let path = self
+            .config_path
+            .clone()
+            .or_else(|| attributes.get("config.path").map(Into::into));
+        let mut source = ConfigSource {
+            path: path.or_else(inherited).map(path::absolute).transpose()?,
+            ..ConfigSource::default()
+        };
         if let Some(path) = &source.path {
             attributes.set("config.path", path.display());
         }
         for option in &self.conf {
-            source.overrides.merge(Config::from_option(option).map_err(|error| error.context("--conf"))?);
+            source
+                .overrides
+                .merge(Config::from_option(option).map_err(|error| error.context("--conf"))?);
         }
         let config = source.reread()?.unwrap_or_else(|| source.overrides.clone());
         source.last_read = config.clone();

@@ -64,7 +64,14 @@ fn failure(error: ferroflux_zmq::Error) -> Error {
 
 impl Sockets {
     pub fn new(keys: KeyPair, timing: Timing, uses_ipv6: bool) -> Result<Sockets, Error> {
-        Ok(Sockets { parent: None, children: None, context: Context::new().map_err(failure)?, keys, timing, uses_ipv6 })
+        Ok(Sockets {
+            parent: None,
+            children: None,
+            context: Context::new().map_err(failure)?,
+            keys,
+            timing,
+            uses_ipv6,
+        })
     }
 
     pub fn public_key(&self) -> PublicKey {
@@ -127,7 +134,12 @@ impl Sockets {
     pub fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {
         let monitors = self.sockets().filter_map(Socket::monitor).map(AsRawFd::as_raw_fd);
         let authenticator = self.children.iter().map(|(_, authenticator)| authenticator.as_raw_fd());
-        for descriptor in self.sockets().map(AsRawFd::as_raw_fd).chain(monitors).chain(authenticator) {
+        for descriptor in self
+            .sockets()
+            .map(AsRawFd::as_raw_fd)
+            .chain(monitors)
+            .chain(authenticator)
+        {
             registry.register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
         }
         Ok(())
@@ -142,8 +154,11 @@ impl Transport for Sockets {
     }
 
     fn send(&mut self, child: Option<&Identity>, message: &Message) -> bool {
-        let socket =
-            if child.is_some() { self.children.as_ref().map(|(socket, _)| socket) } else { self.parent.as_ref() };
+        let socket = if child.is_some() {
+            self.children.as_ref().map(|(socket, _)| socket)
+        } else {
+            self.parent.as_ref()
+        };
         let mut frames: Vec<Vec<u8>> = child.iter().map(|identity| identity.to_vec()).collect();
         codec::for_each_frame(message, |frame| frames.push(frame.into()));
         socket.is_some_and(|socket| socket.send(frames).is_ok())
@@ -155,13 +170,18 @@ impl Transport for Sockets {
             let events = events_of(socket);
             // The messages are read to their end if the connection has closed behind them.
             let most = if events.is_empty() { BATCH } else { usize::MAX };
-            has_more |=
-                take(socket, most, |frames| arrivals.push(OverlayInput::FromParent(codec::from_frames(frames))));
+            has_more |= take(socket, most, |frames| {
+                arrivals.push(OverlayInput::FromParent(codec::from_frames(frames)))
+            });
             arrivals.extend(events.into_iter().map(OverlayInput::ParentEvent));
         }
         if let Some((socket, authenticator)) = &self.children {
             let verdicts = std::iter::from_fn(|| authenticator.next_verdict().ok()?);
-            arrivals.extend(verdicts.filter(|verdict| !verdict.admitted).map(|v| OverlayInput::Refused(v.address)));
+            arrivals.extend(
+                verdicts
+                    .filter(|verdict| !verdict.admitted)
+                    .map(|v| OverlayInput::Refused(v.address)),
+            );
             arrivals.extend(events_of(socket).into_iter().map(OverlayInput::ChildEvent));
             has_more |= take(socket, BATCH, |frames| {
                 if let [identity, rest @ ..] = frames {
@@ -174,13 +194,19 @@ impl Transport for Sockets {
 }
 
 fn events_of(socket: &Socket) -> Vec<EventKind> {
-    std::iter::from_fn(|| socket.next_event().ok()?).map(|event| event.kind).collect()
+    std::iter::from_fn(|| socket.next_event().ok()?)
+        .map(|event| event.kind)
+        .collect()
 }
 
 /// Passes up to `most` messages to `sink`, and returns whether there may be more.
 fn take(socket: &Socket, most: usize, mut sink: impl FnMut(&[Bytes])) -> bool {
     let own = |frame: Frame| {
-        if frame.len() >= OWNED_FRAME_BYTES { Bytes::from_owner(frame) } else { Bytes::copy_from_slice(&frame) }
+        if frame.len() >= OWNED_FRAME_BYTES {
+            Bytes::from_owner(frame)
+        } else {
+            Bytes::copy_from_slice(&frame)
+        }
     };
     let mut frames = Vec::new();
     for _ in 0..most {

@@ -41,7 +41,11 @@ pub fn locate(given: &Path, owner: UserId) -> PathBuf {
     let inner = given.join(format!("flux-state-{owner}"));
     let has_state = |path: &Path| is_private(&path.join(STORE), owner) && path.join("store/manifest.json").exists();
     let is_shared = is_sticky(given) && fs::metadata(given).is_ok_and(|found| found.mode() & 0o022 != 0);
-    if !has_state(given) && (is_shared || is_private(&inner, owner)) { inner } else { given.to_owned() }
+    if !has_state(given) && (is_shared || is_private(&inner, owner)) {
+        inner
+    } else {
+        given.to_owned()
+    }
 }
 
 /// Fails if a broker is using the state directory, and says how to reach that one.
@@ -59,7 +63,10 @@ pub fn check_unused(state: &Path) -> Result<(), Error> {
 pub(crate) fn in_use(state: &Path) -> Error {
     let advice = address_of_user(state).map(|uri| format!("; reach its instance with `flux proxy {uri}`"));
     let (state, advice) = (state.display(), advice.unwrap_or_default());
-    Error::new(Errno::EBUSY, format_args!("another broker is using the statedir {state}{advice}"))
+    Error::new(
+        Errno::EBUSY,
+        format_args!("another broker is using the statedir {state}{advice}"),
+    )
 }
 
 fn address_of_user(state: &Path) -> Option<Uri> {
@@ -110,7 +117,14 @@ impl RundirPlace {
         // If the former path still has a store, this is a copy, and the jobs belong to the original.
         let has_moved = |former: &PathBuf| canonical(former) == own || !former.join(STORE).exists();
         let former = read_path(&state.join(RUNDIR_NAME)).filter(has_moved);
-        former.into_iter().chain([own]).map(|name| RundirPlace { parent: parent.clone(), name }).collect()
+        former
+            .into_iter()
+            .chain([own])
+            .map(|name| RundirPlace {
+                parent: parent.clone(),
+                name,
+            })
+            .collect()
     }
 
     /// Notes this place for the next start.
@@ -126,7 +140,10 @@ impl RundirPlace {
 
 /// A full disk can leave a file empty.
 fn read_path(file: &Path) -> Option<PathBuf> {
-    fs::read(file).ok().filter(|bytes| !bytes.is_empty()).map(|bytes| OsString::from_vec(bytes).into())
+    fs::read(file)
+        .ok()
+        .filter(|bytes| !bytes.is_empty())
+        .map(|bytes| OsString::from_vec(bytes).into())
 }
 
 pub(crate) fn canonical(path: &Path) -> PathBuf {

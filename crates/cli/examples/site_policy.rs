@@ -27,26 +27,41 @@ const MINUTES_IN_A_WEEK: u32 = 7 * 24 * 60;
 
 fn time_limit(job: &Candidate) -> Option<f64> {
     let jobspec: Value = serde_json::from_str(job.jobspec.get()).ok()?;
-    jobspec["attributes"]["system"]["duration"].as_f64().filter(|seconds| *seconds > 0.0)
+    jobspec["attributes"]["system"]["duration"]
+        .as_f64()
+        .filter(|seconds| *seconds > 0.0)
 }
 
 fn validate(Validate { jobs }: Validate) -> Objections {
     let endless = jobs.iter().filter(|job| time_limit(job).is_none());
-    Objections { refused: endless.map(|job| (job.id, "this site wants a time limit: add -t".to_owned())).collect() }
+    Objections {
+        refused: endless
+            .map(|job| (job.id, "this site wants a time limit: add -t".to_owned()))
+            .collect(),
+    }
 }
 
 fn prioritize(AssignPriorities { jobs }: AssignPriorities) -> Priorities {
     let priority = |job: &Candidate| {
-        let minutes = time_limit(job).map_or(u32::MAX, |seconds| (seconds / 60.0) as u32).min(MINUTES_IN_A_WEEK - 1);
+        let minutes = time_limit(job)
+            .map_or(u32::MAX, |seconds| (seconds / 60.0) as u32)
+            .min(MINUTES_IN_A_WEEK - 1);
         Priority(u32::from(job.urgency.get()) * MINUTES_IN_A_WEEK - minutes)
     };
-    Priorities { jobs: jobs.iter().map(|job| (job.id, priority(job))).collect() }
+    Priorities {
+        jobs: jobs.iter().map(|job| (job.id, priority(job))).collect(),
+    }
 }
 
 fn main() -> Result<(), Error> {
     let mut flux = Client::connect()?;
     flux.offer(NAME)?;
-    flux.call(&PluginHello { service: NAME.into(), validate: true, priority: true, schemes: vec!["file".into()] })?;
+    flux.call(&PluginHello {
+        service: NAME.into(),
+        validate: true,
+        priority: true,
+        schemes: vec!["file".into()],
+    })?;
     let mut waiting: Vec<(PathBuf, Message)> = Vec::new();
     loop {
         let patience = (!waiting.is_empty()).then_some(LOOK_EVERY);

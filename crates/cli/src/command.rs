@@ -39,7 +39,11 @@ pub struct Command {
 impl Command {
     /// The command `name`, whose arguments are an `A`.
     pub const fn new<A: Run>(name: &'static str) -> Command {
-        Command { name, definition: A::command, run: parse_and_run::<A> }
+        Command {
+            name,
+            definition: A::command,
+            run: parse_and_run::<A>,
+        }
     }
 
     /// Its options and help.
@@ -74,13 +78,17 @@ fn parse_and_run<A: Run>(mut definition: clap::Command, arguments: Vec<OsString>
         }
         matches => matches?,
     };
-    A::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut definition))?.run()
+    A::from_arg_matches_mut(&mut matches)
+        .map_err(|error| error.format(&mut definition))?
+        .run()
 }
 
 /// The message for an unknown option, if the command has advice for it.
 pub fn advise<A: Run>(usage: &clap::Error) -> Option<String> {
-    let argument =
-        usage.get(ContextKind::InvalidArg).filter(|_| usage.kind() == ErrorKind::UnknownArgument)?.to_string();
+    let argument = usage
+        .get(ContextKind::InvalidArg)
+        .filter(|_| usage.kind() == ErrorKind::UnknownArgument)?
+        .to_string();
     let option = argument.split('=').next()?;
     A::advice(option).map(|advice| format!("there is no option {option}: {advice}"))
 }
@@ -97,13 +105,21 @@ pub fn print_usage(usage: &clap::Error) {
 /// Turns the first word such as `-Lalways` into `-L=always`. For an option whose value is optional, clap accepts only
 /// the second form.
 fn with_equals(definition: &clap::Command, mut arguments: Vec<OsString>) -> Option<Vec<OsString>> {
-    let options = definition.get_arguments().filter(|option| option.is_require_equals_set());
-    let shorts: Vec<_> = options.filter_map(|option| Some(format!("-{}", option.get_short()?))).collect();
+    let options = definition
+        .get_arguments()
+        .filter(|option| option.is_require_equals_set());
+    let shorts: Vec<_> = options
+        .filter_map(|option| Some(format!("-{}", option.get_short()?)))
+        .collect();
     let respell = |word: &str| {
-        let (short, value) = shorts.iter().find_map(|short| Some((short, word.strip_prefix(short)?)))?;
+        let (short, value) = shorts
+            .iter()
+            .find_map(|short| Some((short, word.strip_prefix(short)?)))?;
         (!value.is_empty() && !value.starts_with('=')).then(|| format!("{short}={value}"))
     };
-    let (word, respelt) = arguments.iter_mut().find_map(|word| respell(word.to_str()?).map(|new| (word, new)))?;
+    let (word, respelt) = arguments
+        .iter_mut()
+        .find_map(|word| respell(word.to_str()?).map(|new| (word, new)))?;
     *word = respelt.into();
     Some(arguments)
 }

@@ -30,14 +30,19 @@ pub fn run(areas: &[&[Command]], mut arguments: Vec<OsString>) -> ExitCode {
     }
     let typed = |command: &&&Command| {
         let mut words = arguments.iter();
-        command.name.split(' ').all(|word| words.next().is_some_and(|argument| argument == word))
+        command
+            .name
+            .split(' ')
+            .all(|word| words.next().is_some_and(|argument| argument == word))
     };
     match commands.iter().filter(typed).max_by_key(|command| command.name.len()) {
         Some(command) => {
             options.announce(format_args!("{} is built in", command.name));
             let rest = arguments.split_off(command.name.split(' ').count());
             let program = command.name.split(' ').next().unwrap_or_default();
-            command.run(rest).unwrap_or_else(|error| report(&format!("flux-{program}"), &error))
+            command
+                .run(rest)
+                .unwrap_or_else(|error| report(&format!("flux-{program}"), &error))
         }
         None => run_other(&commands, &arguments, &options).unwrap_or_else(|error| report("flux", &error)),
     }
@@ -45,7 +50,11 @@ pub fn run(areas: &[&[Command]], mut arguments: Vec<OsString>) -> ExitCode {
 
 /// Runs a program from outside, unless the first word begins a command of ours.
 fn run_other(commands: &[&Command], arguments: &[OsString], options: &OptionsArgs) -> anyhow::Result<ExitCode> {
-    let is_ours = |word: &OsString| commands.iter().any(|command| command.name.split(' ').next() == word.to_str());
+    let is_ours = |word: &OsString| {
+        commands
+            .iter()
+            .any(|command| command.name.split(' ').next() == word.to_str())
+    };
     if let Some((name, rest)) = arguments.split_first().filter(|(name, _)| !is_ours(name))
         && let Some(program) = external::find(name, options)
     {
@@ -57,7 +66,11 @@ fn run_other(commands: &[&Command], arguments: &[OsString], options: &OptionsArg
 fn report(program: &str, error: &anyhow::Error) -> ExitCode {
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         print_usage(usage);
-        return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        return if usage.use_stderr() {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        };
     }
     let closed = |cause: &(dyn std::error::Error + 'static)| {
         let json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
@@ -98,10 +111,22 @@ fn explain(commands: &[&Command], arguments: &[OsString]) -> anyhow::Result<Exit
 /// Suggests a command for the unknown `word` in `group`: one of that name in another group, or a similar one in this
 /// group.
 fn nearest(commands: &[&Command], group: &str, word: &str) -> Option<String> {
-    let shown: Vec<_> = commands.iter().copied().filter(|command| !command.definition().is_hide_set()).collect();
-    let elsewhere = shown.iter().map(|command| command.name).filter(|name| name.rsplit(' ').next() == Some(word));
+    let shown: Vec<_> = commands
+        .iter()
+        .copied()
+        .filter(|command| !command.definition().is_hide_set())
+        .collect();
+    let elsewhere = shown
+        .iter()
+        .map(|command| command.name)
+        .filter(|name| name.rsplit(' ').next() == Some(word));
     let elsewhere = elsewhere.min_by_key(|name| (name.matches(' ').count(), !name.starts_with("job ")));
-    let likeness = |name: &str| (strsim::damerau_levenshtein(word, name), -strsim::jaro_winkler(word, name));
+    let likeness = |name: &str| {
+        (
+            strsim::damerau_levenshtein(word, name),
+            -strsim::jaro_winkler(word, name),
+        )
+    };
     let alike = members(&shown, group).into_keys().map(|name| (likeness(name), name));
     let alike = alike.filter(|((edits, score), name)| *edits == 1 && name.len() > 2 || *score < -0.8);
     match alike.min_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))) {
@@ -115,7 +140,10 @@ pub fn members<'a>(commands: &[&'a Command], group: &str) -> BTreeMap<&'a str, V
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for command in commands {
         if let Some(rest) = command.name.strip_prefix(group) {
-            members.entry(rest.split(' ').next().unwrap_or(rest)).or_default().push(*command);
+            members
+                .entry(rest.split(' ').next().unwrap_or(rest))
+                .or_default()
+                .push(*command);
         }
     }
     members
@@ -125,18 +153,33 @@ fn list(out: &mut impl Write, group: &str, members: &BTreeMap<&str, Vec<&Command
     writeln!(out, "Usage: flux {group}COMMAND [OPTIONS]\n\nCommands:")?;
     for (word, commands) in members {
         let prefix = format!("{group}{word} ");
-        let about = match commands.iter().find(|command| !command.name.starts_with(&prefix)).map(|c| c.definition()) {
+        let about = match commands
+            .iter()
+            .find(|command| !command.name.starts_with(&prefix))
+            .map(|c| c.definition())
+        {
             Some(definition) if definition.is_hide_set() => continue,
             Some(definition) => definition.get_about().map(ToString::to_string).unwrap_or_default(),
-            None => self::members(commands, &prefix).into_keys().collect::<Vec<_>>().join(" | "),
+            None => self::members(commands, &prefix)
+                .into_keys()
+                .collect::<Vec<_>>()
+                .join(" | "),
         };
         writeln!(out, "  {word:<14}{about}")?;
     }
     if group.is_empty() {
         let mut options = OptionsArgs::command().long_about(None).help_template("{options}");
-        writeln!(out, "\nOptions, before the command:\n{}", options.render_help().to_string().trim_end())?;
+        writeln!(
+            out,
+            "\nOptions, before the command:\n{}",
+            options.render_help().to_string().trim_end()
+        )?;
     }
-    let example = if group.is_empty() { "run" } else { members.keys().next().copied().unwrap_or_default() };
+    let example = if group.is_empty() {
+        "run"
+    } else {
+        members.keys().next().copied().unwrap_or_default()
+    };
     Ok(writeln!(out, "\nExample:\n  flux {group}{example} --help")?)
 }
 

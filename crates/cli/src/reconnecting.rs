@@ -30,6 +30,10 @@ pub fn explain_wait(parent: &str) {
 }
 
 fn announce(timeout: Duration) {
-    let limit = if timeout == Duration::MAX { String::new() } else { format!(" up to {}", Fsd(timeout)) };
+    let limit = if timeout == Duration::MAX {
+        String::new()
+    } else {
+        format!(" up to {}", Fsd(timeout))
+    };
     aside(|| warning!("flux: the instance has gone away; waiting{limit} for it to restart"));
 }

@@ -76,8 +76,13 @@ impl Client {
             client.socket.read_exact(&mut greeting).map_err(|_| lost())?;
             match Errno(greeting[0].into()) {
                 Errno(0) => Ok(client),
-                Errno::EPERM => Err(Error::denied("the instance belongs to another user, and allows no guests")),
-                Errno::EDQUOT => Err(Error::new(Errno::EDQUOT, "you have as many connections to it as a guest may")),
+                Errno::EPERM => Err(Error::denied(
+                    "the instance belongs to another user, and allows no guests",
+                )),
+                Errno::EDQUOT => Err(Error::new(
+                    Errno::EDQUOT,
+                    "you have as many connections to it as a guest may",
+                )),
                 errno => Err(errno.into()),
             }
         };
@@ -159,7 +164,11 @@ impl Client {
             if sent == self.unsent.len() {
                 break Ok(());
             }
-            match net::send(&self.socket, &self.unsent[sent..], SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            match net::send(
+                &self.socket,
+                &self.unsent[sent..],
+                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+            ) {
                 Ok(count) => sent += count,
                 Err(Os::AGAIN | Os::INTR) => {
                     // The system may refuse, which costs only speed.
@@ -228,7 +237,11 @@ impl Client {
         if timeout.is_some_and(|timeout| !timeout.is_zero()) {
             self.poll(PollFlags::IN, timeout);
         }
-        let result = self.read(if timeout.is_some() { RecvFlags::DONTWAIT } else { RecvFlags::empty() });
+        let result = self.read(if timeout.is_some() {
+            RecvFlags::DONTWAIT
+        } else {
+            RecvFlags::empty()
+        });
         self.route_arrivals(result.map(drop))
     }
 
@@ -256,7 +269,9 @@ impl Client {
             return Err(lost());
         }
         let take = |message| {
-            let Some(message) = self.parent_check.intercept(self.debug.incoming(message)) else { return };
+            let Some(message) = self.parent_check.intercept(self.debug.incoming(message)) else {
+                return;
+            };
             match &mut self.reconnect {
                 Some(reconnect) => reconnect.arrivals.push(message),
                 None => self.inbox.push_back(message),
@@ -313,7 +328,11 @@ mod tests {
         let (socket, mut broker) = UnixStream::pair().unwrap();
         let mut client = Client::over(socket, None);
         client.scratch = Vec::with_capacity(100);
-        let message = Message::new(Kind::Event { sequence: 1 }, "a.b", Payload::of(Raw(vec![7; 1000].into())));
+        let message = Message::new(
+            Kind::Event { sequence: 1 },
+            "a.b",
+            Payload::of(Raw(vec![7; 1000].into())),
+        );
         let mut stream = Vec::new();
         codec::encode(&message, &mut stream).unwrap();
         broker.write_all(&[&stream[..], &stream[..300]].concat()).unwrap();

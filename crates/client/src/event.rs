@@ -11,7 +11,13 @@ impl Client {
     /// Publishes an event to every rank, and gives its place in the instance's one order of events.
     pub fn publish(&mut self, topic: &str, body: &impl Body) -> Result<u32, Error> {
         let payload = body.encode().map(|bytes| BASE64_STANDARD.encode(bytes));
-        Ok(self.call(&Publish { topic: topic.into(), flags: 0, payload })?.seq)
+        Ok(self
+            .call(&Publish {
+                topic: topic.into(),
+                flags: 0,
+                payload,
+            })?
+            .seq)
     }
 
     /// Asks for the events whose topics begin with `prefix`; [`Client::next_event`] gives them.

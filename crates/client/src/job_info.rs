@@ -53,7 +53,12 @@ impl Client {
         if !is_guest_key(name) || !String::from_utf8_lossy(&value).contains(char::REPLACEMENT_CHARACTER) {
             return Ok(Some(value));
         }
-        match self.call(&Pull { id, path: key.to_owned(), offset: value.len() as u64, wait: false }) {
+        match self.call(&Pull {
+            id,
+            path: key.to_owned(),
+            offset: value.len() as u64,
+            wait: false,
+        }) {
             // flux-core has no other way to read it, and its lookups replace nothing.
             Err(error) if error.errno == Errno::ENOSYS => Ok(Some(value)),
             pulled => pulled.map(|_| None),
@@ -64,7 +69,12 @@ impl Client {
     fn pull_whole(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
         let mut value = Vec::new();
         loop {
-            let chunk = self.call(&Pull { id, path: key.to_owned(), offset: value.len() as u64, wait: false })?;
+            let chunk = self.call(&Pull {
+                id,
+                path: key.to_owned(),
+                offset: value.len() as u64,
+                wait: false,
+            })?;
             value.extend_from_slice(&chunk.data);
             if chunk.end || chunk.data.is_empty() {
                 return Ok(value.into());
@@ -74,7 +84,9 @@ impl Client {
 
     /// The events of a job so far.
     pub fn job_events(&mut self, id: JobId) -> Result<Vec<JobEvent>, Error> {
-        parse_eventlog(&self.job_key(id, MAIN_LOG)?).collect::<Result<_, _>>().map_err(Error::protocol)
+        parse_eventlog(&self.job_key(id, MAIN_LOG)?)
+            .collect::<Result<_, _>>()
+            .map_err(Error::protocol)
     }
 
     /// The state of a job, and its attempts, as its events so far give them.

@@ -15,7 +15,9 @@ use crate::Client;
 impl Client {
     /// One job, as a listing has it. It fails with `ENOENT` if there is none.
     pub fn job(&mut self, id: JobId) -> Result<JobInfo, Error> {
-        self.fetch_jobs(Wanted::Ids(vec![id]), true)?.pop().ok_or_else(|| no_such_job(id))
+        self.fetch_jobs(Wanted::Ids(vec![id]), true)?
+            .pop()
+            .ok_or_else(|| no_such_job(id))
     }
 
     /// The jobs that pass `filter`: the pending ones in the order of the queue, then the running ones, then the
@@ -47,19 +49,30 @@ impl Client {
         reasons: bool,
         mut take: impl FnMut(Vec<JobInfo>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let request = Fetch { wanted, reasons, version: JobInfo::RECORD_VERSION };
+        let request = Fetch {
+            wanted,
+            reasons,
+            version: JobInfo::RECORD_VERSION,
+        };
         let pending = self.send(&request)?;
         match (self.next(&pending), request.wanted) {
             (Err(error), _) if error.errno != Errno::ENOSYS => Err(error.into()),
             (Err(_), Wanted::Ids(ids)) => take(self.list_by_id(&ids)?),
             (Err(_), Wanted::Filter(filter)) => {
-                let pending = self.send_streaming(&ListJobs { filter, attrs: vec!["all".into()] })?;
+                let pending = self.send_streaming(&ListJobs {
+                    filter,
+                    attrs: vec!["all".into()],
+                })?;
                 take_all(self.responses(pending).map(|part| Ok(part?.jobs)), take)
             }
             (Ok(None), _) => Ok(()),
-            (Ok(Some(first)), _) => {
-                take_all([Ok(first)].into_iter().chain(self.responses(pending)).map(|page| Ok(page?.0)), take)
-            }
+            (Ok(Some(first)), _) => take_all(
+                [Ok(first)]
+                    .into_iter()
+                    .chain(self.responses(pending))
+                    .map(|page| Ok(page?.0)),
+                take,
+            ),
         }
     }
 
@@ -81,10 +94,22 @@ impl Client {
     }
 
     fn list_by_id(&mut self, ids: &[JobId]) -> Result<Vec<JobInfo>, Error> {
-        let ask = |&id| self.queue(&ListId { id, attrs: vec!["all".into()], state: None });
+        let ask = |&id| {
+            self.queue(&ListId {
+                id,
+                attrs: vec!["all".into()],
+                state: None,
+            })
+        };
         let requests = ids.iter().map(ask).collect::<Result<Vec<_>, _>>()?;
-        let answers: Vec<_> = requests.iter().map(|pending| self.wait(pending).map(|found| found.job)).collect();
-        answers.into_iter().filter(|answer| !matches!(answer, Err(error) if error.errno == Errno::ENOENT)).collect()
+        let answers: Vec<_> = requests
+            .iter()
+            .map(|pending| self.wait(pending).map(|found| found.job))
+            .collect();
+        answers
+            .into_iter()
+            .filter(|answer| !matches!(answer, Err(error) if error.errno == Errno::ENOENT))
+            .collect()
     }
 }
 

@@ -129,7 +129,9 @@ impl LogReader {
     pub fn next_before(&mut self, flux: &mut Client, deadline: Option<Instant>) -> Result<Option<Bytes>, Error> {
         while !self.has_ended() {
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let response = flux.recv_within(timeout, |message| self.matches(message))?.ok_or(Errno::ETIMEDOUT)?;
+            let response = flux
+                .recv_within(timeout, |message| self.matches(message))?
+                .ok_or(Errno::ETIMEDOUT)?;
             let lines = self.accept(flux, response)?;
             if !lines.is_empty() {
                 return Ok(Some(lines));
@@ -165,7 +167,9 @@ impl LogReader {
         let chunk = match source {
             Source::Pull(_) => response.into_result(),
             Source::Watch(pending, received) => self.read_watch(flux, pending, received, response),
-            Source::Check(_) => response.into_result::<Values>().and_then(|main| self.watch_again(flux, &main)),
+            Source::Check(_) => response
+                .into_result::<Values>()
+                .and_then(|main| self.watch_again(flux, &main)),
             Source::Ended => return Ok(Bytes::new()),
         };
         let Chunk { data, end, is_requeue } = match chunk {
@@ -186,7 +190,11 @@ impl LogReader {
             return Ok(data);
         }
         self.partial.extend_from_slice(&data);
-        Ok(if end || data.ends_with(b"\n") { std::mem::take(&mut self.partial).into() } else { Bytes::new() })
+        Ok(if end || data.ends_with(b"\n") {
+            std::mem::take(&mut self.partial).into()
+        } else {
+            Bytes::new()
+        })
     }
 
     /// Moves on to the next attempt, unless the path names one. Returns the last lines before it.
@@ -213,16 +221,33 @@ impl LogReader {
     /// Stops reading before the end, so that no response is left to arrive.
     pub fn close(self, flux: &mut Client) -> Result<(), Error> {
         match self.source {
-            Source::Pull(pending) => flux.cancel(&pending, &EventlogWatchCancel { matchtag: pending.tag() }),
-            Source::Watch(pending, _) => flux.cancel(&pending, &EventlogWatchCancel { matchtag: pending.tag() }),
+            Source::Pull(pending) => flux.cancel(
+                &pending,
+                &EventlogWatchCancel {
+                    matchtag: pending.tag(),
+                },
+            ),
+            Source::Watch(pending, _) => flux.cancel(
+                &pending,
+                &EventlogWatchCancel {
+                    matchtag: pending.tag(),
+                },
+            ),
             Source::Check(pending) => flux.recv_within(None, |message| pending.matches(message)).map(drop),
             Source::Ended => Ok(()),
         }
     }
 
     fn pull(&mut self, flux: &mut Client) -> Result<(), Error> {
-        let path = self.attempt.map_or_else(|| self.path.clone(), |attempt| attempt_key(attempt, &self.path));
-        let request = Pull { id: self.id, path, offset: self.offset, wait: true };
+        let path = self
+            .attempt
+            .map_or_else(|| self.path.clone(), |attempt| attempt_key(attempt, &self.path));
+        let request = Pull {
+            id: self.id,
+            path,
+            offset: self.offset,
+            wait: true,
+        };
         self.source = Source::Pull(flux.queue(&request)?);
         Ok(())
     }
@@ -239,28 +264,54 @@ impl LogReader {
             Err(error) if error.errno != Errno::ENOENT => return Err(error),
             Err(_) if self.path == MAIN_LOG => return Err(no_such_job(self.id)),
             Err(_) if self.recheck.is_some() => {
-                let lookup = Lookup { id: self.id, keys: vec![MAIN_LOG.into()], flags: 0 };
+                let lookup = Lookup {
+                    id: self.id,
+                    keys: vec![MAIN_LOG.into()],
+                    flags: 0,
+                };
                 self.source = Source::Check(flux.queue(&lookup)?);
                 return flux.flush().map(|()| Chunk::default());
             }
-            Ok(None) | Err(_) => return Ok(Chunk { end: true, ..Chunk::default() }),
+            Ok(None) | Err(_) => {
+                return Ok(Chunk {
+                    end: true,
+                    ..Chunk::default()
+                });
+            }
         };
         self.source = Source::Watch(pending, received + line.len() as u64);
         let known = self.offset.saturating_sub(received).min(line.len() as u64);
-        Ok(Chunk { data: line.slice(known as usize..), ..Chunk::default() })
+        Ok(Chunk {
+            data: line.slice(known as usize..),
+            ..Chunk::default()
+        })
     }
 
     fn watch(&mut self, flux: &mut Client) -> Result<(), Error> {
         // A job of flux-core has one attempt, and its keys have their plain names.
-        let path = self.path.strip_prefix(&attempt_key(AttemptNumber::FIRST, "")).unwrap_or(&self.path).to_owned();
-        self.source = Source::Watch(flux.queue(&EventlogWatch { id: self.id, path, flags: 0 })?, 0);
+        let path = self
+            .path
+            .strip_prefix(&attempt_key(AttemptNumber::FIRST, ""))
+            .unwrap_or(&self.path)
+            .to_owned();
+        self.source = Source::Watch(
+            flux.queue(&EventlogWatch {
+                id: self.id,
+                path,
+                flags: 0,
+            })?,
+            0,
+        );
         Ok(())
     }
 
     /// Asks again for a log that was missing, and for the last time if the job's `main` log has ended.
     fn watch_again(&mut self, flux: &mut Client, main: &Values) -> Result<Chunk, Error> {
         let last = main.values.get(MAIN_LOG).and_then(|log| eventlog::lines(log).last());
-        if last.and_then(|line| RawEntry::parse(line).ok()).is_some_and(|entry| entry.name == "clean") {
+        if last
+            .and_then(|line| RawEntry::parse(line).ok())
+            .is_some_and(|entry| entry.name == "clean")
+        {
             self.recheck = None;
         } else if let Some(due) = &mut self.recheck {
             thread::sleep(due.saturating_duration_since(Instant::now()));

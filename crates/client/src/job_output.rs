@@ -79,34 +79,55 @@ impl OutputDecoder {
     /// Decodes one line of the log.
     pub fn read(&mut self, line: &[u8]) -> Result<Option<OutputItem>, Error> {
         let Entry { name, context } = serde_json::from_slice(line).map_err(damaged)?;
-        let rank = context.rank.as_str().map_or_else(|| context.rank.to_string(), str::to_owned);
+        let rank = context
+            .rank
+            .as_str()
+            .map_or_else(|| context.rank.to_string(), str::to_owned);
         Ok(match &*name {
             "header" => {
                 self.encodings = context.encoding;
                 None
             }
             "data" if !context.data.is_empty() => {
-                let bytes = match context.encoding.as_str().or_else(|| self.encodings[&*context.stream].as_str()) {
+                let bytes = match context
+                    .encoding
+                    .as_str()
+                    .or_else(|| self.encodings[&*context.stream].as_str())
+                {
                     Some("base64") => BASE64.decode(&*context.data).map_err(damaged)?,
                     _ => context.data.into_owned().into_bytes(),
                 };
                 Some(OutputItem::Data(
-                    TaskOutput { is_stderr: context.stream == "stderr", rank, bytes },
+                    TaskOutput {
+                        is_stderr: context.stream == "stderr",
+                        rank,
+                        bytes,
+                    },
                     context.repeat.unwrap_or(1),
                 ))
             }
             "requeue" => {
-                let notice = RawEntry::parse(line).and_then(|entry| entry.context_as()).map_err(damaged)?;
+                let notice = RawEntry::parse(line)
+                    .and_then(|entry| entry.context_as())
+                    .map_err(damaged)?;
                 Some(OutputItem::Requeued(notice))
             }
-            "redirect" => {
-                Some(OutputItem::Redirect(format!("{rank}: {} redirected to {}", context.stream, context.path)))
-            }
+            "redirect" => Some(OutputItem::Redirect(format!(
+                "{rank}: {} redirected to {}",
+                context.stream, context.path
+            ))),
             "log" => {
-                let shell = if context.rank.is_null() { String::new() } else { format!("[{rank}]") };
+                let shell = if context.rank.is_null() {
+                    String::new()
+                } else {
+                    format!("[{rank}]")
+                };
                 let component = context.component.map(|name| name + ": ").unwrap_or_default();
                 let level = LEVELS.get(context.level).unwrap_or(&"TRACE");
-                Some(OutputItem::Log(format!("flux-shell{shell}: {level}: {component}{}", context.message.trim_end())))
+                Some(OutputItem::Log(format!(
+                    "flux-shell{shell}: {level}: {component}{}",
+                    context.message.trim_end()
+                )))
             }
             _ => None,
         })
@@ -136,7 +157,11 @@ impl Client {
             for line in eventlog::lines(&lines) {
                 match decoder.read(line)? {
                     Some(OutputItem::Data(data, times)) => {
-                        let stream = if data.is_stderr { &mut output.stderr } else { &mut output.stdout };
+                        let stream = if data.is_stderr {
+                            &mut output.stderr
+                        } else {
+                            &mut output.stdout
+                        };
                         for _ in 0..times {
                             stream.extend_from_slice(&data.bytes);
                         }

@@ -19,17 +19,26 @@ pub struct Module {
 impl Module {
     /// Takes the connection that the broker has passed in `FLUX_MODULE_URI`.
     pub fn connect() -> Result<Module, Error> {
-        let descriptor = env::var("FLUX_MODULE_URI").ok().and_then(|uri| uri.strip_prefix("fd://")?.parse().ok());
+        let descriptor = env::var("FLUX_MODULE_URI")
+            .ok()
+            .and_then(|uri| uri.strip_prefix("fd://")?.parse().ok());
         let descriptor =
             descriptor.ok_or_else(|| Error::invalid("this is a module: start it with `flux module load`"))?;
         let mut client = Client::over(ferroflux_sys::inherited::claim(descriptor)?.into(), None);
-        let welcome = client.recv_matching(|message| message.topic == "welcome")?.into_result()?;
+        let welcome = client
+            .recv_matching(|message| message.topic == "welcome")?
+            .into_result()?;
         Ok(Module { client, welcome })
     }
 
     /// Tells the broker that the module has started, which ends `flux module load`.
     pub fn started(&mut self) -> Result<(), Error> {
-        self.client.call(&ModuleReport { status: ModuleStatus::Running, errnum: 0 }).map(drop)
+        self.client
+            .call(&ModuleReport {
+                status: ModuleStatus::Running,
+                errnum: 0,
+            })
+            .map(drop)
     }
 
     /// Waits for the next request; `None` once the module is asked to stop. Pass the requests that the module does
@@ -43,9 +52,17 @@ impl Module {
     pub fn answer_otherwise(&mut self, request: &Message) -> Result<(), Error> {
         match request.method() {
             "ping" => {
-                let rank = self.welcome.attrs.get("rank").and_then(|rank| rank.parse().ok()).unwrap_or_default();
+                let rank = self
+                    .welcome
+                    .attrs
+                    .get("rank")
+                    .and_then(|rank| rank.parse().ok())
+                    .unwrap_or_default();
                 let sender = ferroflux_wire::Sender(request.route.clone());
-                let pong = request.clone().into_result().map(|ping: Ping| Pong::new(ping, &sender, request.cred, rank));
+                let pong = request
+                    .clone()
+                    .into_result()
+                    .map(|ping: Ping| Pong::new(ping, &sender, request.cred, rank));
                 self.client.respond(request, pong)
             }
             "stats-get" => self.client.respond(request, Ok(Json::Object(Default::default()))),

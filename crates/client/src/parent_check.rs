@@ -42,7 +42,11 @@ pub(crate) enum ParentCheck {
 impl ParentCheck {
     /// The state of a new connection.
     pub fn begin() -> ParentCheck {
-        if EXPLAIN.get().is_some() { ParentCheck::DueAt(Instant::now() + SILENCE) } else { ParentCheck::Done }
+        if EXPLAIN.get().is_some() {
+            ParentCheck::DueAt(Instant::now() + SILENCE)
+        } else {
+            ParentCheck::Done
+        }
     }
 
     /// Looks at a message from the broker, and gives it back unless it is the answer.
@@ -68,7 +72,9 @@ impl Client {
     /// Call this before waiting for `timeout`. It asks the broker if the time has come, and returns how long to wait
     /// before calling it again.
     pub(crate) fn check_parent(&mut self, timeout: Option<Duration>) -> Result<Option<Duration>, Error> {
-        let ParentCheck::DueAt(due) = self.parent_check else { return Ok(timeout) };
+        let ParentCheck::DueAt(due) = self.parent_check else {
+            return Ok(timeout);
+        };
         // A caller that only polls may be waiting for nothing.
         if timeout == Some(Duration::ZERO) {
             return Ok(timeout);
@@ -77,7 +83,9 @@ impl Client {
         if left.is_zero() {
             self.last_tag = self.last_tag.next();
             self.parent_check = ParentCheck::Asked(self.last_tag);
-            let question = AttrGet { name: AWAITED_PARENT.into() };
+            let question = AttrGet {
+                name: AWAITED_PARENT.into(),
+            };
             self.encode(&Message::request(question, Target::Any, self.last_tag))?;
         }
         // After a question there is no wait at all, so that the caller sends it first.

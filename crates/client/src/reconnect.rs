@@ -90,7 +90,11 @@ impl Reconnect {
             let repeats = REPEATED.contains(&&*message.topic);
             self.open.insert(
                 tag,
-                if repeats { OnLoss::Repeat(message.clone()) } else { OnLoss::Fail(message.topic.clone()) },
+                if repeats {
+                    OnLoss::Repeat(message.clone())
+                } else {
+                    OnLoss::Fail(message.topic.clone())
+                },
             );
         }
     }
@@ -104,7 +108,11 @@ impl Client {
     /// or in batches then go on as if nothing had happened. Any other request that is open, or is made meanwhile, fails
     /// with `ECONNRESET`, and subscriptions are lost. With any other instance this changes nothing.
     pub fn outlast_restarts(&mut self, limit: Duration, announce: fn(Duration)) -> Result<(), Error> {
-        let Some(uri) = self.uri.clone().filter(|_| !limit.is_zero() && self.reconnect.is_none()) else {
+        let Some(uri) = self
+            .uri
+            .clone()
+            .filter(|_| !limit.is_zero() && self.reconnect.is_none())
+        else {
             return Ok(());
         };
         let reconnect = Reconnect {
@@ -126,7 +134,9 @@ impl Client {
     /// Whether the client waits for the instance to restart. Its descriptor must not be polled meanwhile: call
     /// [`Client::try_recv`] now and then.
     pub fn is_away(&self) -> bool {
-        self.reconnect.as_ref().is_some_and(|reconnect| reconnect.outage.is_some())
+        self.reconnect
+            .as_ref()
+            .is_some_and(|reconnect| reconnect.outage.is_some())
     }
 
     /// How often the instance has gone away, if the client might outlast that.
@@ -136,7 +146,9 @@ impl Client {
 
     /// Whether the client knows that it would outlast a restart.
     pub(crate) fn is_durable(&self) -> bool {
-        self.reconnect.as_ref().is_some_and(|reconnect| reconnect.store.is_some())
+        self.reconnect
+            .as_ref()
+            .is_some_and(|reconnect| reconnect.store.is_some())
     }
 
     /// Whether the instance has gone away since [`Client::outages`] was `outages`. A broker that is shutting down counts
@@ -153,7 +165,10 @@ impl Client {
 
     /// Has a request fail rather than be repeated, since its caller has given it up.
     pub(crate) fn abandon(&mut self, tag: Matchtag) {
-        if let Some(on_loss) = self.reconnect.as_mut().and_then(|reconnect| reconnect.open.get_mut(&tag))
+        if let Some(on_loss) = self
+            .reconnect
+            .as_mut()
+            .and_then(|reconnect| reconnect.open.get_mut(&tag))
             && let OnLoss::Repeat(request) = on_loss
         {
             *on_loss = OnLoss::Fail(request.topic.clone());
@@ -163,9 +178,17 @@ impl Client {
 
     /// Fails a request that will not be repeated, if there is nobody to answer it.
     pub(crate) fn fail_if_away(&mut self, tag: Matchtag) {
-        let Some(reconnect) = self.reconnect.as_mut().filter(|reconnect| reconnect.outage.is_some()) else { return };
+        let Some(reconnect) = self.reconnect.as_mut().filter(|reconnect| reconnect.outage.is_some()) else {
+            return;
+        };
         if let Some(OnLoss::Fail(topic)) = reconnect.open.get(&tag) {
-            self.inbox.push_back(Message::response(Route::new(), topic.clone(), tag, Flags::NONE, Err(lost())));
+            self.inbox.push_back(Message::response(
+                Route::new(),
+                topic.clone(),
+                tag,
+                Flags::NONE,
+                Err(lost()),
+            ));
             reconnect.open.remove(&tag);
         }
     }
@@ -173,7 +196,9 @@ impl Client {
     /// Routes the messages that a read or a write has brought in. `result` is how that call ended: a lost connection
     /// begins an outage, and is no error, if the instance can come back.
     pub(crate) fn route_arrivals(&mut self, result: Result<(), Error>) -> Result<(), Error> {
-        let Some(reconnect) = &mut self.reconnect else { return result };
+        let Some(reconnect) = &mut self.reconnect else {
+            return result;
+        };
         let mut is_lost = result.as_ref().is_err_and(|error| error.errno == Errno::ECONNRESET);
         for message in mem::take(&mut reconnect.arrivals) {
             is_lost |= !self.route(message)?;
@@ -216,12 +241,18 @@ impl Client {
         if let Some(reconnect) = &mut self.reconnect {
             reconnect.question = Some((self.last_tag, question));
         }
-        self.encode(&Message::request_as::<R>(Payload::from(request.encode()), Target::Any, self.last_tag))
+        self.encode(&Message::request_as::<R>(
+            Payload::from(request.encode()),
+            Target::Any,
+            self.last_tag,
+        ))
     }
 
     /// Handles the answer to a question. Returns false if the connection must be treated as lost.
     fn on_answer(&mut self, question: BrokerQuestion, answer: Message) -> Result<bool, Error> {
-        let Some(reconnect) = &mut self.reconnect else { return Ok(true) };
+        let Some(reconnect) = &mut self.reconnect else {
+            return Ok(true);
+        };
         match question {
             BrokerQuestion::Durability => match answer.into_result() {
                 Ok(StoreIdentity { durable: true, store }) => reconnect.store = Some(store),
@@ -241,7 +272,11 @@ impl Client {
                 Ok(identity) if Some(&identity.store) == reconnect.store.as_ref() => {
                     reconnect.outage = None;
                     let repeated = |on_loss: &OnLoss| {
-                        if let OnLoss::Repeat(request) = on_loss { Some(request.clone()) } else { None }
+                        if let OnLoss::Repeat(request) = on_loss {
+                            Some(request.clone())
+                        } else {
+                            None
+                        }
                     };
                     let requests: Vec<_> = reconnect.open.values().filter_map(repeated).collect();
                     for request in &requests {
@@ -265,7 +300,10 @@ impl Client {
         let outage = reconnect.outage.get_or_insert_with(|| {
             (reconnect.announce)(reconnect.limit);
             reconnect.outages += 1;
-            Outage { since: now, next_try: None }
+            Outage {
+                since: now,
+                next_try: None,
+            }
         });
         outage.next_try = Some(now + ((now - outage.since) / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         reconnect.question = None;
@@ -286,7 +324,13 @@ impl Client {
 
     /// During an outage, takes the next step within `timeout`: pauses, connects, or reads the new broker's answer.
     pub(crate) fn try_reconnect(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
-        let Some(Reconnect { outage: Some(outage), limit, uri, .. }) = self.reconnect.as_deref_mut() else {
+        let Some(Reconnect {
+            outage: Some(outage),
+            limit,
+            uri,
+            ..
+        }) = self.reconnect.as_deref_mut()
+        else {
             return Ok(());
         };
         // A broker that has accepted the connection may need long to load its state, so it gets twice the time.
@@ -296,7 +340,9 @@ impl Client {
             return Err(self.give_up(format_args!("it has not come back within {waited}")));
         };
         let timeout = timeout.unwrap_or(left).min(left);
-        let Some(due) = outage.next_try else { return self.read_within(Some(timeout)) };
+        let Some(due) = outage.next_try else {
+            return self.read_within(Some(timeout));
+        };
         std::thread::sleep(due.saturating_duration_since(Instant::now()).min(timeout));
         if Instant::now() < due {
             return Ok(());

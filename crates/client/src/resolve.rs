@@ -65,7 +65,11 @@ impl FromStr for Locator {
 
     fn from_str(text: &str) -> Result<Locator, Error> {
         let (target, query) = text.rsplit_once('?').unwrap_or((text, ""));
-        let mut locator = Locator { place: target.parse()?, form: None, wait: false };
+        let mut locator = Locator {
+            place: target.parse()?,
+            form: None,
+            wait: false,
+        };
         for word in query.split('&').filter(|word| !word.is_empty()) {
             match word {
                 "local" | "remote" if locator.form.is_some() => {
@@ -75,7 +79,9 @@ impl FromStr for Locator {
                 "remote" => locator.form = Some(Form::Remote),
                 "wait" => locator.wait = true,
                 _ => {
-                    return Err(Error::invalid(format_args!("expected local, remote or wait after ?, found {word:?}")));
+                    return Err(Error::invalid(format_args!(
+                        "expected local, remote or wait after ?, found {word:?}"
+                    )));
                 }
             }
         }
@@ -99,19 +105,26 @@ impl FromStr for LocatorTarget {
             ("pid", pid) => pid.parse().map(LocatorTarget::Process).map_err(|_| bad("a process id")),
             ("slurm", id) => slurm_id(id).map(LocatorTarget::Slurm),
             ("slurm-node", id) => slurm_id(id).map(LocatorTarget::SlurmNode),
-            (scheme, _) => {
-                Err(Error::invalid(format_args!("unknown scheme {scheme:?}: expected jobid, pid, slurm, local or ssh")))
-            }
+            (scheme, _) => Err(Error::invalid(format_args!(
+                "unknown scheme {scheme:?}: expected jobid, pid, slurm, local or ssh"
+            ))),
         }
     }
 }
 
 fn moves(path: &str) -> Result<Vec<PathStep>, Error> {
-    let steps = path.split('/').filter(|step| !["", "."].contains(step)).map(|step| match step {
-        ".." => Ok(PathStep::Parent),
-        id => id.parse().map(PathStep::Job).map_err(Error::invalid),
-    });
-    path.starts_with('/').then_some(Ok(PathStep::Root)).into_iter().chain(steps).collect()
+    let steps = path
+        .split('/')
+        .filter(|step| !["", "."].contains(step))
+        .map(|step| match step {
+            ".." => Ok(PathStep::Parent),
+            id => id.parse().map(PathStep::Job).map_err(Error::invalid),
+        });
+    path.starts_with('/')
+        .then_some(Ok(PathStep::Root))
+        .into_iter()
+        .chain(steps)
+        .collect()
 }
 
 impl Locator {
@@ -121,7 +134,10 @@ impl Locator {
             LocatorTarget::Address(uri) => uri.clone(),
             LocatorTarget::Jobs(moves) => {
                 let start = Uri::from_env()?.unwrap_or_else(Uri::system);
-                moves.iter().enumerate().try_fold(start, |uri, (index, step)| self.step(&uri, *step, index == 0))?
+                moves
+                    .iter()
+                    .enumerate()
+                    .try_fold(start, |uri, (index, step)| self.step(&uri, *step, index == 0))?
             }
             LocatorTarget::Process(pid) => {
                 process_uri(*pid).map_err(|error| error.context(format_args!("process {pid}")))?
@@ -138,7 +154,11 @@ impl Locator {
     }
 
     fn step(&self, from: &Uri, step: PathStep, is_first: bool) -> Result<Uri, Error> {
-        let mut flux = if is_first { Client::connect()? } else { Client::connect_to(from)? };
+        let mut flux = if is_first {
+            Client::connect()?
+        } else {
+            Client::connect_to(from)?
+        };
         let to = match step {
             PathStep::Job(id) => flux.job_uri(id, self.wait)?,
             PathStep::Parent | PathStep::Root => match flux.optional_attr("parent-uri")? {
@@ -146,15 +166,27 @@ impl Locator {
                 None => return Ok(from.clone()),
             },
         };
-        let to = if self.form == Some(Form::Local) { to.to_local() } else { to.nearest() };
-        if step == PathStep::Root { self.step(&to, step, false) } else { Ok(to) }
+        let to = if self.form == Some(Form::Local) {
+            to.to_local()
+        } else {
+            to.nearest()
+        };
+        if step == PathStep::Root {
+            self.step(&to, step, false)
+        } else {
+            Ok(to)
+        }
     }
 }
 
 /// A `local://` address that a broker gives is on that broker's host.
 fn seen_from(broker: &Uri, maybe_proxy: bool, uri: Uri) -> Result<Uri, Error> {
     match (broker, uri, env::var(PROXY_REMOTE)) {
-        (Uri::Ssh { host, port, .. }, Uri::Local(path), _) => Ok(Uri::Ssh { host: host.clone(), port: *port, path }),
+        (Uri::Ssh { host, port, .. }, Uri::Local(path), _) => Ok(Uri::Ssh {
+            host: host.clone(),
+            port: *port,
+            path,
+        }),
         (_, Uri::Local(path), Ok(remote)) if maybe_proxy => format!("ssh://{remote}{}", path.display()).parse(),
         (_, uri, _) => Ok(uri),
     }
@@ -230,7 +262,9 @@ fn process_uri(pid: u32) -> Result<Uri, Error> {
         io::ErrorKind::NotFound => Errno::ESRCH.into(),
         _ => Error::from(error),
     })?;
-    let uri = environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(b"FLUX_URI="));
+    let uri = environment
+        .split(|byte| *byte == 0)
+        .find_map(|entry| entry.strip_prefix(b"FLUX_URI="));
     String::from_utf8_lossy(uri.ok_or_else(|| Error::not_found("it has no FLUX_URI"))?).parse()
 }
 
@@ -238,14 +272,24 @@ fn is_broker(pid: u32) -> bool {
     let command = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let mut words = command.split(|byte| *byte == 0);
     let program = words.next().and_then(|path| path.rsplit(|byte| *byte == b'/').next());
-    matches!((program, words.next()), (Some(b"flux"), Some(b"start" | b"broker")) | (Some(b"flux-broker"), _))
+    matches!(
+        (program, words.next()),
+        (Some(b"flux"), Some(b"start" | b"broker")) | (Some(b"flux-broker"), _)
+    )
 }
 
 /// Runs `flux uri` on the first node of the job, where rank 0 is.
 fn slurm_uri(id: &str) -> Result<Uri, Error> {
     let flux = crate::uri::find_flux().unwrap_or_else(|| "flux".into());
     let mut srun = Command::new("srun");
-    srun.args(["--overlap", "--nodes=1", "--ntasks=1", "--relative=0", "--mpi=none", &format!("--jobid={id}")]);
+    srun.args([
+        "--overlap",
+        "--nodes=1",
+        "--ntasks=1",
+        "--relative=0",
+        "--mpi=none",
+        &format!("--jobid={id}"),
+    ]);
     srun.arg(flux).args(["uri", "--remote", &format!("slurm-node:{id}")]);
     output_of(&mut srun)?.trim().parse()
 }
@@ -253,7 +297,9 @@ fn slurm_uri(id: &str) -> Result<Uri, Error> {
 /// The outermost instance is that of the broker that no other broker started.
 fn slurm_node_uri(id: &str) -> Result<Uri, Error> {
     let listing = output_of(Command::new("scontrol").args(["listpids", id]))?;
-    let pids = listing.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok());
+    let pids = listing
+        .lines()
+        .filter_map(|line| line.split_whitespace().next()?.parse().ok());
     let mut brokers: Vec<u32> = pids.filter(|pid| is_broker(*pid)).collect();
     brokers.sort_by_cached_key(|pid| (std::iter::successors(Some(*pid), |pid| parent_of(*pid)).count(), *pid));
     let uri = brokers.into_iter().find_map(|pid| process_uri(pid).ok());
@@ -262,12 +308,17 @@ fn slurm_node_uri(id: &str) -> Result<Uri, Error> {
 
 fn parent_of(pid: u32) -> Option<u32> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
 }
 
 fn output_of(command: &mut Command) -> Result<String, Error> {
     let program = String::from_utf8_lossy(command.get_program().as_bytes()).into_owned();
-    let output = command.stdin(Stdio::null()).output().map_err(|error| Error::from(error).context(&program))?;
+    let output = command
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| Error::from(error).context(&program))?;
     if !output.status.success() {
         return Err(Error::not_found(String::from_utf8_lossy(&output.stderr).trim()).context(program));
     }
@@ -281,21 +332,46 @@ mod tests {
     #[test]
     fn paths_and_queries_are_read() {
         let locator: Locator = "jobid:/12/./../34?local&wait".parse().unwrap();
-        let moves = vec![PathStep::Root, PathStep::Job(JobId(12)), PathStep::Parent, PathStep::Job(JobId(34))];
-        assert_eq!(locator, Locator { place: LocatorTarget::Jobs(moves), form: Some(Form::Local), wait: true });
+        let moves = vec![
+            PathStep::Root,
+            PathStep::Job(JobId(12)),
+            PathStep::Parent,
+            PathStep::Job(JobId(34)),
+        ];
+        assert_eq!(
+            locator,
+            Locator {
+                place: LocatorTarget::Jobs(moves),
+                form: Some(Form::Local),
+                wait: true
+            }
+        );
         assert_eq!(".".parse::<Locator>().unwrap().place, LocatorTarget::Jobs(vec![]));
     }
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "jobid:", "12/x!", "12?soon", "pid:me", "slurm:--help", "http://host/", "ssh://host"] {
+        for text in [
+            "",
+            "jobid:",
+            "12/x!",
+            "12?soon",
+            "pid:me",
+            "slurm:--help",
+            "http://host/",
+            "ssh://host",
+        ] {
             assert_eq!(text.parse::<Locator>().unwrap_err().errno, Errno::EINVAL, "{text}");
         }
     }
 
     #[test]
     fn a_remote_brokers_parent_is_on_its_host() {
-        let parent = seen_from(&"ssh://n1:22/child".parse().unwrap(), false, "local:///parent".parse().unwrap());
+        let parent = seen_from(
+            &"ssh://n1:22/child".parse().unwrap(),
+            false,
+            "local:///parent".parse().unwrap(),
+        );
         assert_eq!(parent.unwrap().to_string(), "ssh://n1:22/parent");
     }
 }

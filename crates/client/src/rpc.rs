@@ -61,8 +61,9 @@ impl Client {
     /// # Ok::<(), ferroflux_client::Error>(())
     /// ```
     pub fn call_json(&mut self, topic: &str, payload: Json) -> Result<Json, Error> {
-        let pending =
-            self.send_with(Target::Any, &Untyped(payload), |message| message.topic = topic.to_owned().into())?;
+        let pending = self.send_with(Target::Any, &Untyped(payload), |message| {
+            message.topic = topic.to_owned().into()
+        })?;
         self.wait(&pending)
     }
 
@@ -123,7 +124,9 @@ impl Client {
 
     /// Like [`Client::send_streaming`], to a rank.
     pub fn send_streaming_to<R: Rpc>(&mut self, target: impl Into<Target>, request: &R) -> Result<Pending<R>, Error> {
-        self.send_with(target, request, |message| message.flags = message.flags.with(Flags::STREAMING))
+        self.send_with(target, request, |message| {
+            message.flags = message.flags.with(Flags::STREAMING)
+        })
     }
 
     /// Sends a request to a service of another name than the one in its topic.
@@ -133,7 +136,9 @@ impl Client {
         service: &str,
         request: &R,
     ) -> Result<Pending<R>, Error> {
-        self.send_with(target, request, |message| message.topic = format!("{service}.{}", message.method()).into())
+        self.send_with(target, request, |message| {
+            message.topic = format!("{service}.{}", message.method()).into()
+        })
     }
 
     /// Like [`Client::send`], but holds the request back as [`Client::queue_message`] does.
@@ -181,14 +186,20 @@ impl Client {
         pending: &Pending<R>,
         timeout: Option<Duration>,
     ) -> Result<Option<R::Reply>, Error> {
-        pending.decode(self.recv_within(timeout, |message| pending.matches(message))?.ok_or(Errno::ETIMEDOUT)?)
+        pending.decode(
+            self.recv_within(timeout, |message| pending.matches(message))?
+                .ok_or(Errno::ETIMEDOUT)?,
+        )
     }
 
     /// Sends a service's cancel request for a stream, and discards what the stream still brings.
     pub fn cancel<R: Rpc>(&mut self, pending: &Pending<R>, cancel: &impl Rpc) -> Result<(), Error> {
         self.abandon(pending.tag);
         self.send(cancel)?;
-        while !self.recv_matching(|message| pending.matches(message))?.is_last_response() {}
+        while !self
+            .recv_matching(|message| pending.matches(message))?
+            .is_last_response()
+        {}
         Ok(())
     }
 
@@ -210,10 +221,17 @@ impl Client {
         adjust: impl FnOnce(&mut Message),
     ) -> Result<Pending<R>, Error> {
         self.last_tag = self.last_tag.next();
-        let tag = if matches!(R::MODE, Mode::Keyed | Mode::NoReply) { Matchtag::NONE } else { self.last_tag };
+        let tag = if matches!(R::MODE, Mode::Keyed | Mode::NoReply) {
+            Matchtag::NONE
+        } else {
+            self.last_tag
+        };
         let mut message = Message::request_as::<R>(Payload::from(request.encode()), target, tag);
         adjust(&mut message);
         self.queue_message(&message)?;
-        Ok(Pending { tag, request: PhantomData })
+        Ok(Pending {
+            tag,
+            request: PhantomData,
+        })
     }
 }

@@ -46,12 +46,18 @@ impl Client {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn offer(&mut self, service: &str) -> Result<(), Error> {
-        self.call(&ServiceAdd { service: service.into() }).map(drop)
+        self.call(&ServiceAdd {
+            service: service.into(),
+        })
+        .map(drop)
     }
 
     /// Takes back an offer. Closing the connection does so too.
     pub fn withdraw(&mut self, service: &str) -> Result<(), Error> {
-        self.call(&ServiceRemove { service: service.into() }).map(drop)
+        self.call(&ServiceRemove {
+            service: service.into(),
+        })
+        .map(drop)
     }
 
     /// Waits for the next request to a service that this client offers.

@@ -21,20 +21,33 @@ pub(crate) fn this_user() -> UserId {
 }
 
 fn failure(cause: SignError) -> Error {
-    Error::new(Errno::EPERM, format_args!("cannot sign the job, as a guest must: {cause}"))
+    Error::new(
+        Errno::EPERM,
+        format_args!("cannot sign the job, as a guest must: {cause}"),
+    )
 }
 
 impl Signer {
     /// For the instances of `owner`, which their attribute `security.owner` names.
     pub fn for_owner(owner: UserId) -> Result<Signer, Error> {
-        let settings = (owner != this_user()).then(SignSettings::load).transpose().map_err(failure)?;
-        Ok(Signer { recipient: settings.map(|settings| (owner, settings)) })
+        let settings = (owner != this_user())
+            .then(SignSettings::load)
+            .transpose()
+            .map_err(failure)?;
+        Ok(Signer {
+            recipient: settings.map(|settings| (owner, settings)),
+        })
     }
 
     /// Wraps a jobspec, which is JSON. A guest's J is good only at this owner's instances, and only for a time.
     pub fn sign(&self, jobspec: &[u8]) -> Result<String, Error> {
-        let Some((owner, settings)) = &self.recipient else { return Ok(ferroflux_sign::wrap(jobspec, this_user())) };
-        settings.terms(*owner).and_then(|terms| settings.sign(jobspec, &terms)).map_err(failure)
+        let Some((owner, settings)) = &self.recipient else {
+            return Ok(ferroflux_sign::wrap(jobspec, this_user()));
+        };
+        settings
+            .terms(*owner)
+            .and_then(|terms| settings.sign(jobspec, &terms))
+            .map_err(failure)
     }
 
     /// Whether this user is the instance owner, whose J has no real signature.
@@ -45,9 +58,13 @@ impl Signer {
 
 /// Whether a socket leads straight to a broker of this user's, and not to `flux proxy` or to ssh.
 fn is_own_broker(socket: &UnixStream) -> bool {
-    let is_proxy =
-        |path: &std::path::Path| path.to_string_lossy().contains(&format!("/{}", crate::Uri::PROXY_DIRECTORY));
-    socket.peer_addr().is_ok_and(|address| address.as_pathname().is_some_and(|path| !is_proxy(path)))
+    let is_proxy = |path: &std::path::Path| {
+        path.to_string_lossy()
+            .contains(&format!("/{}", crate::Uri::PROXY_DIRECTORY))
+    };
+    socket
+        .peer_addr()
+        .is_ok_and(|address| address.as_pathname().is_some_and(|path| !is_proxy(path)))
         && ferroflux_sys::process::peer_of(socket).is_ok_and(|peer| UserId(peer.uid) == this_user())
 }
 

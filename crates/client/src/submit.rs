@@ -67,32 +67,62 @@ pub struct SentBatch {
 /// The jobs of a batch, each with a whole J that is signed.
 fn signed(batch: SubmitBatch, signer: &Signer) -> Result<SubmitBatch, Error> {
     let sign = |(kind, middle): &(usize, String)| {
-        let JobKind { ref closing, urgency, flags } = batch.kinds[*kind];
+        let JobKind {
+            ref closing,
+            urgency,
+            flags,
+        } = batch.kinds[*kind];
         let jobspec = ferroflux_sign::payload(format!("{}{middle}{closing}", batch.opening).as_bytes());
-        Ok(JobKind { closing: signer.sign(&jobspec.map_err(Error::invalid)?)?, urgency, flags })
+        Ok(JobKind {
+            closing: signer.sign(&jobspec.map_err(Error::invalid)?)?,
+            urgency,
+            flags,
+        })
     };
     let kinds = batch.jobs.iter().map(sign).collect::<Result<Vec<_>, Error>>()?;
     let jobs = (0..kinds.len()).map(|kind| (kind, String::new())).collect();
-    Ok(SubmitBatch { opening: String::new(), kinds, jobs, ticket: batch.ticket })
+    Ok(SubmitBatch {
+        opening: String::new(),
+        kinds,
+        jobs,
+        ticket: batch.ticket,
+    })
 }
 
 impl Batch {
     /// An empty batch, whose jobs all get the variables of `common`.
     pub fn new(common: &Environment) -> Batch {
-        let request = SubmitBatch { opening: parts::opening(&redact::head(common), this_user()), ..Default::default() };
-        Batch { request, has_variables: !common.is_empty(), last_sent: None, bytes: 0 }
+        let request = SubmitBatch {
+            opening: parts::opening(&redact::head(common), this_user()),
+            ..Default::default()
+        };
+        Batch {
+            request,
+            has_variables: !common.is_empty(),
+            last_sent: None,
+            bytes: 0,
+        }
     }
 
     /// An empty batch of jobs that share nothing, for [`Batch::add_signed`].
     pub(crate) fn of_signed_jobs() -> Batch {
-        Batch { request: SubmitBatch::default(), has_variables: false, last_sent: None, bytes: 0 }
+        Batch {
+            request: SubmitBatch::default(),
+            has_variables: false,
+            last_sent: None,
+            bytes: 0,
+        }
     }
 
     /// Adds a job by its whole J.
     pub(crate) fn add_signed(&mut self, envelope: String, SubmitOptions { urgency, flags }: SubmitOptions) {
         self.bytes += envelope.len();
         self.request.jobs.push((self.request.kinds.len(), String::new()));
-        self.request.kinds.push(JobKind { closing: envelope, urgency, flags });
+        self.request.kinds.push(JobKind {
+            closing: envelope,
+            urgency,
+            flags,
+        });
     }
 
     /// Adds a job. The variables in its jobspec are set on top of the common ones.
@@ -106,7 +136,11 @@ impl Batch {
 
     /// Adds a job by the parts that [`redact`] describes.
     pub(crate) fn add_body(&mut self, body: &[u8], variables: &Environment, options: SubmitOptions) {
-        let kind = JobKind { closing: parts::closing(body), urgency: options.urgency, flags: options.flags };
+        let kind = JobKind {
+            closing: parts::closing(body),
+            urgency: options.urgency,
+            flags: options.flags,
+        };
         if self.request.kinds.last() != Some(&kind) {
             self.bytes += kind.closing.len();
             self.request.kinds.push(kind);
@@ -120,7 +154,9 @@ impl Batch {
     /// If no job has been added.
     pub fn repeat(&mut self, variables: &Environment) {
         if self.request.kinds.is_empty() {
-            self.request.kinds.push(self.last_sent.take().expect("a job is added before it is repeated"));
+            self.request
+                .kinds
+                .push(self.last_sent.take().expect("a job is added before it is repeated"));
         }
         let middle = parts::middle(&redact::variables(variables, self.has_variables));
         self.bytes += middle.len();
@@ -139,7 +175,9 @@ impl Batch {
 
     /// Whether it is time to send the batch.
     pub fn is_full(&self) -> bool {
-        let SubmitBatch { opening, kinds, jobs, .. } = &self.request;
+        let SubmitBatch {
+            opening, kinds, jobs, ..
+        } = &self.request;
         let each = opening.len() + kinds.last().map_or(0, |kind| kind.closing.len());
         jobs.len() >= FULL_JOBS || self.bytes >= FULL_BYTES || jobs.len() * each >= FULL_SIGNED_BYTES
     }
@@ -189,32 +227,51 @@ impl Client {
     /// Submits a jobspec that is already JSON, byte for byte.
     pub fn submit_json(&mut self, jobspec: &[u8], options: SubmitOptions) -> Result<JobId, Error> {
         let envelope = self.signer()?.sign(jobspec)?;
-        Ok(self.call(&Submit { envelope, urgency: options.urgency, flags: options.flags })?.id)
+        Ok(self
+            .call(&Submit {
+                envelope,
+                urgency: options.urgency,
+                flags: options.flags,
+            })?
+            .id)
     }
 
     /// Sends the jobs of a batch without waiting. The batch is left empty, and can be filled again.
     pub fn send_batch(&mut self, batch: &mut Batch) -> Result<SentBatch, Error> {
-        let empty = SubmitBatch { opening: batch.request.opening.clone(), ..Default::default() };
+        let empty = SubmitBatch {
+            opening: batch.request.opening.clone(),
+            ..Default::default()
+        };
         let request = std::mem::replace(&mut batch.request, empty);
         batch.last_sent = request.kinds.last().cloned().or(batch.last_sent.take());
         batch.bytes = 0;
         let signer = self.signer()?;
         // The jobs of a batch with no opening are signed already.
         let needs_signing = !signer.is_owner() && !request.opening.is_empty();
-        self.send_request(if needs_signing { signed(request, &signer)? } else { request })
+        self.send_request(if needs_signing {
+            signed(request, &signer)?
+        } else {
+            request
+        })
     }
 
     fn send_request(&mut self, mut request: SubmitBatch) -> Result<SentBatch, Error> {
         let outages = self.outages();
         request.ticket = outages.map(|_| Ticket(Timestamp::now(), RandomState::new().hash_one(std::process::id())));
-        Ok(SentBatch { pending: self.send(&request)?, request, outages: outages.unwrap_or(0) })
+        Ok(SentBatch {
+            pending: self.send(&request)?,
+            request,
+            outages: outages.unwrap_or(0),
+        })
     }
 
     /// Waits for the id or the refusal of each job of a batch, in order. Wait for batches in the order in which they were sent.
     pub fn wait_batch(&mut self, sent: SentBatch) -> Result<Vec<Result<JobId, Error>>, Error> {
         let verdicts = self.wait_verdicts(&sent);
         // A broker that is shutting down refuses jobs that it may have recorded, so after an outage only the receipt counts.
-        let all_accepted = verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok));
+        let all_accepted = verdicts
+            .as_ref()
+            .is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok));
         match sent.request.ticket {
             Some(ticket) if !all_accepted && self.was_interrupted(sent.outages)? => {
                 self.resubmit_missing(sent.request, ticket)
@@ -232,14 +289,22 @@ impl Client {
         let in_doubt = |error: Error| error.context("cannot tell whether the last jobs were submitted");
         let mut known = self.call(&GetReceipt { ticket }).map_err(in_doubt)?.ids;
         known.resize(request.jobs.len(), None);
-        request.jobs =
-            request.jobs.into_iter().zip(&known).filter(|(_, id)| id.is_none()).map(|(job, _)| job).collect();
+        request.jobs = request
+            .jobs
+            .into_iter()
+            .zip(&known)
+            .filter(|(_, id)| id.is_none())
+            .map(|(job, _)| job)
+            .collect();
         let mut rest = Vec::new().into_iter();
         if !request.jobs.is_empty() {
             let sent = self.send_request(request)?;
             rest = self.wait_batch(sent)?.into_iter();
         }
-        Ok(known.into_iter().filter_map(|id| id.map(Ok).or_else(|| rest.next())).collect())
+        Ok(known
+            .into_iter()
+            .filter_map(|id| id.map(Ok).or_else(|| rest.next()))
+            .collect())
     }
 
     fn wait_verdicts(
@@ -261,10 +326,21 @@ impl Client {
     fn submit_singly(&mut self, batch: &SubmitBatch) -> Result<Vec<Result<JobId, Error>>, Error> {
         let mut requests = Vec::with_capacity(batch.jobs.len());
         for (kind, middle) in &batch.jobs {
-            let JobKind { ref closing, urgency, flags } = batch.kinds[*kind];
+            let JobKind {
+                ref closing,
+                urgency,
+                flags,
+            } = batch.kinds[*kind];
             let envelope = format!("{}{middle}{closing}", batch.opening);
-            requests.push(self.send(&Submit { envelope, urgency, flags })?);
+            requests.push(self.send(&Submit {
+                envelope,
+                urgency,
+                flags,
+            })?);
         }
-        Ok(requests.iter().map(|request| self.wait(request).map(|accepted| accepted.id)).collect())
+        Ok(requests
+            .iter()
+            .map(|request| self.wait(request).map(|accepted| accepted.id))
+            .collect())
     }
 }

@@ -102,7 +102,8 @@ impl Environments {
             return false;
         }
         let before = self.common.len();
-        self.common.retain(|name, value| next.get(name) == Some(value) && !own.contains_key(name));
+        self.common
+            .retain(|name, value| next.get(name) == Some(value) && !own.contains_key(name));
         self.extra = Environment::clone(next);
         self.extra.retain(|name, _| !self.common.contains_key(name));
         self.last = Arc::clone(next);
@@ -155,7 +156,8 @@ impl Submitter {
     pub fn add_json(&mut self, flux: &mut Client, jobspec: &[u8], options: SubmitOptions) {
         if let Some((body, environment)) = self.split_json(jobspec) {
             self.share_environment(flux, &environment, &Environment::default());
-            self.batch.add_body(&body, &self.with_extra_variables(Environment::default()), options);
+            self.batch
+                .add_body(&body, &self.with_extra_variables(Environment::default()), options);
             return self.send_if_full(flux);
         }
         match self.sign(flux, jobspec) {
@@ -205,7 +207,11 @@ impl Submitter {
 
     /// A job's own variables, and those of its environment that the batch does not share.
     fn with_extra_variables(&self, mut own: Environment) -> Environment {
-        for (name, value) in self.environments.iter().flat_map(|environments| environments.extra.iter()) {
+        for (name, value) in self
+            .environments
+            .iter()
+            .flat_map(|environments| environments.extra.iter())
+        {
             own.entry(name.clone()).or_insert_with(|| value.clone());
         }
         own
@@ -263,7 +269,9 @@ impl Submitter {
                         |result: Result<_, _>| result.map_or_else(SubmitAnswer::Refused, SubmitAnswer::Accepted);
                     self.answers.extend(results.into_iter().map(answer));
                 }
-                Err(error) => self.answers.extend(std::iter::repeat_n(SubmitAnswer::Failed(error), jobs)),
+                Err(error) => self
+                    .answers
+                    .extend(std::iter::repeat_n(SubmitAnswer::Failed(error), jobs)),
             }
         }
     }

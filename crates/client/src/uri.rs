@@ -38,7 +38,12 @@ impl Uri {
     /// The address in `FLUX_URI`, if that is set.
     pub fn from_env() -> Result<Option<Uri>, Error> {
         let text = env::var_os("FLUX_URI").filter(|text| !text.is_empty());
-        text.map(|text| text.to_string_lossy().parse().map_err(|error: Error| error.context("FLUX_URI"))).transpose()
+        text.map(|text| {
+            text.to_string_lossy()
+                .parse()
+                .map_err(|error: Error| error.context("FLUX_URI"))
+        })
+        .transpose()
     }
 
     /// The address of the system instance.
@@ -67,7 +72,11 @@ impl Uri {
     /// The address that other hosts use.
     pub fn to_remote(&self) -> Uri {
         match self {
-            Uri::Local(path) => Uri::Ssh { host: hostname(), port: None, path: path.clone() },
+            Uri::Local(path) => Uri::Ssh {
+                host: hostname(),
+                port: None,
+                path: path.clone(),
+            },
             remote => remote.clone(),
         }
     }
@@ -75,27 +84,46 @@ impl Uri {
     /// The shortest way there: the socket itself if it is on this host or `FLUX_URI_RESOLVE_LOCAL` is set.
     pub fn nearest(&self) -> Uri {
         let here = matches!(self, Uri::Ssh { host, port: None, .. } if *host == hostname());
-        if here || env::var_os("FLUX_URI_RESOLVE_LOCAL").is_some() { self.to_local() } else { self.clone() }
+        if here || env::var_os("FLUX_URI_RESOLVE_LOCAL").is_some() {
+            self.to_local()
+        } else {
+            self.clone()
+        }
     }
 
     /// Opens a byte stream to the broker, with the process that carries it if there is one.
     pub(crate) fn open(&self) -> Result<(UnixStream, Option<Child>), Error> {
-        let Some(mut ssh) = self.carrier()? else { return Ok((UnixStream::connect(self.path())?, None)) };
+        let Some(mut ssh) = self.carrier()? else {
+            return Ok((UnixStream::connect(self.path())?, None));
+        };
         let (ours, theirs) = UnixStream::pair()?;
-        ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let child = ssh.spawn().map_err(|error| Error::from(error).context(ssh.get_program().display()))?;
+        ssh.stdin(OwnedFd::from(theirs.try_clone()?))
+            .stdout(OwnedFd::from(theirs));
+        let child = ssh
+            .spawn()
+            .map_err(|error| Error::from(error).context(ssh.get_program().display()))?;
         Ok((ours, Some(child)))
     }
 
     /// Internal: the command whose standard input and output lead to the broker, if that is on another host.
     #[doc(hidden)]
     pub fn carrier(&self) -> Result<Option<Command>, Error> {
-        let Uri::Ssh { host, port, path } = self else { return Ok(None) };
+        let Uri::Ssh { host, port, path } = self else {
+            return Ok(None);
+        };
         let mut ssh = Command::new(env::var_os("FLUX_SSH").unwrap_or_else(|| "ssh".into()));
-        ssh.args(port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()])).arg(host);
+        ssh.args(port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]))
+            .arg(host);
         // ssh hands its arguments to a shell on the other host.
-        let quote = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from).map_err(Error::invalid);
-        let flux = env::var_os("FLUX_SSH_RCMD").map(PathBuf::from).or_else(find_flux).unwrap_or_else(|| "flux".into());
+        let quote = |path: &Path| {
+            shlex::try_quote(&path.to_string_lossy())
+                .map(String::from)
+                .map_err(Error::invalid)
+        };
+        let flux = env::var_os("FLUX_SSH_RCMD")
+            .map(PathBuf::from)
+            .or_else(find_flux)
+            .unwrap_or_else(|| "flux".into());
         ssh.args([quote(&flux)?, "relay".into(), quote(path)?]);
         Ok(Some(ssh))
     }
@@ -103,9 +131,13 @@ impl Uri {
 
 /// Hosts of a cluster share their software, but a remote shell often lacks the user's `PATH`.
 pub(crate) fn find_flux() -> Option<PathBuf> {
-    let in_path =
-        env::split_paths(&env::var_os("PATH").unwrap_or_default()).map(|bin| bin.join("flux")).collect::<Vec<_>>();
-    let mut candidates = env::current_exe().into_iter().filter(|exe| exe.ends_with("flux")).chain(in_path);
+    let in_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .map(|bin| bin.join("flux"))
+        .collect::<Vec<_>>();
+    let mut candidates = env::current_exe()
+        .into_iter()
+        .filter(|exe| exe.ends_with("flux"))
+        .chain(in_path);
     candidates.find(|flux| flux.is_absolute() && flux.is_file())
 }
 
@@ -145,7 +177,11 @@ impl fmt::Display for Uri {
         match self {
             Uri::Local(path) => write!(f, "local://{}", path.display()),
             Uri::Ssh { host, port: None, path } => write!(f, "ssh://{host}{}", path.display()),
-            Uri::Ssh { host, port: Some(port), path } => write!(f, "ssh://{host}:{port}{}", path.display()),
+            Uri::Ssh {
+                host,
+                port: Some(port),
+                path,
+            } => write!(f, "ssh://{host}:{port}{}", path.display()),
         }
     }
 }
@@ -156,10 +192,22 @@ mod tests {
 
     #[test]
     fn addresses_are_read_and_written_alike() {
-        for text in ["local:///tmp/a b/local-0", "ssh://n1/tmp/local-0", "ssh://me@n1:2222/tmp/local-0"] {
+        for text in [
+            "local:///tmp/a b/local-0",
+            "ssh://n1/tmp/local-0",
+            "ssh://me@n1:2222/tmp/local-0",
+        ] {
             assert_eq!(text.parse::<Uri>().unwrap().to_string(), text);
         }
-        for text in ["", "local://", "ssh://n1", "ssh:///tmp/x", "ssh://n1:port/x", "ssh://-oProxyCommand=x/y", "/x"] {
+        for text in [
+            "",
+            "local://",
+            "ssh://n1",
+            "ssh:///tmp/x",
+            "ssh://n1:port/x",
+            "ssh://-oProxyCommand=x/y",
+            "/x",
+        ] {
             assert!(text.parse::<Uri>().is_err(), "{text}");
         }
     }

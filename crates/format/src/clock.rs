@@ -79,7 +79,10 @@ fn shift(time: Timestamp, micros: i64) -> Timestamp {
 pub fn steady_now() -> Timestamp {
     let (started, start_time) = *START;
     let before = start_time + started.elapsed();
-    let offset = Timestamp::now().as_micros().wrapping_sub(before.as_micros()).cast_signed();
+    let offset = Timestamp::now()
+        .as_micros()
+        .wrapping_sub(before.as_micros())
+        .cast_signed();
     if offset.abs_diff(ClockOffset::last_measured().0) >= SMALLEST_STEP {
         // A thread that was preempted between the two readings sees a step where there is none.
         let after = start_time + started.elapsed();

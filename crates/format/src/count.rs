@@ -80,7 +80,12 @@ impl Range {
             _ if min == 0 => Err(CountError::Zero),
             _ if max.is_some_and(|max| max < min) => Err(CountError::MaxBelowMin),
             _ if !advances => Err(CountError::NoProgress),
-            _ => Ok(Range { min, max, operator, operand }),
+            _ => Ok(Range {
+                min,
+                max,
+                operator,
+                operand,
+            }),
         }
     }
 
@@ -93,7 +98,9 @@ impl Range {
         };
         match self.operator {
             Operator::Add => Some(limit - room % self.operand),
-            _ => std::iter::successors(Some(self.min), step).take_while(|&amount| amount <= limit).last(),
+            _ => std::iter::successors(Some(self.min), step)
+                .take_while(|&amount| amount <= limit)
+                .last(),
         }
     }
 }
@@ -153,10 +160,17 @@ impl FromStr for Count {
         let text = decimal::without_brackets(given);
         if text.contains(',') {
             let set: Idset = given.parse().map_err(|_| syntax())?;
-            return if set.contains(0) { Err(CountError::Zero) } else { Ok(Count::Set(set)) };
+            return if set.contains(0) {
+                Err(CountError::Zero)
+            } else {
+                Ok(Count::Set(set))
+            };
         }
         if decimal::is_digits(text) {
-            return Some(number(text)?).filter(|&amount| amount > 0).map(Count::Exact).ok_or(CountError::Zero);
+            return Some(number(text)?)
+                .filter(|&amount| amount > 0)
+                .map(Count::Exact)
+                .ok_or(CountError::Zero);
         }
         let mut fields = text.splitn(3, ':');
         let bounds = fields.next().unwrap_or_default();
@@ -178,7 +192,12 @@ impl FromStr for Count {
 /// The shortest RFC 45 or RFC 22 form.
 impl fmt::Display for Count {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Range { min, max, operator, operand } = match self {
+        let Range {
+            min,
+            max,
+            operator,
+            operand,
+        } = match self {
             Count::Exact(amount) => return amount.fmt(formatter),
             Count::Set(set) => return set.fmt(formatter),
             Count::Range(range) => range,
@@ -214,11 +233,22 @@ impl Serialize for Count {
         match *self {
             Count::Exact(amount) => serializer.serialize_u64(amount),
             Count::Set(ref set) => set.serialize(serializer),
-            Count::Range(Range { min, max, operator, operand }) => {
+            Count::Range(Range {
+                min,
+                max,
+                operator,
+                operand,
+            }) => {
                 // Fluxion wants `max`, `operator` and `operand` all together or not at all.
                 let spelled = max.is_some() || (operator, operand) != (Operator::Add, 1);
                 let (operator, operand) = spelled.then_some((operator, operand)).unzip();
-                RangeFields { min, max, operator, operand }.serialize(serializer)
+                RangeFields {
+                    min,
+                    max,
+                    operator,
+                    operand,
+                }
+                .serialize(serializer)
             }
         }
     }
@@ -234,7 +264,11 @@ impl<'de> Visitor<'de> for CountVisitor {
     }
 
     fn visit_u64<E: de::Error>(self, amount: u64) -> Result<Count, E> {
-        if amount == 0 { Err(E::custom(CountError::Zero)) } else { Ok(Count::Exact(amount)) }
+        if amount == 0 {
+            Err(E::custom(CountError::Zero))
+        } else {
+            Ok(Count::Exact(amount))
+        }
     }
 
     fn visit_i64<E: de::Error>(self, amount: i64) -> Result<Count, E> {

@@ -36,7 +36,11 @@ impl FromStr for Fsd {
 
 impl fmt::Display for Fsd {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(&format(if self.0 == Duration::MAX { f64::INFINITY } else { self.0.as_secs_f64() }))
+        formatter.pad(&format(if self.0 == Duration::MAX {
+            f64::INFINITY
+        } else {
+            self.0.as_secs_f64()
+        }))
     }
 }
 
@@ -60,7 +64,9 @@ pub fn parse_with_default_unit(text: &str, unit_seconds: f64) -> Result<f64, Dur
     if text.eq_ignore_ascii_case("inf") || text.eq_ignore_ascii_case("infinity") {
         return Ok(f64::INFINITY);
     }
-    let with_unit = UNITS.iter().find_map(|&(suffix, seconds)| Some((text.strip_suffix(suffix)?, seconds)));
+    let with_unit = UNITS
+        .iter()
+        .find_map(|&(suffix, seconds)| Some((text.strip_suffix(suffix)?, seconds)));
     let (number, unit_seconds) = with_unit.unwrap_or((text, unit_seconds));
     match number.parse::<f64>().map(|number| number * unit_seconds) {
         // `abs` turns "-0" into plain zero.
@@ -77,7 +83,10 @@ pub fn format(seconds: f64) -> String {
     if seconds.is_nan() || seconds <= 0.0 {
         return "0s".to_owned();
     }
-    let (suffix, unit) = UNITS.into_iter().rfind(|&(_, unit)| seconds >= unit).unwrap_or(UNITS[0]);
+    let (suffix, unit) = UNITS
+        .into_iter()
+        .rfind(|&(_, unit)| seconds >= unit)
+        .unwrap_or(UNITS[0]);
     let number = seconds / unit;
     let rounded = format!("{number:.5e}").parse().unwrap_or(number);
     format!("{rounded}{suffix}")

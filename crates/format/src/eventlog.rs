@@ -49,7 +49,11 @@ pub struct EventlogError {
 impl Entry {
     /// An event with no context.
     pub fn new(timestamp: Timestamp, name: impl Into<String>) -> Entry {
-        Entry { timestamp, name: name.into(), context: Map::new() }
+        Entry {
+            timestamp,
+            name: name.into(),
+            context: Map::new(),
+        }
     }
 
     /// Parses one line, with or without its newline.

@@ -67,11 +67,18 @@ impl Numbers {
     fn parse(range: &str) -> Result<Numbers, HostlistError> {
         let (first_digits, last_digits) = range.split_once('-').unwrap_or((range, range));
         let number = |digits: &str| {
-            digits.parse::<u64>().ok().filter(|_| decimal::is_digits(digits) && digits.len() <= MAX_DIGITS)
+            digits
+                .parse::<u64>()
+                .ok()
+                .filter(|_| decimal::is_digits(digits) && digits.len() <= MAX_DIGITS)
         };
         match (number(first_digits), number(last_digits)) {
             (Some(first), Some(last)) if last >= first + MAX_RANGE => Err(HostlistError::TooManyHosts),
-            (Some(first), Some(last)) if last >= first => Ok(Numbers { first, last, width: first_digits.len() }),
+            (Some(first), Some(last)) if last >= first => Ok(Numbers {
+                first,
+                last,
+                width: first_digits.len(),
+            }),
             _ => Err(HostlistError::Range(range.to_owned())),
         }
     }
@@ -100,7 +107,9 @@ impl HostRun {
 
     fn position(&self, host: &str) -> Option<usize> {
         let digits = host.strip_prefix(&self.prefix)?;
-        let Some(numbers) = self.numbers else { return digits.is_empty().then_some(0) };
+        let Some(numbers) = self.numbers else {
+            return digits.is_empty().then_some(0);
+        };
         let number = digits.parse().ok().filter(|_| decimal::is_digits(digits))?;
         let named = (numbers.first..=numbers.last).contains(&number) && digits.len() == numbers.digits(number);
         named.then(|| (number - numbers.first) as usize)
@@ -137,7 +146,9 @@ impl Hostlist {
 
     /// The names, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = String> + Clone + '_ {
-        self.runs.iter().flat_map(|run| (0..run.len()).map(|index| run.host(index)))
+        self.runs
+            .iter()
+            .flat_map(|run| (0..run.len()).map(|index| run.host(index)))
     }
 
     /// The name at `index`.
@@ -148,7 +159,9 @@ impl Hostlist {
 
     /// Every index at which `host` appears, ascending.
     pub fn positions<'a>(&'a self, host: &'a str) -> impl Iterator<Item = usize> + 'a {
-        self.runs.iter().filter_map(move |run| Some(run.offset + run.position(host)?))
+        self.runs
+            .iter()
+            .filter_map(move |run| Some(run.offset + run.position(host)?))
     }
 
     /// The first index at which `host` appears.
@@ -176,11 +189,20 @@ impl Hostlist {
 
     /// Appends the hosts of `other` at `indices`. The cost is proportional to the number of runs, not of hosts.
     pub fn append_range(&mut self, other: &Hostlist, indices: std::ops::Range<usize>) {
-        let runs = &other.runs[other.runs.partition_point(|run| run.offset + run.len() <= indices.start)..];
-        for run in runs.iter().take_while(|run| run.offset.max(indices.start) < indices.end) {
+        let runs = &other.runs[other
+            .runs
+            .partition_point(|run| run.offset + run.len() <= indices.start)..];
+        for run in runs
+            .iter()
+            .take_while(|run| run.offset.max(indices.start) < indices.end)
+        {
             let skipped = indices.start.saturating_sub(run.offset) as u64;
             let end = (indices.end - run.offset).min(run.len()) as u64;
-            let part = |all: Numbers| Numbers { first: all.first + skipped, last: all.first + end - 1, ..all };
+            let part = |all: Numbers| Numbers {
+                first: all.first + skipped,
+                last: all.first + end - 1,
+                ..all
+            };
             self.push_run(&run.prefix, run.numbers.map(part));
         }
     }
@@ -198,7 +220,11 @@ impl Hostlist {
     fn push_run(&mut self, prefix: &str, numbers: Option<Numbers>) {
         let offset = self.len;
         self.len += numbers.map_or(1, Numbers::len);
-        if let Some(HostRun { prefix: last_prefix, numbers: Some(last), .. }) = self.runs.last_mut()
+        if let Some(HostRun {
+            prefix: last_prefix,
+            numbers: Some(last),
+            ..
+        }) = self.runs.last_mut()
             && let Some(next) = numbers
             && last_prefix == prefix
             && next.first == last.last + 1
@@ -207,7 +233,11 @@ impl Hostlist {
         {
             last.last = next.last;
         } else {
-            self.runs.push(HostRun { prefix: prefix.to_owned(), numbers, offset });
+            self.runs.push(HostRun {
+                prefix: prefix.to_owned(),
+                numbers,
+                offset,
+            });
         }
     }
 
@@ -221,7 +251,9 @@ impl Hostlist {
             self.push(expression);
             return Ok(());
         };
-        let (ranges, suffix) = rest.split_once(']').ok_or_else(|| HostlistError::Brackets(expression.to_owned()))?;
+        let (ranges, suffix) = rest
+            .split_once(']')
+            .ok_or_else(|| HostlistError::Brackets(expression.to_owned()))?;
         // Each bracket adds a digit to the prefix, so this also bounds the recursion.
         if prefix.len() > MAX_AFFIX || suffix.len() > MAX_AFFIX {
             return Err(HostlistError::NameTooLong);
@@ -229,7 +261,9 @@ impl Hostlist {
         for range in ranges.split(',') {
             let numbers @ Numbers { first, last, width } = Numbers::parse(range)?;
             if !suffix.is_empty() {
-                *room = room.checked_sub(numbers.len() as u64).ok_or(HostlistError::TooManyHosts)?;
+                *room = room
+                    .checked_sub(numbers.len() as u64)
+                    .ok_or(HostlistError::TooManyHosts)?;
             }
             if self.len + numbers.len() > MAX_HOSTS {
                 return Err(HostlistError::TooManyHosts);
@@ -273,7 +307,11 @@ impl Hostlist {
                 _ => return Err(HostlistError::Character(character)),
             }
         }
-        if bracketed { Err(HostlistError::Brackets(text[start..].to_owned())) } else { Ok(list) }
+        if bracketed {
+            Err(HostlistError::Brackets(text[start..].to_owned()))
+        } else {
+            Ok(list)
+        }
     }
 }
 
@@ -311,7 +349,11 @@ impl std::hash::Hash for Hostlist {
 impl fmt::Display for Hostlist {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let plain = fmt::from_fn(|formatter| self.write(formatter));
-        if formatter.width().is_some() { formatter.pad(&plain.to_string()) } else { plain.fmt(formatter) }
+        if formatter.width().is_some() {
+            formatter.pad(&plain.to_string())
+        } else {
+            plain.fmt(formatter)
+        }
     }
 }
 

@@ -43,12 +43,17 @@ impl Idset {
 
     /// The ids from 0 up to, but not including, `count`.
     pub fn below(count: u32) -> Idset {
-        count.checked_sub(1).map_or_else(Idset::new, |last| Idset::from(0..=last))
+        count
+            .checked_sub(1)
+            .map_or_else(Idset::new, |last| Idset::from(0..=last))
     }
 
     /// The number of ids.
     pub fn len(&self) -> usize {
-        self.ranges.iter().map(|&(first, last)| (last - first) as usize + 1).sum()
+        self.ranges
+            .iter()
+            .map(|&(first, last)| (last - first) as usize + 1)
+            .sum()
     }
 
     /// Whether there are no ids.
@@ -137,7 +142,9 @@ impl Idset {
         }
         let (first, last) = range.into_inner();
         let start = self.ranges.partition_point(|&(_, end)| end < first.saturating_sub(1));
-        let end = self.ranges.partition_point(|&(begin, _)| begin <= last.saturating_add(1));
+        let end = self
+            .ranges
+            .partition_point(|&(begin, _)| begin <= last.saturating_add(1));
         if start == end {
             self.ranges.insert(start, (first, last));
         } else {
@@ -224,13 +231,18 @@ impl Idset {
     /// Whether every id of this set is in `other`.
     pub fn is_subset(&self, other: &Idset) -> bool {
         self.ranges.iter().all(|&(first, last)| {
-            other.ranges_from(first).first().is_some_and(|&(begin, end)| begin <= first && last <= end)
+            other
+                .ranges_from(first)
+                .first()
+                .is_some_and(|&(begin, end)| begin <= first && last <= end)
         })
     }
 
     /// Whether the sets have no id in common.
     pub fn is_disjoint(&self, other: &Idset) -> bool {
-        self.ranges.iter().all(|&(first, last)| other.ranges_from(first).first().is_none_or(|&(begin, _)| begin > last))
+        self.ranges
+            .iter()
+            .all(|&(first, last)| other.ranges_from(first).first().is_none_or(|&(begin, _)| begin > last))
     }
 
     /// Adds a range that starts no lower than the last one does.
@@ -254,7 +266,11 @@ impl FromIterator<RangeInclusive<u32>> for Idset {
     fn from_iter<I: IntoIterator<Item = RangeInclusive<u32>>>(ranges: I) -> Idset {
         let mut set = Idset::new();
         let mut unordered = Vec::new();
-        for (first, last) in ranges.into_iter().filter(|range| !range.is_empty()).map(RangeInclusive::into_inner) {
+        for (first, last) in ranges
+            .into_iter()
+            .filter(|range| !range.is_empty())
+            .map(RangeInclusive::into_inner)
+        {
             match set.ranges.last() {
                 Some(&(begin, _)) if first < begin => unordered.push((first, last)),
                 _ => set.push(first, last),

@@ -33,7 +33,10 @@ impl<E: fmt::Display> From<serde_path_to_error::Error<E>> for JsonError {
     fn from(error: serde_path_to_error::Error<E>) -> JsonError {
         let path = error.path().to_string();
         let path = path.trim_end_matches('?').trim_end_matches('.');
-        JsonError { path: path.to_owned(), message: error.inner().to_string() }
+        JsonError {
+            path: path.to_owned(),
+            message: error.inner().to_string(),
+        }
     }
 }
 
@@ -43,7 +46,10 @@ pub fn parse<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, JsonError>
         match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(bytes)) {
             Err(located) => located.into(),
             // The value itself is valid, so the error is trailing text after it.
-            Ok(_) => JsonError { path: String::new(), message: error.to_string() },
+            Ok(_) => JsonError {
+                path: String::new(),
+                message: error.to_string(),
+            },
         }
     })
 }
@@ -60,7 +66,9 @@ pub fn parse_payload<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Js
 /// tracking. That parse fails at the same path.
 #[cold]
 fn locate(bytes: &[u8], error: &serde_json::Error) -> JsonError {
-    let lines_before = bytes.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
+    let lines_before = bytes
+        .split_inclusive(|&byte| byte == b'\n')
+        .take(error.line().saturating_sub(1));
     let position = lines_before.map(<[u8]>::len).sum::<usize>() + error.column();
     let mut cut = match bytes.get(..position).unwrap_or(bytes) {
         // An unexpected array or object is refused before any of it is read.
@@ -73,7 +81,10 @@ fn locate(bytes: &[u8], error: &serde_json::Error) -> JsonError {
     }
     let again = serde_path_to_error::deserialize::<_, Discard>(&mut serde_json::Deserializer::from_slice(cut));
     let path = again.err().map(|located| JsonError::from(located).path);
-    JsonError { path: abridge(path.unwrap_or_default()), message: abridge(error.to_string()) }
+    JsonError {
+        path: abridge(path.unwrap_or_default()),
+        message: abridge(error.to_string()),
+    }
 }
 
 /// Cuts out the middle of a long text. An error quotes the bad key or string, which may be as large as the payload.
@@ -111,7 +122,14 @@ impl<'de> Visitor<'de> for Discard {
         formatter.write_str("any value")
     }
 
-    discard_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    discard_scalars!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Discard, A::Error> {
         while items.next_element::<Discard>()?.is_some() {}
@@ -196,6 +214,9 @@ mod tests {
     fn an_error_quotes_only_the_ends_of_a_long_key_or_value() {
         let long = "é".repeat(100_000);
         let error = parse_payload::<BTreeMap<String, u8>>(format!(r#"{{"{long}": "{long}"}}"#).as_bytes()).unwrap_err();
-        assert!(error.to_string().len() < 3 * MAX_ERROR_BYTES && error.message.contains("expected u8"), "{error}");
+        assert!(
+            error.to_string().len() < 3 * MAX_ERROR_BYTES && error.message.contains("expected u8"),
+            "{error}"
+        );
     }
 }

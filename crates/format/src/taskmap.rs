@@ -79,7 +79,12 @@ impl Taskmap {
                 {
                     block.nodes += 1;
                 }
-                _ => map.close(open.replace(Block { first_node: node, nodes: 1, per_node, repeat: 1 })),
+                _ => map.close(open.replace(Block {
+                    first_node: node,
+                    nodes: 1,
+                    per_node,
+                    repeat: 1,
+                })),
             }
         }
         map.close(open);
@@ -88,7 +93,12 @@ impl Taskmap {
 
     fn close(&mut self, block: Option<Block>) {
         match (self.blocks.last_mut(), block) {
-            (Some(last), Some(block)) if Block { repeat: block.repeat, ..*last } == block => {
+            (Some(last), Some(block))
+                if Block {
+                    repeat: block.repeat,
+                    ..*last
+                } == block =>
+            {
                 last.repeat += block.repeat
             }
             _ => self.blocks.extend(block),
@@ -102,12 +112,18 @@ impl Taskmap {
 
     /// The number of tasks.
     pub fn task_count(&self) -> u32 {
-        self.blocks.iter().fold(0, |sum, block| sum.saturating_add(block.tasks()))
+        self.blocks
+            .iter()
+            .fold(0, |sum, block| sum.saturating_add(block.tasks()))
     }
 
     /// The number of nodes: one more than the highest that has a task.
     pub fn node_count(&self) -> u32 {
-        self.blocks.iter().map(|block| block.first_node.saturating_add(block.nodes)).max().unwrap_or(0)
+        self.blocks
+            .iter()
+            .map(|block| block.first_node.saturating_add(block.nodes))
+            .max()
+            .unwrap_or(0)
     }
 
     /// The node that runs a task.
@@ -141,7 +157,10 @@ impl Taskmap {
     pub fn counts(&self) -> Vec<u32> {
         let mut counts = vec![0; self.node_count() as usize];
         for block in &self.blocks {
-            let nodes = counts.iter_mut().skip(block.first_node as usize).take(block.nodes as usize);
+            let nodes = counts
+                .iter_mut()
+                .skip(block.first_node as usize)
+                .take(block.nodes as usize);
             for count in nodes {
                 *count += block.per_node * block.repeat;
             }
@@ -151,7 +170,10 @@ impl Taskmap {
 
     /// The raw form: each node's tasks as an idset, joined by semicolons.
     pub fn to_raw(&self) -> String {
-        (0..self.node_count()).map(|node| self.tasks_on(node).to_string()).collect::<Vec<_>>().join(";")
+        (0..self.node_count())
+            .map(|node| self.tasks_on(node).to_string())
+            .collect::<Vec<_>>()
+            .join(";")
     }
 
     /// The value of `PMI_process_mapping`; empty if the placement is unknown.
@@ -159,9 +181,14 @@ impl Taskmap {
         if self.is_unknown() {
             return String::new();
         }
-        let rounds = self.blocks.iter().map(|&Block { first_node, nodes, per_node, repeat }| {
-            format!(",({first_node},{nodes},{per_node})").repeat(repeat as usize)
-        });
+        let rounds = self.blocks.iter().map(
+            |&Block {
+                 first_node,
+                 nodes,
+                 per_node,
+                 repeat,
+             }| { format!(",({first_node},{nodes},{per_node})").repeat(repeat as usize) },
+        );
         format!("(vector{})", rounds.collect::<String>())
     }
 
@@ -169,7 +196,12 @@ impl Taskmap {
         let mut map = Taskmap::default();
         let mut tasks = 0u32;
         for [first_node, nodes, per_node, repeat] in blocks {
-            let block = Block { first_node, nodes, per_node, repeat };
+            let block = Block {
+                first_node,
+                nodes,
+                per_node,
+                repeat,
+            };
             tasks = tasks.saturating_add(block.tasks());
             if block.tasks() == 0 {
                 return Err(invalid("a block has no nodes, no tasks or no repeats"));
@@ -186,13 +218,23 @@ impl Taskmap {
         let as_json = format!("[{}", triples.replace('(', "[").replace(')', "]"));
         let triples: Vec<[u32; 3]> = json::parse(as_json.as_bytes())
             .map_err(|_| invalid("expected (vector,(first node,nodes,tasks per node),...)"))?;
-        Taskmap::from_blocks(triples.into_iter().map(|[first_node, nodes, per_node]| [first_node, nodes, per_node, 1]))
+        Taskmap::from_blocks(
+            triples
+                .into_iter()
+                .map(|[first_node, nodes, per_node]| [first_node, nodes, per_node, 1]),
+        )
     }
 
     fn from_raw(text: &str) -> Result<Taskmap, TaskmapError> {
         let mut runs = Vec::new();
         for (node, tasks) in (0..).zip(text.split(';')) {
-            runs.extend(tasks.parse::<Idset>().map_err(invalid)?.ranges().map(|range| (range.into_inner(), node)));
+            runs.extend(
+                tasks
+                    .parse::<Idset>()
+                    .map_err(invalid)?
+                    .ranges()
+                    .map(|range| (range.into_inner(), node)),
+            );
         }
         runs.sort_unstable();
         let mut expected = 0;
@@ -204,11 +246,16 @@ impl Taskmap {
                 _ => expected = last + 1,
             }
         }
-        Ok(Taskmap::from_runs(runs.into_iter().map(|((first, last), node)| (node, last - first + 1))))
+        Ok(Taskmap::from_runs(
+            runs.into_iter().map(|((first, last), node)| (node, last - first + 1)),
+        ))
     }
 
     fn rows(&self) -> Vec<[u32; 4]> {
-        self.blocks.iter().map(|block| [block.first_node, block.nodes, block.per_node, block.repeat]).collect()
+        self.blocks
+            .iter()
+            .map(|block| [block.first_node, block.nodes, block.per_node, block.repeat])
+            .collect()
     }
 }
 
@@ -236,7 +283,10 @@ impl fmt::Display for Taskmap {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a list of [first node, nodes, tasks per node, repeat], bare or under \"map\"")]
+#[serde(
+    untagged,
+    expecting = "expected a list of [first node, nodes, tasks per node, repeat], bare or under \"map\""
+)]
 enum Encoded {
     Bare(Vec<[u32; 4]>),
     Wrapped { version: u32, map: Vec<[u32; 4]> },
@@ -254,12 +304,18 @@ impl Encoded {
 /// The wrapped form: `{"version":1,"map":[...]}`.
 impl Serialize for Taskmap {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Encoded::Wrapped { version: 1, map: self.rows() }.serialize(serializer)
+        Encoded::Wrapped {
+            version: 1,
+            map: self.rows(),
+        }
+        .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Taskmap {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Encoded::deserialize(deserializer)?.decode().map_err(serde::de::Error::custom)
+        Encoded::deserialize(deserializer)?
+            .decode()
+            .map_err(serde::de::Error::custom)
     }
 }

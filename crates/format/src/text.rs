@@ -29,7 +29,10 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
     }
     if is_malformed {
         let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-        return Err(TextError::Malformed { line: 1 + before.matches('\n').count(), encoding: encoding.name() });
+        return Err(TextError::Malformed {
+            line: 1 + before.matches('\n').count(),
+            encoding: encoding.name(),
+        });
     }
     Ok(text)
 }
@@ -58,7 +61,11 @@ pub fn normalize(bytes: &[u8]) -> Result<Cow<'_, [u8]>, TextError> {
 /// UTF-16 without a byte order mark can be valid UTF-8, with a NUL beside each letter. Only the start is checked,
 /// since a script may end in binary data.
 fn refuse_nul(bytes: &[u8]) -> Result<(), TextError> {
-    if bytes.iter().take(2).any(|&byte| byte == 0) { Err(TextError::Nul) } else { Ok(()) }
+    if bytes.iter().take(2).any(|&byte| byte == 0) {
+        Err(TextError::Nul)
+    } else {
+        Ok(())
+    }
 }
 
 /// Adds to a parser's error the first character of `text` that only looks like ASCII, if there is one. Word processors

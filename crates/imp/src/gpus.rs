@@ -18,17 +18,27 @@ pub type Device = (u32, u32);
 pub fn all() -> BTreeMap<PathBuf, Device> {
     let known = entries("/proc/driver/nvidia/gpus").filter_map(|gpu| nvidia_minor(&gpu));
     let known = known.map(|minor| (format!("/dev/nvidia{minor}").into(), (NVIDIA_MAJOR, minor)));
-    let present = entries("/dev").chain(entries("/dev/dri")).filter(|path| is_gpu(path)).filter_map(|path| {
-        let status = fs::symlink_metadata(&path).ok().filter(|status| status.file_type().is_char_device())?;
-        Some((path, (major(status.rdev()), minor(status.rdev()))))
-    });
+    let present = entries("/dev")
+        .chain(entries("/dev/dri"))
+        .filter(|path| is_gpu(path))
+        .filter_map(|path| {
+            let status = fs::symlink_metadata(&path)
+                .ok()
+                .filter(|status| status.file_type().is_char_device())?;
+            Some((path, (major(status.rdev()), minor(status.rdev()))))
+        });
     known.chain(present).collect()
 }
 
 /// The number of the device file of the GPU that has this directory in `/proc/driver/nvidia/gpus`.
 fn nvidia_minor(directory: &Path) -> Option<u32> {
     let information = fs::read_to_string(directory.join("information")).ok()?;
-    information.lines().find_map(|line| line.strip_prefix("Device Minor:"))?.trim().parse().ok()
+    information
+        .lines()
+        .find_map(|line| line.strip_prefix("Device Minor:"))?
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// Whether this process's cgroup keeps it from a device. The file's own permissions would give `EACCES`.
@@ -38,9 +48,15 @@ pub fn is_withheld(path: &Path) -> bool {
 
 fn is_gpu(path: &Path) -> bool {
     let number = |stem| path.to_str()?.strip_prefix(stem)?.parse::<u32>().ok();
-    ["/dev/nvidia", "/dev/dri/card", "/dev/dri/renderD"].into_iter().any(|stem| number(stem).is_some())
+    ["/dev/nvidia", "/dev/dri/card", "/dev/dri/renderD"]
+        .into_iter()
+        .any(|stem| number(stem).is_some())
 }
 
 fn entries(directory: &str) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }

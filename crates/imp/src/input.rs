@@ -32,7 +32,11 @@ pub struct ExecRequest {
 impl ExecRequest {
     /// The purpose that J must have been signed for.
     pub fn purpose(&self) -> Purpose {
-        if self.adds_tasks { Purpose::AddTo(self.job) } else { Purpose::Job }
+        if self.adds_tasks {
+            Purpose::AddTo(self.job)
+        } else {
+            Purpose::Job
+        }
     }
 }
 

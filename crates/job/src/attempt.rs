@@ -54,13 +54,20 @@ pub struct AttemptId {
 impl AttemptId {
     /// The first attempt of a job.
     pub const fn first(job: JobId) -> Self {
-        Self { job, number: AttemptNumber::FIRST }
+        Self {
+            job,
+            number: AttemptNumber::FIRST,
+        }
     }
 }
 
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.number.is_first() { self.job.fmt(f) } else { write!(f, "{} (attempt {})", self.job, self.number) }
+        if self.number.is_first() {
+            self.job.fmt(f)
+        } else {
+            write!(f, "{} (attempt {})", self.job, self.number)
+        }
     }
 }
 
@@ -140,7 +147,10 @@ impl Attempt {
             }
             Event::EpilogFinish(..) => self.epilogs = self.epilogs.saturating_sub(1),
             Event::Release { is_final: true, .. } => self.is_released = true,
-            Event::Release { ranks: Released::Ranks(ranks), .. } => self.released_ranks.insert_all(ranks),
+            Event::Release {
+                ranks: Released::Ranks(ranks),
+                ..
+            } => self.released_ranks.insert_all(ranks),
             Event::Free => self.is_freed = true,
             _ => {}
         }

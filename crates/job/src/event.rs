@@ -112,7 +112,10 @@ pub struct Other {
 impl Event {
     /// An event that RFC 21 gives no meaning.
     pub fn other(name: impl Into<String>, context: Option<Object>) -> Self {
-        Self::Other(Arc::new(Other { name: name.into(), context }))
+        Self::Other(Arc::new(Other {
+            name: name.into(),
+            context,
+        }))
     }
 
     /// The event's name in the eventlog.
@@ -198,7 +201,10 @@ impl<'de> Deserialize<'de> for Released {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match String::deserialize(deserializer)?.as_str() {
             "all" => Ok(Self::All),
-            ranks => ranks.parse().map(|ranks| Self::Ranks(Arc::new(ranks))).map_err(de::Error::custom),
+            ranks => ranks
+                .parse()
+                .map(|ranks| Self::Ranks(Arc::new(ranks)))
+                .map_err(de::Error::custom),
         }
     }
 }

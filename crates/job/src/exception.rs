@@ -56,7 +56,9 @@ impl FromStr for Severity {
     type Err = BadSeverity;
 
     fn from_str(text: &str) -> Result<Self, BadSeverity> {
-        text.parse::<i64>().map_err(|_| BadSeverity(text.to_owned()))?.try_into()
+        text.parse::<i64>()
+            .map_err(|_| BadSeverity(text.to_owned()))?
+            .try_into()
     }
 }
 
@@ -112,12 +114,20 @@ impl Exception {
 
     /// Turns a fatal exception into one that ends only the present attempt.
     pub fn into_requeue(self, cause: RequeueCause) -> Self {
-        Self { severity: Severity::REQUEUE, requeue: Some(cause), ..self }
+        Self {
+            severity: Severity::REQUEUE,
+            requeue: Some(cause),
+            ..self
+        }
     }
 
     /// The reverse of [`Exception::into_requeue`].
     pub fn into_fatal(self) -> Self {
-        Self { severity: Severity::FATAL, requeue: None, ..self }
+        Self {
+            severity: Severity::FATAL,
+            requeue: None,
+            ..self
+        }
     }
 
     /// Whether it ends the job.

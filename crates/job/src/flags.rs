@@ -66,9 +66,10 @@ impl FromStr for Flags {
 
     /// Reads a comma-separated list of the flags that a submitter may set.
     fn from_str(text: &str) -> Result<Self, UnknownFlag> {
-        text.split(',').try_fold(Self::NONE, |flags, name| match Self::named(name) {
-            Some(flag) if Self::SUBMITTABLE.contains(flag) => Ok(flags | flag),
-            _ => Err(UnknownFlag(name.to_owned())),
-        })
+        text.split(',')
+            .try_fold(Self::NONE, |flags, name| match Self::named(name) {
+                Some(flag) if Self::SUBMITTABLE.contains(flag) => Ok(flags | flag),
+                _ => Err(UnknownFlag(name.to_owned())),
+            })
     }
 }

@@ -99,8 +99,14 @@ impl JobEvent {
     pub fn parse(line: &[u8]) -> Result<Self, BadEvent> {
         let line = RawEntry::parse(line).map_err(BadEvent::Entry)?;
         match parse_event(&line.name, line.context.map(RawValue::get)) {
-            Ok(event) => Ok(Self { timestamp: line.timestamp, event }),
-            Err(cause) => Err(BadEvent::Context { name: line.name.into_owned(), cause }),
+            Ok(event) => Ok(Self {
+                timestamp: line.timestamp,
+                event,
+            }),
+            Err(cause) => Err(BadEvent::Context {
+                name: line.name.into_owned(),
+                cause,
+            }),
         }
     }
 
@@ -108,7 +114,15 @@ impl JobEvent {
     pub fn write(&self, eventlog: &mut Vec<u8>) {
         match &self.event {
             &Event::Submit { userid, urgency, flags } => {
-                self.write_with(eventlog, &SubmitContext { userid, urgency, flags, version: EVENTLOG_VERSION });
+                self.write_with(
+                    eventlog,
+                    &SubmitContext {
+                        userid,
+                        urgency,
+                        flags,
+                        version: EVENTLOG_VERSION,
+                    },
+                );
             }
             Event::JobspecUpdate(object) | Event::Memo(object) => self.write_with(eventlog, object),
             &Event::ResourceUpdate { expiration } => self.write_with(eventlog, &ExpirationContext { expiration }),
@@ -118,11 +132,19 @@ impl JobEvent {
             | Event::PrologStart(description)
             | Event::EpilogStart(description) => self.write_with(eventlog, &DescriptionContext { description }),
             Event::PrologFinish(description, status) | Event::EpilogFinish(description, status) => {
-                self.write_with(eventlog, &ActionContext { description, status: *status });
+                self.write_with(
+                    eventlog,
+                    &ActionContext {
+                        description,
+                        status: *status,
+                    },
+                );
             }
             &Event::Priority(priority) => self.write_with(eventlog, &PriorityContext { priority }),
             &Event::Urgency { urgency, userid } => self.write_with(eventlog, &UrgencyContext { userid, urgency }),
-            Event::Alloc { annotations: Some(annotations) } => self.write_with(eventlog, &AllocContext { annotations }),
+            Event::Alloc {
+                annotations: Some(annotations),
+            } => self.write_with(eventlog, &AllocContext { annotations }),
             &Event::Finish(status) => self.write_with(eventlog, &FinishContext { status }),
             &Event::Release { ref ranks, is_final } => self.write_with(eventlog, &ReleaseContext { ranks, is_final }),
             Event::Exception(exception) => self.write_with(eventlog, exception),
@@ -152,11 +174,15 @@ fn parse_event(name: &str, context: Option<&str>) -> serde_json::Result<Event> {
     let action = || from_str::<ActionContext<Arc<str>>>(text);
     Ok(match name {
         "submit" => {
-            let SubmitContext { userid, urgency, flags, .. } = from_str(text)?;
+            let SubmitContext {
+                userid, urgency, flags, ..
+            } = from_str(text)?;
             Event::Submit { userid, urgency, flags }
         }
         "jobspec-update" => Event::JobspecUpdate(from_str(text)?),
-        "resource-update" => Event::ResourceUpdate { expiration: from_str::<ExpirationContext>(text)?.expiration },
+        "resource-update" => Event::ResourceUpdate {
+            expiration: from_str::<ExpirationContext>(text)?.expiration,
+        },
         "validate" => Event::Validate,
         "invalidate" => Event::Invalidate,
         "set-flags" => Event::SetFlags(from_str::<FlagsContext<_>>(text)?.flags),
@@ -169,7 +195,9 @@ fn parse_event(name: &str, context: Option<&str>) -> serde_json::Result<Event> {
             let UrgencyContext { userid, urgency } = from_str(text)?;
             Event::Urgency { urgency, userid }
         }
-        "alloc" => Event::Alloc { annotations: from_str::<AllocContext<Option<_>>>(text)?.annotations },
+        "alloc" => Event::Alloc {
+            annotations: from_str::<AllocContext<Option<_>>>(text)?.annotations,
+        },
         "prolog-start" => Event::PrologStart(description()?),
         "prolog-finish" => action().map(|action| Event::PrologFinish(action.description, action.status))?,
         "start" => Event::Start,
@@ -195,7 +223,9 @@ impl Serialize for JobEvent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut line = Vec::new();
         self.write(&mut line);
-        serde_json::from_slice::<&RawValue>(&line).map_err(ser::Error::custom)?.serialize(serializer)
+        serde_json::from_slice::<&RawValue>(&line)
+            .map_err(ser::Error::custom)?
+            .serialize(serializer)
     }
 }
 
@@ -249,14 +279,19 @@ mod tests {
         for event in parse_eventlog(EVERY_EVENT.as_bytes()) {
             let event = event.unwrap();
             event.write(&mut written);
-            assert_eq!(serde_json::from_str::<JobEvent>(&serde_json::to_string(&event).unwrap()).unwrap(), event);
+            assert_eq!(
+                serde_json::from_str::<JobEvent>(&serde_json::to_string(&event).unwrap()).unwrap(),
+                event
+            );
         }
         assert_eq!(String::from_utf8(written).unwrap(), EVERY_EVENT);
     }
 
     #[test]
     fn a_missing_key_is_named() {
-        let error = JobEvent::parse(br#"{"timestamp":1,"name":"finish"}"#).unwrap_err().to_string();
+        let error = JobEvent::parse(br#"{"timestamp":1,"name":"finish"}"#)
+            .unwrap_err()
+            .to_string();
         assert!(error.contains("finish") && error.contains("status"), "{error}");
     }
 }

@@ -59,7 +59,9 @@ pub fn set_path(root: &mut Value, path: &str, value: Value) -> Result<(), BadPat
 
 /// Applies the context of a `jobspec-update` event to a jobspec.
 pub fn apply_updates(jobspec: &mut Value, updates: &Object) -> Result<(), BadPath> {
-    updates.iter().try_for_each(|(path, value)| set_path(jobspec, path, value.clone()))
+    updates
+        .iter()
+        .try_for_each(|(path, value)| set_path(jobspec, path, value.clone()))
 }
 
 #[cfg(test)]
@@ -75,7 +77,10 @@ mod tests {
     #[test]
     fn merging_follows_rfc_27() {
         let mut target = object(json!({"sched": {"reason": "busy", "t_estimate": 5}, "user": {"a": 1}}));
-        merge(&mut target, &object(json!({"sched": {"reason": null, "summary": "rank0"}, "user": {"a": null}})));
+        merge(
+            &mut target,
+            &object(json!({"sched": {"reason": null, "summary": "rank0"}, "user": {"a": null}})),
+        );
         assert_eq!(target, object(json!({"sched": {"summary": "rank0", "t_estimate": 5}})));
     }
 
@@ -84,7 +89,10 @@ mod tests {
         let mut root = json!({"tasks": [{"slot": "a"}], "version": 1});
         set_path(&mut root, "attributes.system.duration", json!(60)).unwrap();
         set_path(&mut root, "tasks.0.slot", json!("b")).unwrap();
-        assert_eq!(root, json!({"attributes": {"system": {"duration": 60}}, "tasks": [{"slot": "b"}], "version": 1}));
+        assert_eq!(
+            root,
+            json!({"attributes": {"system": {"duration": 60}}, "tasks": [{"slot": "b"}], "version": 1})
+        );
         for bad in ["version.major", "tasks.1.slot", "a..b", "", &"a.".repeat(1000)] {
             assert!(set_path(&mut root, bad, json!(0)).is_err(), "{bad}");
         }

@@ -105,7 +105,10 @@ mod tests {
 
     fn outcome(status: Option<i32>, exception: Option<&str>) -> (JobResult, u8) {
         let exception = exception.map(|kind| Arc::new(Exception::fatal(kind, "")));
-        let outcome = Outcome { status: status.map(WaitStatus), exception };
+        let outcome = Outcome {
+            status: status.map(WaitStatus),
+            exception,
+        };
         (outcome.result(), outcome.exit_code())
     }
 

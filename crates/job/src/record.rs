@@ -174,7 +174,10 @@ impl JobRecord {
                 self.times.submit = *timestamp;
             }
             Event::JobspecUpdate(updates) => {
-                self.extra_mut().jobspec_updates.get_or_insert_default().extend(Object::clone(updates));
+                self.extra_mut()
+                    .jobspec_updates
+                    .get_or_insert_default()
+                    .extend(Object::clone(updates));
             }
             Event::SetFlags(names) => {
                 for flag in names.iter().filter_map(|name| Flags::named(name)) {
@@ -191,21 +194,32 @@ impl JobRecord {
             &Event::Priority(priority) => self.priority = Some(priority),
             &Event::Urgency { urgency, .. } => self.urgency = urgency,
             Event::Alloc { annotations } => {
-                self.attempt.get_or_insert_with(|| Box::new(Attempt { t_run: *timestamp, ..Attempt::default() }));
+                self.attempt.get_or_insert_with(|| {
+                    Box::new(Attempt {
+                        t_run: *timestamp,
+                        ..Attempt::default()
+                    })
+                });
                 match annotations {
                     Some(annotations) => self.set_annotations(annotations.clone()),
                     None => self.drop_scheduler_annotations(),
                 }
             }
             Event::Exception(exception) if exception.requeue.is_none() => {
-                let worst = self.extra_mut().worst_exception.get_or_insert_with(|| exception.clone());
+                let worst = self
+                    .extra_mut()
+                    .worst_exception
+                    .get_or_insert_with(|| exception.clone());
                 if exception.severity < worst.severity {
                     *worst = exception.clone();
                 }
             }
             Event::Memo(memo) => {
                 let update = Object::from_iter([(MEMOS.to_owned(), Object::clone(memo).into())]);
-                object::merge(Arc::make_mut(self.extra_mut().annotations.get_or_insert_default()), &update);
+                object::merge(
+                    Arc::make_mut(self.extra_mut().annotations.get_or_insert_default()),
+                    &update,
+                );
             }
             _ => {
                 if let Some(attempt) = &mut self.attempt {
@@ -261,10 +275,23 @@ impl JobRecord {
     /// Moves the attempt that has ended into the past, so that the job looks like any other that waits.
     fn archive_attempt(&mut self) {
         let Some(attempt) = self.attempt.take() else { return };
-        let Attempt { t_run, has_started, requeue: Some(requeue), .. } = *attempt else { return };
+        let Attempt {
+            t_run,
+            has_started,
+            requeue: Some(requeue),
+            ..
+        } = *attempt
+        else {
+            return;
+        };
         let extra = self.extra_mut();
         let t_end = extra.t_cleanup.take().unwrap_or(t_run);
-        extra.past_attempts.push(PastAttempt { t_run, t_end, has_started, requeue });
+        extra.past_attempts.push(PastAttempt {
+            t_run,
+            t_end,
+            has_started,
+            requeue,
+        });
         extra.worst_exception = None;
         // The instance that the attempt ran is gone. The next attempt posts its own address.
         if let Some(annotations) = &mut extra.annotations
@@ -353,7 +380,11 @@ impl JobRecord {
 
     /// Its annotations, among them its memos, if it has any.
     pub fn annotations(&self) -> Option<&Arc<Object>> {
-        self.extra.as_ref()?.annotations.as_ref().filter(|annotations| !annotations.is_empty())
+        self.extra
+            .as_ref()?
+            .annotations
+            .as_ref()
+            .filter(|annotations| !annotations.is_empty())
     }
 
     /// Whether a dependency is unmet.
@@ -381,7 +412,10 @@ impl JobRecord {
     /// How it ended, as far as that is known. The attempts that were requeued do not count.
     pub fn outcome(&self) -> Outcome {
         let status = self.attempt().and_then(|attempt| attempt.status);
-        Outcome { status, exception: self.fatal_exception().cloned() }
+        Outcome {
+            status,
+            exception: self.fatal_exception().cloned(),
+        }
     }
 
     /// Its present or last attempt. A job that waits has none, and neither has one that ended while it waited.

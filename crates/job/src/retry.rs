@@ -71,7 +71,10 @@ pub struct Requeue {
 impl Requeue {
     /// How the job would have ended, had this been its last attempt.
     pub fn outcome(&self) -> Outcome {
-        Outcome { status: self.status, exception: self.exception.clone() }
+        Outcome {
+            status: self.status,
+            exception: self.exception.clone(),
+        }
     }
 }
 

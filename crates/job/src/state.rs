@@ -42,8 +42,15 @@ pub enum State {
 
 impl State {
     /// Every state, in order.
-    pub const ALL: [Self; 7] =
-        [Self::New, Self::Depend, Self::Priority, Self::Sched, Self::Run, Self::Cleanup, Self::Inactive];
+    pub const ALL: [Self; 7] = [
+        Self::New,
+        Self::Depend,
+        Self::Priority,
+        Self::Sched,
+        Self::Run,
+        Self::Cleanup,
+        Self::Inactive,
+    ];
 
     /// The name in capitals, such as `SCHED`.
     pub const fn name(self) -> &'static str {

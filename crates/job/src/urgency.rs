@@ -61,7 +61,10 @@ impl FromStr for Urgency {
             "hold" => Ok(Self::HOLD),
             "default" => Ok(Self::DEFAULT),
             "expedite" => Ok(Self::EXPEDITE),
-            number => number.parse::<i64>().map_err(|_| BadUrgency(text.to_owned()))?.try_into(),
+            number => number
+                .parse::<i64>()
+                .map_err(|_| BadUrgency(text.to_owned()))?
+                .try_into(),
         }
     }
 }
@@ -87,7 +90,11 @@ impl Priority {
 impl From<Urgency> for Priority {
     /// The priority of a job when the site has no rule of its own.
     fn from(urgency: Urgency) -> Self {
-        if urgency == Urgency::EXPEDITE { Self::MAX } else { Self(urgency.0.into()) }
+        if urgency == Urgency::EXPEDITE {
+            Self::MAX
+        } else {
+            Self(urgency.0.into())
+        }
     }
 }
 

@@ -58,7 +58,11 @@ pub struct System {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<u16>,
     /// Ours: how many seconds the job waits before such an attempt.
-    #[serde(rename = "retry-delay", skip_serializing_if = "Option::is_none", serialize_with = "whole_if_possible")]
+    #[serde(
+        rename = "retry-delay",
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "whole_if_possible"
+    )]
     pub retry_delay: Option<f64>,
     /// Ours: whether the job runs again when the instance has cut an attempt short.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -22,7 +22,10 @@ const ESCAPE_LEAD: u8 = 0xf4;
 pub struct ByteString(String);
 
 fn escaped_byte(character: char) -> Option<u8> {
-    u32::from(character).checked_sub(ESCAPE_BASE).filter(|&byte| byte >= 0x80).map(|byte| byte as u8)
+    u32::from(character)
+        .checked_sub(ESCAPE_BASE)
+        .filter(|&byte| byte >= 0x80)
+        .map(|byte| byte as u8)
 }
 
 impl ByteString {

@@ -39,7 +39,13 @@ fn time_limit(seconds: Option<f64>) -> Option<Duration> {
 impl Demand {
     /// A demand with no time limit, constraints or queue.
     pub fn new(resources: Vec<Resource>) -> Demand {
-        Demand { resources, duration: None, constraints: Constraint::Any, queue: None, queue_constraints: None }
+        Demand {
+            resources,
+            duration: None,
+            constraints: Constraint::Any,
+            queue: None,
+            queue_constraints: None,
+        }
     }
 
     /// The demand of a jobspec.
@@ -113,8 +119,11 @@ impl Serialize for Demand {
 
 impl<'de> Deserialize<'de> for Demand {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let DemandJson { resources, attributes: DemandAttributes { system }, .. } =
-            DemandJson::deserialize(deserializer)?;
+        let DemandJson {
+            resources,
+            attributes: DemandAttributes { system },
+            ..
+        } = DemandJson::deserialize(deserializer)?;
         check_resources(&resources).map_err(D::Error::custom)?;
         Ok(Demand {
             resources: resources.into_owned(),

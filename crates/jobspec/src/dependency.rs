@@ -51,7 +51,11 @@ fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, 
 impl Dependency {
     /// A dependency with no options.
     pub fn new(scheme: &str, value: impl Into<String>) -> Dependency {
-        Dependency { scheme: scheme.to_owned(), value: value.into(), options: Object::new() }
+        Dependency {
+            scheme: scheme.to_owned(),
+            value: value.into(),
+            options: Object::new(),
+        }
     }
 
     /// The value of an option, if it is there and is a string.
@@ -73,7 +77,9 @@ impl FromStr for Dependency {
             _ => return Err(DependencyError::Syntax(text.to_owned())),
         };
         for option in query.split(['&', ';']).filter(|option| !option.is_empty()) {
-            let pair = option.split_once('=').filter(|(key, _)| !matches!(*key, "" | "scheme" | "value"));
+            let pair = option
+                .split_once('=')
+                .filter(|(key, _)| !matches!(*key, "" | "scheme" | "value"));
             if pair.is_none_or(|(key, value)| dependency.options.insert(key.to_owned(), value.into()).is_some()) {
                 return Err(DependencyError::Option(option.to_owned()));
             }

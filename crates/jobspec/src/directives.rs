@@ -42,7 +42,11 @@ const TAG_LENGTH: usize = "flux:".len();
 
 /// The prefix and tag with which a line begins, if it is a directive.
 fn sentinel_of(line: &[u8]) -> Option<&[u8]> {
-    let tag = line.utf8_chunks().next()?.valid().find(|letter: char| letter.is_alphanumeric() || letter == '_')?;
+    let tag = line
+        .utf8_chunks()
+        .next()?
+        .valid()
+        .find(|letter: char| letter.is_alphanumeric() || letter == '_')?;
     matches!(line.get(tag..tag + TAG_LENGTH)?, b"flux:" | b"FLUX:").then(|| &line[..tag + TAG_LENGTH])
 }
 
@@ -55,7 +59,11 @@ pub fn parse(script: &[u8]) -> Result<Vec<Directive>, DirectiveError> {
         let words = split_words(text, &mut lines).ok_or(fail(DirectiveFault::OpenQuote))?;
         match words.first() {
             Some(word) if word.starts_with(b"-") => directives.push(Directive { line, words }),
-            Some(word) => return Err(fail(DirectiveFault::NotAnOption(String::from_utf8_lossy(word).into_owned()))),
+            Some(word) => {
+                return Err(fail(DirectiveFault::NotAnOption(
+                    String::from_utf8_lossy(word).into_owned(),
+                )));
+            }
             None => {}
         }
     }
@@ -140,17 +148,33 @@ fn block<'a>(quote: &[u8], later: &mut impl Iterator<Item = (usize, &'a [u8])>) 
         lines.push(line);
     }
     let filled = lines.iter().filter(|line| !line.trim_ascii().is_empty());
-    let indent = filled.map(|line| line.len() - line.trim_ascii_start().len()).min().unwrap_or(0);
-    let unindented = |line: &'a [u8]| if line.trim_ascii().is_empty() { &[][..] } else { &line[indent..] };
+    let indent = filled
+        .map(|line| line.len() - line.trim_ascii_start().len())
+        .min()
+        .unwrap_or(0);
+    let unindented = |line: &'a [u8]| {
+        if line.trim_ascii().is_empty() {
+            &[][..]
+        } else {
+            &line[indent..]
+        }
+    };
     Some(lines.into_iter().map(unindented).collect::<Vec<_>>().join(&b'\n'))
 }
 
 /// The first line that is a directive to another batch system, with its number and that system's name.
 pub fn foreign(script: &[u8]) -> Option<(usize, &'static str)> {
-    const SYSTEMS: [(&[u8], &str); 4] =
-        [(b"#SBATCH", "Slurm"), (b"#PBS ", "PBS"), (b"#BSUB ", "LSF"), (b"#$ -", "Grid Engine")];
+    const SYSTEMS: [(&[u8], &str); 4] = [
+        (b"#SBATCH", "Slurm"),
+        (b"#PBS ", "PBS"),
+        (b"#BSUB ", "LSF"),
+        (b"#$ -", "Grid Engine"),
+    ];
     (1..).zip(script.split(|&byte| byte == b'\n')).find_map(|(line, text)| {
-        SYSTEMS.iter().find(|(sentinel, _)| text.starts_with(sentinel)).map(|&(_, system)| (line, system))
+        SYSTEMS
+            .iter()
+            .find(|(sentinel, _)| text.starts_with(sentinel))
+            .map(|&(_, system)| (line, system))
     })
 }
 
@@ -159,17 +183,25 @@ mod tests {
     use super::*;
 
     fn words(script: &str) -> Vec<String> {
-        let words = parse(script.as_bytes()).unwrap().into_iter().flat_map(|directive| directive.words);
+        let words = parse(script.as_bytes())
+            .unwrap()
+            .into_iter()
+            .flat_map(|directive| directive.words);
         words.map(|word| String::from_utf8(word).unwrap()).collect()
     }
 
     fn fault(script: &str) -> (usize, DirectiveFault) {
-        parse(script.as_bytes()).map_err(|error| (error.line, error.fault)).unwrap_err()
+        parse(script.as_bytes())
+            .map_err(|error| (error.line, error.fault))
+            .unwrap_err()
     }
 
     #[test]
     fn any_comment_syntax_is_a_prefix() {
-        assert_eq!(words("#!/bin/sh\n#FLUX: -N4  # four\n\n# why:\n#FLUX: -c 2\nls"), ["-N4", "-c", "2"]);
+        assert_eq!(
+            words("#!/bin/sh\n#FLUX: -N4  # four\n\n# why:\n#FLUX: -c 2\nls"),
+            ["-N4", "-c", "2"]
+        );
         assert_eq!(words("--\n-- flux: -N1 -x\n--\n-- flux: # -n2\nrun()"), ["-N1", "-x"]);
         assert_eq!(words("\"\"\"\nflux: -N1\nprose\nflux: -n2\n\"\"\""), ["-N1", "-n2"]);
         assert_eq!(words("#\u{a0}flux: -N1\n"), ["-N1"]);
@@ -179,7 +211,10 @@ mod tests {
     #[test]
     fn quotes_are_those_of_a_shell_and_triple() {
         let script = r#"#flux: -a="b \"c\" \d" -e='"' -f=\ g#h '' -i='''It's a "job"''' -j"#;
-        assert_eq!(words(script), [r#"-a=b "c" \d"#, "-e=\"", "-f= g#h", "", r#"-i=It's a "job""#, "-j"]);
+        assert_eq!(
+            words(script),
+            [r#"-a=b "c" \d"#, "-e=\"", "-f= g#h", "", r#"-i=It's a "job""#, "-j"]
+        );
     }
 
     #[test]
@@ -191,10 +226,16 @@ mod tests {
     #[test]
     fn a_fault_has_its_line() {
         assert_eq!(fault("#flux: -N1\nls\n#flux: -n1"), (3, DirectiveFault::Stray(2)));
-        assert_eq!(fault("#flux: -N1\n##flux: -n1"), (2, DirectiveFault::Sentinel("#flux:".into())));
+        assert_eq!(
+            fault("#flux: -N1\n##flux: -n1"),
+            (2, DirectiveFault::Sentinel("#flux:".into()))
+        );
         assert_eq!(fault("\n#flux: -a='b"), (2, DirectiveFault::OpenQuote));
         assert_eq!(fault("#flux: -a='''\n#flux: b"), (1, DirectiveFault::OpenQuote));
-        assert_eq!(fault("#flux: nodes=4"), (1, DirectiveFault::NotAnOption("nodes=4".into())));
+        assert_eq!(
+            fault("#flux: nodes=4"),
+            (1, DirectiveFault::NotAnOption("nodes=4".into()))
+        );
     }
 
     #[test]

@@ -67,8 +67,15 @@ impl<'de> Deserialize<'de> for Environment {
         let variables = BTreeMap::<ByteString, Setting>::deserialize(deserializer)?;
         let mut names = variables.keys().map(ByteString::as_str);
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(['=', '\0'])) {
-            return Err(D::Error::custom(format_args!("{name:?} cannot be the name of a variable")));
+            return Err(D::Error::custom(format_args!(
+                "{name:?} cannot be the name of a variable"
+            )));
         }
-        Ok(Environment(variables.into_iter().map(|(name, Setting(value))| (name, value)).collect()))
+        Ok(Environment(
+            variables
+                .into_iter()
+                .map(|(name, Setting(value))| (name, value))
+                .collect(),
+        ))
     }
 }

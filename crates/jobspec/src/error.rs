@@ -36,6 +36,9 @@ impl From<JsonError> for JobspecError {
 impl JobspecError {
     /// The field at `path` is wrong.
     pub fn at(path: impl Display, message: impl Display) -> JobspecError {
-        JobspecError::Field(JsonError { path: path.to_string(), message: message.to_string() })
+        JobspecError::Field(JsonError {
+            path: path.to_string(),
+            message: message.to_string(),
+        })
     }
 }

@@ -80,13 +80,24 @@ impl File {
             Ok(text) if !text.contains('\0') => (FileEncoding::Utf8, text.to_owned()),
             _ => (FileEncoding::Base64, BASE64.encode(bytes)),
         };
-        File { encoding: Some(encoding), size: Some(bytes.len() as u64), ..File::json(data.into(), permissions) }
+        File {
+            encoding: Some(encoding),
+            size: Some(bytes.len() as u64),
+            ..File::json(data.into(), permissions)
+        }
     }
 
     /// A regular file that holds a JSON document.
     pub fn json(data: Value, permissions: u32) -> File {
         let mode = REGULAR | permissions & 0o777;
-        File { mode, data: Some(data), encoding: None, size: None, mtime: None, ctime: None }
+        File {
+            mode,
+            data: Some(data),
+            encoding: None,
+            size: None,
+            mtime: None,
+            ctime: None,
+        }
     }
 
     /// The permission bits, without set-id or sticky bits.
@@ -96,7 +107,12 @@ impl File {
 
     /// Decodes the entry.
     pub fn content(&self) -> Result<Content<'_>, FileError> {
-        let text = || self.data.as_ref().and_then(Value::as_str).ok_or(FileError::Data("a string"));
+        let text = || {
+            self.data
+                .as_ref()
+                .and_then(Value::as_str)
+                .ok_or(FileError::Data("a string"))
+        };
         let bytes = match (self.mode & TYPE_MASK, self.encoding, &self.data) {
             (DIRECTORY, ..) => return Ok(Content::Directory),
             (SYMLINK, ..) => return text().map(Content::Symlink),

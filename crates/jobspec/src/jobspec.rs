@@ -16,7 +16,10 @@ const MAX_ALIASED_ITEMS: usize = 20_000;
 /// Its constructors also [validate](Jobspec::validate) it. `Deserialize` checks only the shape, which is enough for a
 /// jobspec that ingest has accepted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a jobspec: an object with version, resources, tasks and attributes")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a jobspec: an object with version, resources, tasks and attributes"
+)]
 pub struct Jobspec {
     /// The attributes. They are written first: see [`crate::redact`].
     #[serde(deserialize_with = "null_as_default")]
@@ -35,10 +38,31 @@ impl Jobspec {
 
     /// A jobspec with no time limit and no other attribute, with the lowest version that can express it.
     pub fn new(resources: Vec<Resource>, tasks: Vec<Task>) -> Jobspec {
-        let system = System { duration: Some(0.0), ..System::default() };
-        let simple_task = matches!(&tasks[..], [Task { count: TaskCount::PerSlot(1) | TaskCount::Total(_), .. }]);
-        let version = if simple_task { version_for(&resources) } else { Jobspec::GENERAL_VERSION };
-        Jobspec { attributes: Attributes { system, ..Attributes::default() }, resources, tasks, version }
+        let system = System {
+            duration: Some(0.0),
+            ..System::default()
+        };
+        let simple_task = matches!(
+            &tasks[..],
+            [Task {
+                count: TaskCount::PerSlot(1) | TaskCount::Total(_),
+                ..
+            }]
+        );
+        let version = if simple_task {
+            version_for(&resources)
+        } else {
+            Jobspec::GENERAL_VERSION
+        };
+        Jobspec {
+            attributes: Attributes {
+                system,
+                ..Attributes::default()
+            },
+            resources,
+            tasks,
+            version,
+        }
     }
 
     /// Reads and validates JSON.
@@ -64,7 +88,10 @@ impl Jobspec {
     /// Converts and validates a parsed document.
     pub fn from_value(document: &Value) -> Result<Jobspec, JobspecError> {
         if !document.is_object() {
-            return Err(JobspecError::at("", "expected an object with version, resources, tasks and attributes"));
+            return Err(JobspecError::at(
+                "",
+                "expected an object with version, resources, tasks and attributes",
+            ));
         }
         json::from_value::<Jobspec>(document)?.validated()
     }
@@ -79,8 +106,10 @@ impl Jobspec {
         let text = text::decode(bytes)?;
         let start = text.trim_start();
         // Only JSON opens with a quoted key or with `//`, and its own parser describes its faults best.
-        let is_json =
-            start.starts_with("//") || start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+        let is_json = start.starts_with("//")
+            || start
+                .strip_prefix('{')
+                .is_some_and(|rest| rest.trim_start().starts_with('"'));
         serde_json::from_str(&text).or_else(|error| match parse_yaml(&text) {
             Err(_) if is_json => Err(JobspecError::at("", text::with_lookalike(error, &text))),
             parsed => parsed,
@@ -96,7 +125,11 @@ impl Jobspec {
 
     /// The name that the user gave the job, or else the base name of its first command.
     pub fn name(&self) -> &str {
-        let program = self.tasks.first().and_then(|task| task.command.first()).map_or("", |program| program.as_str());
+        let program = self
+            .tasks
+            .first()
+            .and_then(|task| task.command.first())
+            .map_or("", |program| program.as_str());
         let base_name = program.rsplit('/').find(|part| !part.is_empty()).unwrap_or(program);
         self.attributes.system.job.name.as_deref().unwrap_or(base_name)
     }

@@ -35,7 +35,10 @@ pub struct Split<'a> {
 
 /// Takes the environment out of any jobspec.
 pub fn split(jobspec: &[u8]) -> Result<Split<'_>, JobspecError> {
-    let mut split = Split { redacted: Vec::with_capacity(512), environment: None };
+    let mut split = Split {
+        redacted: Vec::with_capacity(512),
+        environment: None,
+    };
     copy_object(jobspec, 0, &mut split)?;
     split.redacted.shrink_to_fit();
     Ok(split)
@@ -46,7 +49,10 @@ fn copy_object<'a>(object: &'a [u8], level: usize, split: &mut Split<'a>) -> Res
     let path = || ENVIRONMENT_PATH[..level].join(".");
     let Members(members) = serde_json::from_slice(object).map_err(|error| JobspecError::at(path(), error))?;
     if members.iter().filter(|(key, _)| key == ENVIRONMENT_PATH[level]).count() > 1 {
-        return Err(JobspecError::at(path(), format_args!("duplicate field `{}`", ENVIRONMENT_PATH[level])));
+        return Err(JobspecError::at(
+            path(),
+            format_args!("duplicate field `{}`", ENVIRONMENT_PATH[level]),
+        ));
     }
     split.redacted.push(b'{');
     for (key, value) in members {
@@ -60,7 +66,9 @@ fn copy_object<'a>(object: &'a [u8], level: usize, split: &mut Split<'a>) -> Res
         if on_path && value.get() != "null" {
             copy_object(value.get().as_bytes(), level + 1, split)?;
         } else {
-            split.redacted.extend(value.get().bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+            split
+                .redacted
+                .extend(value.get().bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
         }
         split.redacted.push(b',');
     }
@@ -71,9 +79,14 @@ fn copy_object<'a>(object: &'a [u8], level: usize, split: &mut Split<'a>) -> Res
 
 /// Parses the value of `attributes.system.environment`.
 pub fn parse_environment(object: &[u8]) -> Result<Environment, JobspecError> {
-    json::parse::<Option<Environment>>(object).map(Option::unwrap_or_default).map_err(|JsonError { path, message }| {
-        JobspecError::at(format!("{}.{path}", ENVIRONMENT_PATH.join(".")).trim_end_matches('.'), message)
-    })
+    json::parse::<Option<Environment>>(object)
+        .map(Option::unwrap_or_default)
+        .map_err(|JsonError { path, message }| {
+            JobspecError::at(
+                format!("{}.{path}", ENVIRONMENT_PATH.join(".")).trim_end_matches('.'),
+                message,
+            )
+        })
 }
 
 /// The environment of a whole jobspec, such as the payload of J, without the cost of parsing the rest.
@@ -115,7 +128,9 @@ pub fn head(common: &Environment) -> Vec<u8> {
 
 /// Checks a head, and tells whether it has any variables.
 pub fn read_head(head: &[u8]) -> Result<bool, JobspecError> {
-    let members = head.strip_prefix(SYSTEM_OPENING).and_then(|rest| rest.strip_prefix(ENVIRONMENT_OPENING));
+    let members = head
+        .strip_prefix(SYSTEM_OPENING)
+        .and_then(|rest| rest.strip_prefix(ENVIRONMENT_OPENING));
     Ok(!parse_members(members.ok_or_else(|| malformed("head"))?)?.is_empty())
 }
 
@@ -140,12 +155,16 @@ pub fn read_variables(part: &[u8], head_has_variables: bool) -> Result<(), Jobsp
 
 /// The body for a jobspec that has no environment and at least one other system attribute, given its JSON.
 pub fn body(redacted: &[u8]) -> Option<Vec<u8>> {
-    let rest = redacted.strip_prefix(SYSTEM_OPENING).filter(|rest| rest.starts_with(b"\""))?;
+    let rest = redacted
+        .strip_prefix(SYSTEM_OPENING)
+        .filter(|rest| rest.starts_with(b"\""))?;
     Some([ENVIRONMENT_CLOSING, rest].concat())
 }
 
 /// The JSON of the jobspec that a body stands for. The caller must parse it, and refuse it if it has an environment.
 pub fn read_body(body: &[u8]) -> Result<Vec<u8>, JobspecError> {
-    let rest = body.strip_prefix(ENVIRONMENT_CLOSING).filter(|rest| rest.starts_with(b"\""));
+    let rest = body
+        .strip_prefix(ENVIRONMENT_CLOSING)
+        .filter(|rest| rest.starts_with(b"\""));
     Ok([SYSTEM_OPENING, rest.ok_or_else(|| malformed("body"))?].concat())
 }

@@ -46,12 +46,23 @@ impl Resource {
     /// Exactly `count` of a type, holding `with`.
     pub fn new(kind: &str, count: u64, with: Vec<Resource>) -> Resource {
         let (kind, count) = (kind.to_owned(), Count::Exact(count));
-        Resource { kind, count, unit: None, exclusive: None, label: None, id: None, with }
+        Resource {
+            kind,
+            count,
+            unit: None,
+            exclusive: None,
+            label: None,
+            id: None,
+            with,
+        }
     }
 
     /// Exactly `count` labelled slots, each holding `with`.
     pub fn slot(label: &str, count: u64, with: Vec<Resource>) -> Resource {
-        Resource { label: Some(label.to_owned()), ..Resource::new(Resource::SLOT, count, with) }
+        Resource {
+            label: Some(label.to_owned()),
+            ..Resource::new(Resource::SLOT, count, with)
+        }
     }
 
     /// Whether this is a task slot.
@@ -62,7 +73,11 @@ impl Resource {
     /// For a node: whether the job holds all of it. `in_exclusive` tells whether it lies in a slot or in something else
     /// that is exclusive. The schema of RFC 25 has a job ask for whole nodes on the slot inside them.
     pub fn is_whole_node(&self, in_exclusive: bool) -> bool {
-        let by_slot = || self.with.iter().any(|slot| slot.is_slot() && slot.exclusive == Some(true));
+        let by_slot = || {
+            self.with
+                .iter()
+                .any(|slot| slot.is_slot() && slot.exclusive == Some(true))
+        };
         self.exclusive.unwrap_or_else(|| in_exclusive || by_slot())
     }
 
@@ -79,9 +94,16 @@ impl Resource {
     /// The smallest total count of the vertices that `wanted` selects, and whether it is exact: no range can raise it.
     pub fn total(resources: &[Resource], wanted: &impl Fn(&Resource) -> bool) -> (u64, bool) {
         resources.iter().fold((0, true), |(sum, exact), vertex| {
-            let (each, each_exact) = if wanted(vertex) { (1, true) } else { Resource::total(&vertex.with, wanted) };
+            let (each, each_exact) = if wanted(vertex) {
+                (1, true)
+            } else {
+                Resource::total(&vertex.with, wanted)
+            };
             let fixed = each == 0 || (each_exact && vertex.count.exact().is_some());
-            (sum.saturating_add(each.saturating_mul(vertex.count.min())), exact && fixed)
+            (
+                sum.saturating_add(each.saturating_mul(vertex.count.min())),
+                exact && fixed,
+            )
         })
     }
 
@@ -93,7 +115,10 @@ impl Resource {
         nodes: u64,
         is_node: impl Fn(&Resource) -> bool,
     ) -> Option<Resource> {
-        let times = |vertex: &Resource, count| Resource { count: Count::Exact(count), ..vertex.clone() };
+        let times = |vertex: &Resource, count| Resource {
+            count: Count::Exact(count),
+            ..vertex.clone()
+        };
         match resources {
             [node] if is_node(node) => Some(times(node, nodes)),
             [slot] if slot.is_slot() => match &slot.with[..] {
@@ -101,10 +126,17 @@ impl Resource {
                 inner if Resource::walk(inner).any(&is_node) => None,
                 inner => {
                     // As many slots on each as the job has on its fullest node.
-                    let cores = held.groups().iter().map(|group| group.children.cores.len() as u64).max();
+                    let cores = held
+                        .groups()
+                        .iter()
+                        .map(|group| group.children.cores.len() as u64)
+                        .max();
                     let in_slot = Resource::total(inner, &|vertex| vertex.kind == Resource::CORE).0;
                     let slots = cores.and_then(|cores| cores.checked_div(in_slot)).unwrap_or(1).max(1);
-                    let slots = Resource { exclusive: None, ..times(slot, slots) };
+                    let slots = Resource {
+                        exclusive: None,
+                        ..times(slot, slots)
+                    };
                     Some(Resource::new(Resource::NODE, nodes, vec![slots]))
                 }
             },

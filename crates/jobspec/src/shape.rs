@@ -24,7 +24,12 @@ pub struct ShapeError {
 
 /// Reads a shape.
 pub fn parse(text: &str) -> Result<Vec<Resource>, ShapeError> {
-    let mut parser = ShapeParser { text, rest: text, slots: 0, unlabelled: None };
+    let mut parser = ShapeParser {
+        text,
+        rest: text,
+        slots: 0,
+        unlabelled: None,
+    };
     let resources = parser.list(1)?;
     if !parser.rest.trim().is_empty() {
         return Err(parser.error("expected the end; a list of several resources is written [a;b]"));
@@ -46,18 +51,27 @@ struct ShapeParser<'a> {
 impl<'a> ShapeParser<'a> {
     fn error(&self, message: impl ToString) -> ShapeError {
         let column = 1 + self.text[..self.text.len() - self.rest.len()].chars().count();
-        ShapeError { column, message: message.to_string() }
+        ShapeError {
+            column,
+            message: message.to_string(),
+        }
     }
 
     fn eat(&mut self, mark: char) -> bool {
         self.rest = self.rest.trim_start();
-        let Some(rest) = self.rest.strip_prefix(mark) else { return false };
+        let Some(rest) = self.rest.strip_prefix(mark) else {
+            return false;
+        };
         self.rest = rest;
         true
     }
 
     fn expect(&mut self, mark: char) -> Result<(), ShapeError> {
-        if self.eat(mark) { Ok(()) } else { Err(self.error(format_args!("expected {mark}"))) }
+        if self.eat(mark) {
+            Ok(())
+        } else {
+            Err(self.error(format_args!("expected {mark}")))
+        }
     }
 
     fn take_until(&mut self, ends: impl Fn(char) -> bool) -> &'a str {
@@ -71,7 +85,10 @@ impl<'a> ShapeParser<'a> {
         self.rest = self.rest.trim_start();
         if self.rest.starts_with('"') {
             let mut strings = serde_json::Deserializer::from_str(self.rest).into_iter::<String>();
-            let word = strings.next().and_then(Result::ok).ok_or_else(|| self.error("the quote is not closed"))?;
+            let word = strings
+                .next()
+                .and_then(Result::ok)
+                .ok_or_else(|| self.error("the quote is not closed"))?;
             self.rest = &self.rest[strings.byte_offset()..];
             return Ok(word);
         }
@@ -123,7 +140,10 @@ impl<'a> ShapeParser<'a> {
         let bracketed = self.eat('[');
         let start = self.error("");
         let count = self.take_until(|next| "[]{};/".contains(next)).trim().parse::<Count>();
-        let count = count.map_err(|error| ShapeError { message: error.to_string(), ..start })?;
+        let count = count.map_err(|error| ShapeError {
+            message: error.to_string(),
+            ..start
+        })?;
         if bracketed {
             self.expect(']')?;
         }
@@ -147,7 +167,11 @@ impl<'a> ShapeParser<'a> {
         let start = self.error("");
         let enabled = self.eat('+') || !self.eat('-');
         let key = self.word("a key")?;
-        let value = if self.eat(':') { Value::from(self.word("a value")?) } else { Value::from(enabled) };
+        let value = if self.eat(':') {
+            Value::from(self.word("a value")?)
+        } else {
+            Value::from(enabled)
+        };
         match (key.as_str(), value) {
             ("x" | "exclusive", Value::Bool(enabled)) => vertex.exclusive = Some(enabled),
             ("x" | "exclusive", Value::String(text)) if text.parse::<bool>().is_ok() => {
@@ -196,7 +220,10 @@ mod tests {
     #[test]
     fn counts_take_ranges_and_sets() {
         for count in ["3-30", "2+", "2-8:2:*", "4,9,16,25"] {
-            assert_eq!(parse(&format!("slot={count}/node")).unwrap()[0].count, count.parse().unwrap());
+            assert_eq!(
+                parse(&format!("slot={count}/node")).unwrap()[0].count,
+                count.parse().unwrap()
+            );
         }
     }
 

@@ -29,15 +29,30 @@ pub struct Slots {
 
 impl Default for Slots {
     fn default() -> Slots {
-        Slots { count: 1, cores: 1, gpus: 0, memory: 0, nodes: 0, exclusive: false, memory_per_node: 0 }
+        Slots {
+            count: 1,
+            cores: 1,
+            gpus: 0,
+            memory: 0,
+            nodes: 0,
+            exclusive: false,
+            memory_per_node: 0,
+        }
     }
 }
 
 /// A request for memory, rounded up to a whole number of MB.
 fn memory(bytes: u64) -> Option<Resource> {
     let megabytes = bytes.div_ceil(1 << 20);
-    let (count, unit) = if megabytes.is_multiple_of(1024) { (megabytes / 1024, "GB") } else { (megabytes, "MB") };
-    (count > 0).then(|| Resource { unit: Some(unit.to_owned()), ..Resource::new(Resource::MEMORY, count, Vec::new()) })
+    let (count, unit) = if megabytes.is_multiple_of(1024) {
+        (megabytes / 1024, "GB")
+    } else {
+        (megabytes, "MB")
+    };
+    (count > 0).then(|| Resource {
+        unit: Some(unit.to_owned()),
+        ..Resource::new(Resource::MEMORY, count, Vec::new())
+    })
 }
 
 impl Jobspec {
@@ -53,14 +68,25 @@ impl Jobspec {
             top.exclusive = slots.exclusive.then_some(true);
         }
         let is_even = slots.count.is_multiple_of(slots.nodes.max(1));
-        let count = if is_even { TaskCount::PerSlot(1) } else { TaskCount::Total(slots.count) };
-        Jobspec::new(vec![top], vec![Task::new(command.into_iter().map(Into::into).collect(), LABEL, count)])
+        let count = if is_even {
+            TaskCount::PerSlot(1)
+        } else {
+            TaskCount::Total(slots.count)
+        };
+        Jobspec::new(
+            vec![top],
+            vec![Task::new(command.into_iter().map(Into::into).collect(), LABEL, count)],
+        )
     }
 
     /// A jobspec that runs `command` once in every slot of `resources`.
     pub fn from_resources(command: &[ByteString], resources: Vec<Resource>) -> Jobspec {
-        let labels = Resource::walk(&resources).filter(|vertex| vertex.is_slot()).flat_map(|slot| &slot.label);
-        let tasks = labels.map(|label| Task::new(command.to_vec(), label, TaskCount::PerSlot(1))).collect();
+        let labels = Resource::walk(&resources)
+            .filter(|vertex| vertex.is_slot())
+            .flat_map(|slot| &slot.label);
+        let tasks = labels
+            .map(|label| Task::new(command.to_vec(), label, TaskCount::PerSlot(1)))
+            .collect();
         Jobspec::new(resources, tasks)
     }
 }

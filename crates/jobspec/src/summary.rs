@@ -58,14 +58,28 @@ fn task_count(resources: &[Resource], task: &Task) -> Option<u64> {
 }
 
 fn tasks_per_slot(jobspec: &Jobspec) -> Option<u64> {
-    let [Task { count: TaskCount::PerSlot(each), .. }] = jobspec.tasks[..] else { return None };
-    (Resource::walk(&jobspec.resources).filter(|vertex| vertex.is_slot()).count() == 1).then_some(each)
+    let [
+        Task {
+            count: TaskCount::PerSlot(each),
+            ..
+        },
+    ] = jobspec.tasks[..]
+    else {
+        return None;
+    };
+    (Resource::walk(&jobspec.resources)
+        .filter(|vertex| vertex.is_slot())
+        .count()
+        == 1)
+        .then_some(each)
 }
 
 impl Task {
     /// Whether it is a broker of a nested instance, as with `flux batch` and `flux alloc`.
     pub fn is_broker(&self) -> bool {
-        let [program, subcommand, ..] = &self.command[..] else { return false };
+        let [program, subcommand, ..] = &self.command[..] else {
+            return false;
+        };
         program.as_str().rsplit('/').next() == Some("flux") && subcommand.as_str() == "broker"
     }
 }
@@ -76,7 +90,11 @@ impl Summary {
         let (resources, system) = (&jobspec.resources, &jobspec.attributes.system);
         let total = |kind: &str| exact_total(resources, |vertex| vertex.kind == kind);
         let tasks_per = |kind: &str| {
-            let option = system.shell.options.get("per-resource").filter(|option| option["type"] == kind)?;
+            let option = system
+                .shell
+                .options
+                .get("per-resource")
+                .filter(|option| option["type"] == kind)?;
             Some(option["count"].as_u64().unwrap_or(1))
         };
         let mut summary = Summary {
@@ -97,9 +115,10 @@ impl Summary {
         summary.ntasks = match (summary.tasks_per_node, summary.tasks_per_core) {
             (Some(each), _) => summary.nnodes.map(|nodes| nodes.saturating_mul(each)),
             (_, Some(each)) => summary.ncores.map(|cores| cores.saturating_mul(each)),
-            _ => {
-                jobspec.tasks.iter().try_fold(0u64, |sum, task| Some(sum.saturating_add(task_count(resources, task)?)))
-            }
+            _ => jobspec
+                .tasks
+                .iter()
+                .try_fold(0u64, |sum, task| Some(sum.saturating_add(task_count(resources, task)?))),
         };
         summary
     }
@@ -107,7 +126,13 @@ impl Summary {
     /// The number of tasks, once the job has been given so many nodes, cores and slots (R's `nslots`).
     pub fn tasks_given(&self, nodes: u64, cores: u64, slots: Option<u64>) -> Option<u64> {
         let by_node = self.tasks_per_node.map(|each| each.saturating_mul(nodes));
-        let by_slot = self.tasks_per_slot.zip(slots).map(|(each, slots)| each.saturating_mul(slots));
-        by_node.or(self.tasks_per_core.map(|each| each.saturating_mul(cores))).or(self.ntasks).or(by_slot)
+        let by_slot = self
+            .tasks_per_slot
+            .zip(slots)
+            .map(|(each, slots)| each.saturating_mul(slots));
+        by_node
+            .or(self.tasks_per_core.map(|each| each.saturating_mul(cores)))
+            .or(self.ntasks)
+            .or(by_slot)
     }
 }

@@ -8,7 +8,10 @@ use crate::{ByteString, Environment, Object};
 
 /// One command, and how many copies of it run on which slots.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a task: an object with a command, a slot and a count")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a task: an object with a command, a slot and a count"
+)]
 pub struct Task {
     /// The program and its arguments.
     pub command: Vec<ByteString>,
@@ -56,7 +59,13 @@ pub struct TaskAttributes {
 impl Task {
     /// A task with no distribution or attributes.
     pub fn new(command: Vec<ByteString>, slot: &str, count: TaskCount) -> Task {
-        Task { command, slot: slot.to_owned(), count, distribution: None, attributes: TaskAttributes::default() }
+        Task {
+            command,
+            slot: slot.to_owned(),
+            count,
+            distribution: None,
+            attributes: TaskAttributes::default(),
+        }
     }
 }
 
@@ -77,14 +86,21 @@ impl<'de> Deserialize<'de> for TaskCount {
         }
 
         #[derive(Deserialize)]
-        #[serde(deny_unknown_fields, expecting = "an object with one of per_slot, total and per_resource")]
+        #[serde(
+            deny_unknown_fields,
+            expecting = "an object with one of per_slot, total and per_resource"
+        )]
         struct Fields {
             per_slot: Option<u64>,
             total: Option<u64>,
             per_resource: Option<PerResource>,
         }
 
-        let Fields { per_slot, total, per_resource } = Fields::deserialize(deserializer)?;
+        let Fields {
+            per_slot,
+            total,
+            per_resource,
+        } = Fields::deserialize(deserializer)?;
         match (per_slot, total, per_resource) {
             (Some(0), ..) | (_, Some(0), _) | (.., Some(PerResource { count: 0, .. })) => {
                 Err(D::Error::custom("a count must be at least 1"))
@@ -92,7 +108,9 @@ impl<'de> Deserialize<'de> for TaskCount {
             (Some(count), None, None) => Ok(TaskCount::PerSlot(count)),
             (None, Some(count), None) => Ok(TaskCount::Total(count)),
             (None, None, Some(PerResource { kind, count })) => Ok(TaskCount::PerResource { kind, count }),
-            _ => Err(D::Error::custom("expected exactly one of per_slot, total and per_resource")),
+            _ => Err(D::Error::custom(
+                "expected exactly one of per_slot, total and per_resource",
+            )),
         }
     }
 }

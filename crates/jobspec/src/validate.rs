@@ -27,11 +27,17 @@ impl Jobspec {
     pub fn validate(&self) -> Result<(), JobspecError> {
         // Fluxion's examples have 9999. Any other number may one day name a format that means something else.
         if ![1, Jobspec::GENERAL_VERSION, 9999].contains(&self.version) {
-            return Err(JobspecError::at("version", "expected 1 (RFC 25), or 999 for all of RFC 14"));
+            return Err(JobspecError::at(
+                "version",
+                "expected 1 (RFC 25), or 999 for all of RFC 14",
+            ));
         }
         let labels = check_resources(&self.resources)?;
         if self.tasks.is_empty() || self.tasks.len() > MAX_VERTICES {
-            return Err(JobspecError::at("tasks", format_args!("expected from 1 to {MAX_VERTICES} tasks")));
+            return Err(JobspecError::at(
+                "tasks",
+                format_args!("expected from 1 to {MAX_VERTICES} tasks"),
+            ));
         }
         for (index, task) in self.tasks.iter().enumerate() {
             check_task(task, &labels)
@@ -43,15 +49,25 @@ impl Jobspec {
 
     /// Warnings about settings that are allowed but have no effect. RFC 14 forbids refusing an unknown system attribute.
     pub fn warnings(&self) -> Vec<String> {
-        let unknown = self.attributes.system.unknown.keys().filter(|key| !RECOGNIZED_ELSEWHERE.contains(&key.as_str()));
-        let mut warnings: Vec<_> =
-            unknown.map(|key| format!("the system attribute {key:?} is unknown and has no effect")).collect();
+        let unknown = self
+            .attributes
+            .system
+            .unknown
+            .keys()
+            .filter(|key| !RECOGNIZED_ELSEWHERE.contains(&key.as_str()));
+        let mut warnings: Vec<_> = unknown
+            .map(|key| format!("the system attribute {key:?} is unknown and has no effect"))
+            .collect();
         if self.attributes.system.retry_delay.is_some() && self.attributes.system.retry.is_none() {
             warnings.push("retry-delay has no effect without retry".to_owned());
         }
         if let Some(options) = peer_settings::separate(SettingKind::ShellOption, &self.attributes.system.shell.options)
         {
-            warnings.extend(options.with(Treatment::Warn).map(|option| format!("shell option {option}")));
+            warnings.extend(
+                options
+                    .with(Treatment::Warn)
+                    .map(|option| format!("shell option {option}")),
+            );
         }
         warnings
     }
@@ -85,7 +101,10 @@ fn is_deeper(value: &Value, limit: usize) -> bool {
 /// Checks a request, and returns its labelled vertices.
 pub(crate) fn check_resources(resources: &[Resource]) -> Result<VerticesByLabel<'_>, JobspecError> {
     if resources.is_empty() || Resource::walk(resources).nth(MAX_VERTICES).is_some() {
-        return Err(JobspecError::at("resources", format_args!("expected from 1 to {MAX_VERTICES} resources")));
+        return Err(JobspecError::at(
+            "resources",
+            format_args!("expected from 1 to {MAX_VERTICES} resources"),
+        ));
     }
     let mut labels = VerticesByLabel::new();
     check_vertices(resources, 1, &mut labels)
@@ -112,7 +131,10 @@ fn check_vertices<'a>(
                 return fail("label", format!("the label {label:?} is used twice"));
             }
             _ if depth == MAX_RESOURCE_DEPTH && !vertex.with.is_empty() => {
-                return fail("with", format!("resources are nested more than {MAX_RESOURCE_DEPTH} deep"));
+                return fail(
+                    "with",
+                    format!("resources are nested more than {MAX_RESOURCE_DEPTH} deep"),
+                );
             }
             _ => check_vertices(&vertex.with, depth + 1, labels)
                 .or_else(|(path, why)| fail(&format!("with{path}"), why))?,
@@ -131,15 +153,29 @@ fn check_task(task: &Task, labels: &VerticesByLabel) -> Result<(), (&'static str
     }
     let Some(slot) = labels.get(task.slot.as_str()).filter(|vertex| vertex.is_slot()) else {
         if let Some(Resource { kind, .. }) = labels.get(task.slot.as_str()) {
-            return Err(("slot", format!("no slot has the label {:?}: its type is {kind:?}, not \"slot\"", task.slot)));
+            return Err((
+                "slot",
+                format!(
+                    "no slot has the label {:?}: its type is {kind:?}, not \"slot\"",
+                    task.slot
+                ),
+            ));
         }
-        let slots: Vec<_> = labels.iter().filter(|(_, vertex)| vertex.is_slot()).map(|(label, _)| label).collect();
-        return Err(("slot", format!("no slot has the label {:?}; the slots are {slots:?}", task.slot)));
+        let slots: Vec<_> = labels
+            .iter()
+            .filter(|(_, vertex)| vertex.is_slot())
+            .map(|(label, _)| label)
+            .collect();
+        return Err((
+            "slot",
+            format!("no slot has the label {:?}; the slots are {slots:?}", task.slot),
+        ));
     };
     match &task.count {
-        TaskCount::PerResource { kind, .. } if !Resource::walk(&slot.with).any(|vertex| vertex.kind == *kind) => {
-            Err(("count.per_resource.type", format!("the slot {:?} holds no {kind:?}", task.slot)))
-        }
+        TaskCount::PerResource { kind, .. } if !Resource::walk(&slot.with).any(|vertex| vertex.kind == *kind) => Err((
+            "count.per_resource.type",
+            format!("the slot {:?} holds no {kind:?}", task.slot),
+        )),
         _ => Ok(()),
     }
 }
@@ -148,7 +184,10 @@ fn check_task(task: &Task, labels: &VerticesByLabel) -> Result<(), (&'static str
 pub(crate) fn check_seconds(system: &System) -> Result<(), JobspecError> {
     let is_bad = |seconds: Option<f64>| seconds.is_some_and(|seconds| !(seconds.is_finite() && seconds >= 0.0));
     if is_bad(system.duration) {
-        return Err(JobspecError::at("attributes.system.duration", "expected 0 or more seconds; 0 means no limit"));
+        return Err(JobspecError::at(
+            "attributes.system.duration",
+            "expected 0 or more seconds; 0 means no limit",
+        ));
     }
     if is_bad(system.retry_delay) {
         return Err(JobspecError::at(
@@ -166,13 +205,27 @@ fn check_system(system: &System, version: u32) -> Result<(), JobspecError> {
     }
     check_seconds(system)?;
     if system.retry.is_some_and(|retries| retries > 0) && system.requeue == Some(false) {
-        return fail("requeue", "retry implies requeue, so it cannot be turned off for a job with retries");
+        return fail(
+            "requeue",
+            "retry implies requeue, so it cannot be turned off for a job with retries",
+        );
     }
-    if system.cwd.as_ref().is_some_and(|cwd| !cwd.as_str().starts_with('/') || cwd.as_str().contains('\0')) {
+    if system
+        .cwd
+        .as_ref()
+        .is_some_and(|cwd| !cwd.as_str().starts_with('/') || cwd.as_str().contains('\0'))
+    {
         return fail("cwd", "expected an absolute path");
     }
-    if let Some(index) = system.dependencies.iter().position(|dependency| dependency.scheme.is_empty()) {
-        return fail(&format!("dependencies[{index}].scheme"), "expected the name of a scheme");
+    if let Some(index) = system
+        .dependencies
+        .iter()
+        .position(|dependency| dependency.scheme.is_empty())
+    {
+        return fail(
+            &format!("dependencies[{index}].scheme"),
+            "expected the name of a scheme",
+        );
     }
     for path in system.files.keys() {
         if let Err(error) = files::check(&system.files, path) {

@@ -112,7 +112,9 @@ kvs_name!(PMI_KVS_Get_my_name, PMI_Get_kvs_domain_id, PMI_Get_id);
 extern "C" fn PMI_KVS_Put(kvs: Text, key: Text, value: Text) -> c_int {
     call(|session| {
         kvs.get(Code::INVALID_ARG)?;
-        Ok(session.client.put(key.get(Code::INVALID_KEY)?, value.get(Code::INVALID_VALUE)?)?)
+        Ok(session
+            .client
+            .put(key.get(Code::INVALID_KEY)?, value.get(Code::INVALID_VALUE)?)?)
     })
 }
 
@@ -126,7 +128,10 @@ extern "C" fn PMI_KVS_Commit(kvs: Text) -> c_int {
 unsafe extern "C" fn PMI_KVS_Get(kvs: Text, key: Text, value: *mut c_char, length: c_int) -> c_int {
     call(|session| {
         kvs.get(Code::INVALID_ARG)?;
-        let found = session.client.get(key.get(Code::INVALID_KEY)?)?.ok_or(Code::INVALID_KEY)?;
+        let found = session
+            .client
+            .get(key.get(Code::INVALID_KEY)?)?
+            .ok_or(Code::INVALID_KEY)?;
         // SAFETY: the caller's buffer has `length` bytes.
         unsafe { copy_out(&found, value, length) }
     })
@@ -139,7 +144,11 @@ extern "C" fn PMI_Barrier() -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn PMI_Publish_name(service: Text, port: Text) -> c_int {
-    call(|session| Ok(session.client.publish(service.get(Code::INVALID_ARG)?, port.get(Code::INVALID_ARG)?)?))
+    call(|session| {
+        Ok(session
+            .client
+            .publish(service.get(Code::INVALID_ARG)?, port.get(Code::INVALID_ARG)?)?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -156,5 +165,11 @@ unsafe extern "C" fn PMI_Lookup_name(service: Text, port: *mut c_char) -> c_int 
     })
 }
 
-unsupported!(PMI_KVS_Create, PMI_KVS_Destroy, PMI_KVS_Iter_first, PMI_KVS_Iter_next, PMI_Spawn_multiple);
+unsupported!(
+    PMI_KVS_Create,
+    PMI_KVS_Destroy,
+    PMI_KVS_Iter_first,
+    PMI_KVS_Iter_next,
+    PMI_Spawn_multiple
+);
 unsupported!(PMI_Parse_option, PMI_Args_to_keyval, PMI_Free_keyvals, PMI_Get_options);

@@ -20,7 +20,11 @@ extern "C" fn PMI2_Init(spawned: Out<c_int>, size: Out<c_int>, rank: Out<c_int>,
     status(|| {
         session::init()?;
         session::with(|session| {
-            let values = [session.spawned.into(), session.size.cast_signed(), session.rank.cast_signed()];
+            let values = [
+                session.spawned.into(),
+                session.size.cast_signed(),
+                session.rank.cast_signed(),
+            ];
             let values = values.into_iter().chain([session.client.appnum()?]);
             for (out, value) in [spawned, size, rank, appnum].into_iter().zip(values) {
                 // Callers pass null for what they don't want.
@@ -69,7 +73,11 @@ extern "C" fn PMI2_Info_GetSize(size: Out<c_int>) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn PMI2_KVS_Put(key: Text, value: Text) -> c_int {
-    call(|session| Ok(session.client.put(key.get(Code::INVALID_KEY)?, value.get(Code::INVALID_VALUE)?)?))
+    call(|session| {
+        Ok(session
+            .client
+            .put(key.get(Code::INVALID_KEY)?, value.get(Code::INVALID_VALUE)?)?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -88,11 +96,17 @@ unsafe extern "C" fn PMI2_KVS_Get(
     value_length: Out<c_int>,
 ) -> c_int {
     call(|session| {
-        let found = session.client.get(key.get(Code::INVALID_KEY)?)?.ok_or(Code::INVALID_KEY)?;
+        let found = session
+            .client
+            .get(key.get(Code::INVALID_KEY)?)?
+            .ok_or(Code::INVALID_KEY)?;
         let part = &found[..found.floor_char_boundary(usize::try_from(length).unwrap_or(0).saturating_sub(1))];
         // SAFETY: the caller's buffer has `length` bytes.
         unsafe { copy_out(part, value, length) }?;
-        set(value_length, found.len().cast_signed() * if part.len() < found.len() { -1 } else { 1 })
+        set(
+            value_length,
+            found.len().cast_signed() * if part.len() < found.len() { -1 } else { 1 },
+        )
     })
 }
 
@@ -138,7 +152,11 @@ unsafe extern "C" fn PMI2_Info_GetJobAttr(name: Text, value: *mut c_char, length
 
 #[unsafe(no_mangle)]
 extern "C" fn PMI2_Nameserv_publish(service: Text, _info: *const c_void, port: Text) -> c_int {
-    call(|session| Ok(session.client.publish(service.get(Code::INVALID_ARG)?, port.get(Code::INVALID_ARG)?)?))
+    call(|session| {
+        Ok(session
+            .client
+            .publish(service.get(Code::INVALID_ARG)?, port.get(Code::INVALID_ARG)?)?)
+    })
 }
 
 #[unsafe(no_mangle)]

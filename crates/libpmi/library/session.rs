@@ -32,13 +32,29 @@ pub enum Stream {
 
 impl Session {
     fn open() -> Result<Self, ClientError> {
-        let Some(LaunchEnvironment { fd, rank, size, spawned }) = LaunchEnvironment::from_env()? else {
+        let Some(LaunchEnvironment {
+            fd,
+            rank,
+            size,
+            spawned,
+        }) = LaunchEnvironment::from_env()?
+        else {
             let client = Client::init(Stream::Alone(Box::default()))?;
-            return Ok(Self { client, rank: 0, size: 1, spawned: false });
+            return Ok(Self {
+                client,
+                rank: 0,
+                size: 1,
+                spawned: false,
+            });
         };
         // SAFETY: the launcher left this descriptor for us, and it is only read and written.
         let socket = ManuallyDrop::new(unsafe { File::from_raw_fd(fd) });
-        Ok(Self { client: Client::init(Stream::Launcher(socket))?, rank, size, spawned })
+        Ok(Self {
+            client: Client::init(Stream::Launcher(socket))?,
+            rank,
+            size,
+            spawned,
+        })
     }
 
     /// The ranks on this node.
@@ -131,7 +147,8 @@ pub fn complain(message: &str) {
 }
 
 pub fn set(out: Out<c_int>, value: impl TryInto<c_int>) -> Status {
-    out.ok_or(Code::INVALID_ARG)?.write(value.try_into().map_err(|_| Code::FAIL)?);
+    out.ok_or(Code::INVALID_ARG)?
+        .write(value.try_into().map_err(|_| Code::FAIL)?);
     Ok(())
 }
 

@@ -19,8 +19,10 @@ const LIBRARIES: [(&str, &[u8]); 2] = [
     ("libpmi2.so", include_bytes!(concat!(env!("OUT_DIR"), "/libpmi2.so"))),
 ];
 
-const HEADERS: [(&str, &[u8]); 2] =
-    [("pmi.h", include_bytes!("../include/pmi.h")), ("pmi2.h", include_bytes!("../include/pmi2.h"))];
+const HEADERS: [(&str, &[u8]); 2] = [
+    ("pmi.h", include_bytes!("../include/pmi.h")),
+    ("pmi2.h", include_bytes!("../include/pmi2.h")),
+];
 
 /// Writes each library into `directory` under its soname, with the link that linkers and `dlopen` look for.
 ///
@@ -41,7 +43,9 @@ pub fn write_libraries(directory: &Path) -> io::Result<()> {
 /// Writes `pmi.h` and `pmi2.h` into `directory`, which is made if need be.
 pub fn write_headers(directory: &Path) -> io::Result<()> {
     fs::create_dir_all(directory)?;
-    HEADERS.iter().try_for_each(|(name, content)| replace(&directory.join(name), |path| write(path, content, 0o644)))
+    HEADERS
+        .iter()
+        .try_for_each(|(name, content)| replace(&directory.join(name), |path| write(path, content, 0o644)))
 }
 
 fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
@@ -51,7 +55,11 @@ fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 
 fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     static DRAFTS: AtomicU64 = AtomicU64::new(0);
-    let draft = path.with_added_extension(format!("new-{}-{}", process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
+    let draft = path.with_added_extension(format!(
+        "new-{}-{}",
+        process::id(),
+        DRAFTS.fetch_add(1, Ordering::Relaxed)
+    ));
     let result = make(&draft).and_then(|()| fs::rename(&draft, path));
     if result.is_err() {
         let _ = fs::remove_file(&draft);

@@ -27,14 +27,21 @@ impl LaunchEnvironment {
         }
         let number = |name| {
             let number = env::var(name).ok().and_then(|text| text.parse::<i32>().ok());
-            number.filter(|number| *number >= 0).ok_or(ClientError::Environment(name))
+            number
+                .filter(|number| *number >= 0)
+                .ok_or(ClientError::Environment(name))
         };
         let (fd, rank, size) = (number("PMI_FD")?, number("PMI_RANK")?, number("PMI_SIZE")?);
         if rank >= size {
             return Err(ClientError::Environment("PMI_RANK"));
         }
         let spawned = number("PMI_SPAWNED").is_ok_and(|flag| flag != 0);
-        Ok(Some(Self { fd, rank: rank.unsigned_abs(), size: size.unsigned_abs(), spawned }))
+        Ok(Some(Self {
+            fd,
+            rank: rank.unsigned_abs(),
+            size: size.unsigned_abs(),
+            spawned,
+        }))
     }
 }
 
@@ -81,8 +88,14 @@ impl std::error::Error for ClientError {}
 macro_rules! call {
     ($client:expr, $operation:literal, $request:expr => $variant:ident) => {
         match $client.exchange(&$request)? {
-            Response::$variant(result) => result.map_err(|code| ClientError::Failed { operation: $operation, code }),
-            other => Err(ClientError::Protocol(ProtocolError::in_line("the wrong response", &other.to_string()))),
+            Response::$variant(result) => result.map_err(|code| ClientError::Failed {
+                operation: $operation,
+                code,
+            }),
+            other => Err(ClientError::Protocol(ProtocolError::in_line(
+                "the wrong response",
+                &other.to_string(),
+            ))),
         }
     };
 }
@@ -98,7 +111,11 @@ pub struct Client<S> {
 impl<S: Read + Write> Client<S> {
     /// Agrees on version 1.1, and learns the launcher's limits and the name of the key-value space.
     pub fn init(stream: S) -> Result<Self, ClientError> {
-        let mut client = Self { stream: BufReader::new(stream), limits: PmiLimits::SERVED, kvs_name: String::new() };
+        let mut client = Self {
+            stream: BufReader::new(stream),
+            limits: PmiLimits::SERVED,
+            kvs_name: String::new(),
+        };
         call!(client, "init", PmiRequest::Init { version: 1, subversion: 1 } => Init)?;
         client.limits = call!(client, "get_maxes", PmiRequest::GetMaxes => Maxes)?;
         client.kvs_name = call!(client, "get_my_kvsname", PmiRequest::GetKvsName => KvsName)?;
@@ -126,7 +143,11 @@ impl<S: Read + Write> Client<S> {
         self.check_key("put", key)?;
         require(line::is_string(value), "put", Code::INVALID_VALUE)?;
         require(value.len() < self.limits.value, "put", Code::INVALID_VALUE_LENGTH)?;
-        let request = PmiRequest::Put { kvs: self.kvs_name.clone(), key: key.to_owned(), value: value.to_owned() };
+        let request = PmiRequest::Put {
+            kvs: self.kvs_name.clone(),
+            key: key.to_owned(),
+            value: value.to_owned(),
+        };
         call!(self, "put", request => Put)
     }
 
@@ -145,8 +166,15 @@ impl<S: Read + Write> Client<S> {
     }
 
     pub fn publish(&mut self, service: &str, port: &str) -> Result<(), ClientError> {
-        require(line::is_word(service) && line::is_word(port), "publish", Code::INVALID_ARG)?;
-        let request = NameRequest::Publish { service: service.to_owned(), port: port.to_owned() };
+        require(
+            line::is_word(service) && line::is_word(port),
+            "publish",
+            Code::INVALID_ARG,
+        )?;
+        let request = NameRequest::Publish {
+            service: service.to_owned(),
+            port: port.to_owned(),
+        };
         call!(self, "publish", PmiRequest::Name(request) => Publish)
     }
 
@@ -164,7 +192,10 @@ impl<S: Read + Write> Client<S> {
     /// Asks the launcher to end the whole program. It does not wait; the caller should exit.
     pub fn abort(&mut self, exit_code: i32, message: &str) -> Result<(), ClientError> {
         let message = message[..message.floor_char_boundary(PmiLimits::SERVED.value / 2)].replace(['\n', '\0'], " ");
-        self.send(&PmiRequest::Abort { exit_code, message: Some(message).filter(|text| !text.is_empty()) })
+        self.send(&PmiRequest::Abort {
+            exit_code,
+            message: Some(message).filter(|text| !text.is_empty()),
+        })
     }
 
     pub fn finalize(mut self) -> Result<(), ClientError> {
@@ -179,21 +210,36 @@ impl<S: Read + Write> Client<S> {
     /// One write for each request: Slurm takes whatever one read returns to be a whole line.
     fn send(&mut self, request: &PmiRequest) -> Result<(), ClientError> {
         let stream = self.stream.get_mut();
-        stream.write_all(format!("{request}\n").as_bytes()).and_then(|()| stream.flush()).map_err(ClientError::Io)
+        stream
+            .write_all(format!("{request}\n").as_bytes())
+            .and_then(|()| stream.flush())
+            .map_err(ClientError::Io)
     }
 
     fn exchange(&mut self, request: &PmiRequest) -> Result<Response, ClientError> {
         self.send(request)?;
         let mut bytes = Vec::new();
-        self.stream.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut bytes).map_err(ClientError::Io)?;
+        self.stream
+            .by_ref()
+            .take(MAX_LINE as u64)
+            .read_until(b'\n', &mut bytes)
+            .map_err(ClientError::Io)?;
         match bytes.strip_suffix(b"\n") {
-            Some(bytes) => line::text(bytes).and_then(Response::parse).map_err(ClientError::Protocol),
+            Some(bytes) => line::text(bytes)
+                .and_then(Response::parse)
+                .map_err(ClientError::Protocol),
             None if bytes.len() < MAX_LINE => Err(ClientError::Closed),
-            None => Err(ClientError::Protocol(ProtocolError::new(format!("a response of over {MAX_LINE} bytes")))),
+            None => Err(ClientError::Protocol(ProtocolError::new(format!(
+                "a response of over {MAX_LINE} bytes"
+            )))),
         }
     }
 }
 
 fn require(holds: bool, operation: &'static str, code: Code) -> Result<(), ClientError> {
-    if holds { Ok(()) } else { Err(ClientError::Failed { operation, code }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(ClientError::Failed { operation, code })
+    }
 }

@@ -21,7 +21,10 @@ impl ProtocolError {
     /// An error that quotes the start of the offending line.
     pub(crate) fn in_line(problem: impl fmt::Display, line: &str) -> Self {
         let start = &line[..line.floor_char_boundary(80)];
-        Self(format!("{problem} in {start:?}{}", if start.len() < line.len() { "..." } else { "" }))
+        Self(format!(
+            "{problem} in {start:?}{}",
+            if start.len() < line.len() { "..." } else { "" }
+        ))
     }
 }
 
@@ -37,7 +40,10 @@ impl std::error::Error for ProtocolError {}
 pub(crate) fn text(line: &[u8]) -> Result<&str, ProtocolError> {
     match str::from_utf8(line) {
         Ok(text) if !text.contains('\0') => Ok(text),
-        _ => Err(ProtocolError::in_line("bytes that are not text", &String::from_utf8_lossy(line))),
+        _ => Err(ProtocolError::in_line(
+            "bytes that are not text",
+            &String::from_utf8_lossy(line),
+        )),
     }
 }
 
@@ -80,7 +86,9 @@ impl<'a> PmiLine<'a> {
     }
 
     pub fn word(self, key: &str) -> Result<&'a str, ProtocolError> {
-        self.get(key).filter(|word| !word.is_empty()).ok_or_else(|| self.missing(key))
+        self.get(key)
+            .filter(|word| !word.is_empty())
+            .ok_or_else(|| self.missing(key))
     }
 
     pub fn number<T: FromStr>(self, key: &str) -> Result<T, ProtocolError> {
@@ -88,7 +96,10 @@ impl<'a> PmiLine<'a> {
     }
 
     pub fn optional_number<T: FromStr>(self, key: &str) -> Result<Option<T>, ProtocolError> {
-        let parse = |word: &str| word.parse().map_err(|_| self.error(format_args!("a bad number for {key}")));
+        let parse = |word: &str| {
+            word.parse()
+                .map_err(|_| self.error(format_args!("a bad number for {key}")))
+        };
         self.get(key).map(parse).transpose()
     }
 

@@ -18,14 +18,24 @@ pub fn nodes(mapping: &str, size: u32) -> Option<Vec<u32>> {
 /// The ranks on the node of `rank`, itself included. Without a usable mapping it is taken to be alone.
 pub fn clique(mapping: &str, rank: u32, size: u32) -> Vec<u32> {
     let nodes = nodes(mapping, size).unwrap_or_default();
-    let Some(own) = nodes.get(rank as usize) else { return vec![rank] };
-    (0..).zip(&nodes).filter_map(|(rank, node)| (node == own).then_some(rank)).collect()
+    let Some(own) = nodes.get(rank as usize) else {
+        return vec![rank];
+    };
+    (0..)
+        .zip(&nodes)
+        .filter_map(|(rank, node)| (node == own).then_some(rank))
+        .collect()
 }
 
 /// A block that places at least one rank: its first node, the node after its last, and the ranks on each.
 fn block(text: &str) -> Option<(u32, u32, u32)> {
-    let numbers: Vec<u32> = text.split(',').map(|number| number.parse().ok()).collect::<Option<_>>()?;
-    let [first, count @ 1..=u32::MAX, per_node @ 1..=u32::MAX] = numbers[..] else { return None };
+    let numbers: Vec<u32> = text
+        .split(',')
+        .map(|number| number.parse().ok())
+        .collect::<Option<_>>()?;
+    let [first, count @ 1..=u32::MAX, per_node @ 1..=u32::MAX] = numbers[..] else {
+        return None;
+    };
     Some((first, first.checked_add(count)?, per_node))
 }
 
@@ -47,7 +57,13 @@ mod tests {
 
     #[test]
     fn a_rank_is_alone_without_a_usable_mapping() {
-        for mapping in ["", "(vector,())", "(vector,(0,0,1))", "(vector,(0,1,0))", "(vector,(4294967295,2,1))"] {
+        for mapping in [
+            "",
+            "(vector,())",
+            "(vector,(0,0,1))",
+            "(vector,(0,1,0))",
+            "(vector,(4294967295,2,1))",
+        ] {
             assert_eq!(clique(mapping, 1, 3), [1], "{mapping}");
         }
     }

@@ -27,17 +27,30 @@ impl PmiRequest {
         let line = PmiLine(text);
         let word = |key| line.word(key).map(str::to_owned);
         Ok(match line.word("cmd")? {
-            "init" => Self::Init { version: line.number("pmi_version")?, subversion: line.number("pmi_subversion")? },
+            "init" => Self::Init {
+                version: line.number("pmi_version")?,
+                subversion: line.number("pmi_subversion")?,
+            },
             "get_maxes" => Self::GetMaxes,
             "get_universe_size" => Self::GetUniverseSize,
             "get_appnum" => Self::GetAppnum,
             "get_my_kvsname" => Self::GetKvsName,
             "put" => Self::parse_put(line)?,
-            "get" => Self::Get { kvs: word("kvsname")?, key: word("key")? },
+            "get" => Self::Get {
+                kvs: word("kvsname")?,
+                key: word("key")?,
+            },
             "barrier_in" => Self::Barrier,
-            "publish_name" => Self::Name(NameRequest::Publish { service: word("service")?, port: word("port")? }),
-            "unpublish_name" => Self::Name(NameRequest::Unpublish { service: word("service")? }),
-            "lookup_name" => Self::Name(NameRequest::Lookup { service: word("service")? }),
+            "publish_name" => Self::Name(NameRequest::Publish {
+                service: word("service")?,
+                port: word("port")?,
+            }),
+            "unpublish_name" => Self::Name(NameRequest::Unpublish {
+                service: word("service")?,
+            }),
+            "lookup_name" => Self::Name(NameRequest::Lookup {
+                service: word("service")?,
+            }),
             "abort" => Self::parse_abort(line)?,
             "finalize" => Self::Finalize,
             _ => return Err(line.error("an unknown command")),
@@ -47,17 +60,32 @@ impl PmiRequest {
     fn parse_put(whole: PmiLine) -> Result<Self, ProtocolError> {
         let (line, value) = whole.take_string("value", &["kvsname", "key"]);
         let value = value.ok_or_else(|| whole.missing("value"))?.to_owned();
-        Ok(Self::Put { kvs: line.word("kvsname")?.to_owned(), key: line.word("key")?.to_owned(), value })
+        Ok(Self::Put {
+            kvs: line.word("kvsname")?.to_owned(),
+            key: line.word("key")?.to_owned(),
+            value,
+        })
     }
 
     /// RFC 13 gives `abort` no arguments. Libraries add them, under several names.
     fn parse_abort(whole: PmiLine) -> Result<Self, ProtocolError> {
-        let key = if whole.get("error_msg").is_some() { "error_msg" } else { "message" };
-        let code = if whole.get("exitcode").is_some() { "exitcode" } else { "exit_code" };
+        let key = if whole.get("error_msg").is_some() {
+            "error_msg"
+        } else {
+            "message"
+        };
+        let code = if whole.get("exitcode").is_some() {
+            "exitcode"
+        } else {
+            "exit_code"
+        };
         let required: &[&str] = if whole.get(code).is_some() { &[code] } else { &[] };
         let (line, message) = whole.take_string(key, required);
         let message = message.filter(|text| !text.is_empty()).map(str::to_owned);
-        Ok(Self::Abort { exit_code: line.optional_number(code)?.unwrap_or(1), message })
+        Ok(Self::Abort {
+            exit_code: line.optional_number(code)?.unwrap_or(1),
+            message,
+        })
     }
 }
 
@@ -79,8 +107,14 @@ impl fmt::Display for PmiRequest {
             }
             Self::Name(NameRequest::Unpublish { service }) => write!(f, "cmd=unpublish_name service={service}"),
             Self::Name(NameRequest::Lookup { service }) => write!(f, "cmd=lookup_name service={service}"),
-            Self::Abort { exit_code, message: None } => write!(f, "cmd=abort exitcode={exit_code}"),
-            Self::Abort { exit_code, message: Some(text) } => {
+            Self::Abort {
+                exit_code,
+                message: None,
+            } => write!(f, "cmd=abort exitcode={exit_code}"),
+            Self::Abort {
+                exit_code,
+                message: Some(text),
+            } => {
                 write!(f, "cmd=abort exitcode={exit_code} error_msg={text}")
             }
             Self::Finalize => f.write_str("cmd=finalize"),

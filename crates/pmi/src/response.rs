@@ -16,7 +16,11 @@ pub struct PmiLimits {
 
 impl PmiLimits {
     /// Those of our server, which are flux-core's.
-    pub const SERVED: Self = Self { kvs_name: 64, key: 64, value: 1024 };
+    pub const SERVED: Self = Self {
+        kvs_name: 64,
+        key: 64,
+        value: 1024,
+    };
 }
 
 /// A response. `Display` gives its line, without the newline.
@@ -55,9 +59,9 @@ impl Response {
             "appnum" => Self::Appnum(unless_failed(status, || line.number("appnum"))?),
             "my_kvsname" => Self::KvsName(unless_failed(status, || word("kvsname"))?),
             "put_result" => Self::Put(status),
-            "get_result" => {
-                Self::Get(unless_failed(status, || value.map(str::to_owned).ok_or_else(|| line.missing("value")))?)
-            }
+            "get_result" => Self::Get(unless_failed(status, || {
+                value.map(str::to_owned).ok_or_else(|| line.missing("value"))
+            })?),
             "barrier_out" => Self::Barrier(status),
             "publish_result" => Self::Publish(status),
             "unpublish_result" => Self::Unpublish(status),
@@ -81,7 +85,11 @@ fn unless_failed<T>(
 }
 
 fn accepts_version(line: PmiLine) -> Result<Result<(), Code>, ProtocolError> {
-    Ok(if line.optional_number("pmi_version")?.unwrap_or(1) == 1 { Ok(()) } else { Err(Code::FAIL) })
+    Ok(if line.optional_number("pmi_version")?.unwrap_or(1) == 1 {
+        Ok(())
+    } else {
+        Err(Code::FAIL)
+    })
 }
 
 fn limits(line: PmiLine) -> Result<PmiLimits, ProtocolError> {

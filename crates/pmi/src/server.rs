@@ -50,7 +50,11 @@ pub enum PmiAction {
     /// Apply the request to the program's one [`Names`], and then call [`Server::finish_name`].
     Name { process: usize, request: NameRequest },
     /// End the program. The process gets no response.
-    Abort { process: usize, exit_code: i32, message: Option<String> },
+    Abort {
+        process: usize,
+        exit_code: i32,
+        message: Option<String>,
+    },
     /// The process broke the protocol: close its connection and end the program.
     Broken { process: usize, error: ProtocolError },
 }
@@ -144,7 +148,11 @@ impl Server {
 
     /// Answers an [`PmiAction::Name`]. An answer that nobody waits for is dropped.
     pub fn finish_name(&mut self, process: usize, result: NameResult) {
-        if let Some(&PmiProcess { state: ClientState::Naming(kind), .. }) = self.processes.get(process) {
+        if let Some(&PmiProcess {
+            state: ClientState::Naming(kind),
+            ..
+        }) = self.processes.get(process)
+        {
             self.answer_name(process, kind, result);
             self.advance(process);
         }
@@ -152,7 +160,9 @@ impl Server {
 
     /// Whether a process has initialized, and not finalized since.
     pub fn is_initialized(&self, process: usize) -> bool {
-        self.processes.get(process).is_some_and(|process| process.state != ClientState::Uninitialized)
+        self.processes
+            .get(process)
+            .is_some_and(|process| process.state != ClientState::Uninitialized)
     }
 
     /// Whether some processes here are in a barrier that others here have not entered.
@@ -210,7 +220,10 @@ impl Server {
 
     fn handle(&mut self, process: usize, request: PmiRequest) {
         let response = match request {
-            PmiRequest::Init { version: 1, subversion: 1.. } => {
+            PmiRequest::Init {
+                version: 1,
+                subversion: 1..,
+            } => {
                 self.processes[process].state = ClientState::Ready;
                 Response::Init(Ok(()))
             }
@@ -229,7 +242,14 @@ impl Server {
             PmiRequest::Barrier => return self.enter_barrier(process),
             PmiRequest::Name(request) => return self.begin_name(process, request),
             PmiRequest::Abort { exit_code, message } => {
-                return self.end(process, PmiAction::Abort { process, exit_code, message });
+                return self.end(
+                    process,
+                    PmiAction::Abort {
+                        process,
+                        exit_code,
+                        message,
+                    },
+                );
             }
         };
         self.send(process, &response);
@@ -257,7 +277,9 @@ impl Server {
         self.processes[process].state = ClientState::InBarrier;
         self.in_barrier += 1;
         if self.barrier_is_full() && self.config.scope == KeyScope::Part {
-            self.actions.push_back(PmiAction::Barrier { entries: mem::take(&mut self.fresh) });
+            self.actions.push_back(PmiAction::Barrier {
+                entries: mem::take(&mut self.fresh),
+            });
         }
     }
 
@@ -311,8 +333,14 @@ impl Server {
     /// Spawning is refused, as RFC 13 allows, but only after the last command of the request has been read.
     fn skip_spawn_line(&mut self, process: usize, line: PmiLine, total: u32, so_far: u32) -> Result<(), ProtocolError> {
         self.processes[process].state = match line.0.trim().split_once('=') {
-            Some(("totspawns", _)) => ClientState::Spawning { total: line.number("totspawns")?, so_far },
-            Some(("spawnssofar", _)) => ClientState::Spawning { total, so_far: line.number("spawnssofar")? },
+            Some(("totspawns", _)) => ClientState::Spawning {
+                total: line.number("totspawns")?,
+                so_far,
+            },
+            Some(("spawnssofar", _)) => ClientState::Spawning {
+                total,
+                so_far: line.number("spawnssofar")?,
+            },
             Some(_) => return Ok(()),
             None if line.0.trim() != "endcmd" => return Err(line.error("a spawn request without its endcmd")),
             None => {
@@ -326,7 +354,10 @@ impl Server {
     }
 
     fn send(&mut self, process: usize, response: &Response) {
-        self.actions.push_back(PmiAction::Send { process, line: format!("{response}\n") });
+        self.actions.push_back(PmiAction::Send {
+            process,
+            line: format!("{response}\n"),
+        });
     }
 
     fn end(&mut self, process: usize, action: PmiAction) {

@@ -15,9 +15,16 @@ pub struct Singleton {
 
 impl Default for Singleton {
     fn default() -> Self {
-        let config =
-            ServerConfig { kvs_name: "singleton".into(), universe_size: 1, appnums: vec![0], scope: KeyScope::Whole };
-        Self { server: Server::new(config), responses: VecDeque::new() }
+        let config = ServerConfig {
+            kvs_name: "singleton".into(),
+            universe_size: 1,
+            appnums: vec![0],
+            scope: KeyScope::Whole,
+        };
+        Self {
+            server: Server::new(config),
+            responses: VecDeque::new(),
+        }
     }
 }
 

@@ -11,7 +11,12 @@ use proptest::test_runner::RngSeed;
 const INIT: &str = "cmd=init pmi_version=1 pmi_subversion=1\n";
 
 fn server(processes: u32, scope: KeyScope) -> Server {
-    Server::new(ServerConfig { kvs_name: "ƒ123".into(), universe_size: 4, appnums: (0..processes).collect(), scope })
+    Server::new(ServerConfig {
+        kvs_name: "ƒ123".into(),
+        universe_size: 4,
+        appnums: (0..processes).collect(),
+        scope,
+    })
 }
 
 fn initialized(processes: u32, scope: KeyScope) -> Server {
@@ -32,7 +37,10 @@ fn say(server: &mut Server, process: usize, text: &str) -> Vec<PmiAction> {
 }
 
 fn sent(process: usize, line: &str) -> PmiAction {
-    PmiAction::Send { process, line: format!("{line}\n") }
+    PmiAction::Send {
+        process,
+        line: format!("{line}\n"),
+    }
 }
 
 #[test]
@@ -43,14 +51,29 @@ fn answers_each_request() {
     let long_key = format!("cmd=put kvsname=k key={} value=v", "k".repeat(64));
     let long_value = format!("cmd=put kvsname=k key=k value={}", "v".repeat(1024));
     for (request, response) in [
-        ("cmd=init pmi_version=2 pmi_subversion=0", "cmd=response_to_init rc=-1 pmi_version=1 pmi_subversion=1"),
-        ("cmd=init pmi_version=1 pmi_subversion=0", "cmd=response_to_init rc=-1 pmi_version=1 pmi_subversion=1"),
-        (" pmi_subversion=1\tx=y  cmd=init pmi_version=1", "cmd=response_to_init rc=0 pmi_version=1 pmi_subversion=1"),
-        ("cmd=get_maxes", "cmd=maxes rc=0 kvsname_max=64 keylen_max=64 vallen_max=1024"),
+        (
+            "cmd=init pmi_version=2 pmi_subversion=0",
+            "cmd=response_to_init rc=-1 pmi_version=1 pmi_subversion=1",
+        ),
+        (
+            "cmd=init pmi_version=1 pmi_subversion=0",
+            "cmd=response_to_init rc=-1 pmi_version=1 pmi_subversion=1",
+        ),
+        (
+            " pmi_subversion=1\tx=y  cmd=init pmi_version=1",
+            "cmd=response_to_init rc=0 pmi_version=1 pmi_subversion=1",
+        ),
+        (
+            "cmd=get_maxes",
+            "cmd=maxes rc=0 kvsname_max=64 keylen_max=64 vallen_max=1024",
+        ),
         ("cmd=get_appnum", "cmd=appnum rc=0 appnum=1"),
         ("cmd=get_universe_size", "cmd=universe_size rc=0 size=4"),
         ("cmd=get_my_kvsname", "cmd=my_kvsname rc=0 kvsname=ƒ123"),
-        ("cmd=get kvsname=k key=PMI_process_mapping", "cmd=get_result rc=0 value=(vector,(0,2,2))"),
+        (
+            "cmd=get kvsname=k key=PMI_process_mapping",
+            "cmd=get_result rc=0 value=(vector,(0,2,2))",
+        ),
         ("cmd=get kvsname=k key=huge", "cmd=get_result rc=4"),
         ("cmd=put kvsname=k key=a value=b key=c  d ", "cmd=put_result rc=0"),
         ("cmd=get key=a kvsname=k", "cmd=get_result rc=0 value=b key=c  d "),
@@ -58,23 +81,39 @@ fn answers_each_request() {
         ("cmd=get key=a kvsname=k", "cmd=get_result rc=0 value=first"),
         (&long_key, "cmd=put_result rc=5"),
         (&long_value, "cmd=put_result rc=7"),
-        ("cmd=lookup_name service=s", "cmd=lookup_result rc=-1 msg=service_not_found"),
+        (
+            "cmd=lookup_name service=s",
+            "cmd=lookup_result rc=-1 msg=service_not_found",
+        ),
         ("cmd=publish_name service=s port=p", "cmd=publish_result rc=0"),
-        ("cmd=publish_name service=s port=q", "cmd=publish_result rc=-1 msg=cannot_publish_service"),
+        (
+            "cmd=publish_name service=s port=q",
+            "cmd=publish_result rc=-1 msg=cannot_publish_service",
+        ),
         ("cmd=lookup_name service=s", "cmd=lookup_result rc=0 port=p"),
         ("cmd=unpublish_name service=s", "cmd=unpublish_result rc=0"),
-        ("cmd=unpublish_name service=s", "cmd=unpublish_result rc=-1 msg=service_not_found"),
+        (
+            "cmd=unpublish_name service=s",
+            "cmd=unpublish_result rc=-1 msg=service_not_found",
+        ),
         ("cmd=finalize", "cmd=finalize_ack rc=0"),
         (INIT.trim(), "cmd=response_to_init rc=0 pmi_version=1 pmi_subversion=1"),
     ] {
-        assert_eq!(say(&mut server, 1, &format!("{request}\n")), [sent(1, response)], "{request}");
+        assert_eq!(
+            say(&mut server, 1, &format!("{request}\n")),
+            [sent(1, response)],
+            "{request}"
+        );
     }
 }
 
 #[test]
 fn a_barrier_holds_everyone_and_what_they_wrote_ahead() {
     let mut server = initialized(2, KeyScope::Whole);
-    assert_eq!(say(&mut server, 0, "cmd=barrier_in\ncmd=barrier_in\ncmd=get_appnum\n"), []);
+    assert_eq!(
+        say(&mut server, 0, "cmd=barrier_in\ncmd=barrier_in\ncmd=get_appnum\n"),
+        []
+    );
     let out = |process| sent(process, "cmd=barrier_out rc=0");
     assert_eq!(
         say(&mut server, 1, "cmd=barrier_in\ncmd=barrier_in\n"),
@@ -86,12 +125,27 @@ fn a_barrier_holds_everyone_and_what_they_wrote_ahead() {
 fn a_part_exchanges_only_what_is_new() {
     let mut server = initialized(1, KeyScope::Part);
     let entry = |key: &str| (key.to_owned(), "v".to_owned());
-    say(&mut server, 0, "cmd=put kvsname=k key=mine value=v\ncmd=put kvsname=k key=local::ours value=v\n");
-    assert_eq!(say(&mut server, 0, "cmd=barrier_in\n"), [PmiAction::Barrier { entries: vec![entry("mine")] }]);
+    say(
+        &mut server,
+        0,
+        "cmd=put kvsname=k key=mine value=v\ncmd=put kvsname=k key=local::ours value=v\n",
+    );
+    assert_eq!(
+        say(&mut server, 0, "cmd=barrier_in\n"),
+        [PmiAction::Barrier {
+            entries: vec![entry("mine")]
+        }]
+    );
     server.finish_barrier([entry("mine"), entry("theirs")]);
     assert_eq!(actions(&mut server), [sent(0, "cmd=barrier_out rc=0")]);
-    assert_eq!(say(&mut server, 0, "cmd=get kvsname=k key=theirs\n"), [sent(0, "cmd=get_result rc=0 value=v")]);
-    assert_eq!(say(&mut server, 0, "cmd=barrier_in\n"), [PmiAction::Barrier { entries: vec![] }]);
+    assert_eq!(
+        say(&mut server, 0, "cmd=get kvsname=k key=theirs\n"),
+        [sent(0, "cmd=get_result rc=0 value=v")]
+    );
+    assert_eq!(
+        say(&mut server, 0, "cmd=barrier_in\n"),
+        [PmiAction::Barrier { entries: vec![] }]
+    );
 }
 
 #[test]
@@ -99,9 +153,20 @@ fn a_part_leaves_names_to_its_driver() {
     let mut server = initialized(1, KeyScope::Part);
     let request = NameRequest::Lookup { service: "s".into() };
     let asked = say(&mut server, 0, "cmd=lookup_name service=s\n");
-    assert_eq!(asked, [PmiAction::Name { process: 0, request: request.clone() }]);
+    assert_eq!(
+        asked,
+        [PmiAction::Name {
+            process: 0,
+            request: request.clone()
+        }]
+    );
     let mut names = Names::default();
-    names.apply(NameRequest::Publish { service: "s".into(), port: "p".into() }).unwrap();
+    names
+        .apply(NameRequest::Publish {
+            service: "s".into(),
+            port: "p".into(),
+        })
+        .unwrap();
     for _twice in 0..2 {
         server.finish_name(0, names.apply(request.clone()));
     }
@@ -115,7 +180,10 @@ fn spawn_is_refused_once_after_its_last_command() {
         |n| format!("mcmd=spawn\nnprocs=1\nexecname=a b\ntotspawns=2\nspawnssofar={n}\narg1=endcmd\nendcmd\n");
     assert_eq!(say(&mut server, 0, &command(1)), []);
     assert_eq!(say(&mut server, 0, &command(2)), [sent(0, "cmd=spawn_result rc=-1")]);
-    assert_eq!(say(&mut server, 0, "cmd=finalize\n"), [sent(0, "cmd=finalize_ack rc=0")]);
+    assert_eq!(
+        say(&mut server, 0, "cmd=finalize\n"),
+        [sent(0, "cmd=finalize_ack rc=0")]
+    );
 }
 
 #[test]
@@ -126,7 +194,11 @@ fn abort_takes_each_spelling() {
         ("cmd=abort exitcode=7 error_msg=out of luck\n", 7, Some("out of luck")),
         ("cmd=abort message=no exitcode=-1\n", -1, Some("no")),
     ] {
-        let expected = PmiAction::Abort { process: 0, exit_code, message: message.map(String::from) };
+        let expected = PmiAction::Abort {
+            process: 0,
+            exit_code,
+            message: message.map(String::from),
+        };
         assert_eq!(say(&mut initialized(1, KeyScope::Whole), 0, line), [expected]);
     }
 }
@@ -138,16 +210,24 @@ fn a_broken_line_is_reported_once() {
         ("hello\n", "no cmd= in \"hello\""),
         ("cmd=fly\n", "an unknown command in \"cmd=fly\""),
         ("cmd=get kvsname=k\n", "no key= in \"cmd=get kvsname=k\""),
-        ("cmd=abort exitcode=x\n", "a bad number for exitcode in \"cmd=abort exitcode=x\""),
+        (
+            "cmd=abort exitcode=x\n",
+            "a bad number for exitcode in \"cmd=abort exitcode=x\"",
+        ),
         ("a\0\n", "bytes that are not text in \"a\\0\""),
         (&endless, "a request of over 65536 bytes"),
     ] {
         let mut server = initialized(1, KeyScope::Whole);
-        let [PmiAction::Broken { error, .. }] = &say(&mut server, 0, text)[..] else { panic!("{problem}") };
+        let [PmiAction::Broken { error, .. }] = &say(&mut server, 0, text)[..] else {
+            panic!("{problem}")
+        };
         assert_eq!(error.to_string(), problem);
         assert_eq!(say(&mut server, 0, INIT), []);
     }
-    assert!(matches!(say(&mut server(1, KeyScope::Whole), 0, "cmd=get_maxes\n")[..], [PmiAction::Broken { .. }]));
+    assert!(matches!(
+        say(&mut server(1, KeyScope::Whole), 0, "cmd=get_maxes\n")[..],
+        [PmiAction::Broken { .. }]
+    ));
 }
 
 #[test]
@@ -157,10 +237,22 @@ fn reads_the_responses_of_other_launchers() {
         ("cmd=appnum rc=0 appnum=-1", Response::Appnum(Ok(-1))),
         ("cmd=get_result rc=0 msg=success value=a", Response::Get(Ok("a".into()))),
         ("cmd=get_result rc=0 value=a found=TRUE", Response::Get(Ok("a".into()))),
-        ("cmd=get_result rc=-1 msg=key_a_not_found value=unknown", Response::Get(Err(Code::FAIL))),
-        ("cmd=lookup_result port=p info=ok rc=0 msg=success", Response::Lookup(Ok("p".into()))),
-        ("cmd=lookup_result value=unknown rc=1 msg=service_not_found", Response::Lookup(Err(Code::FAIL))),
-        ("cmd=response_to_init rc=0 pmi_version=2 pmi_subversion=0", Response::Init(Err(Code::FAIL))),
+        (
+            "cmd=get_result rc=-1 msg=key_a_not_found value=unknown",
+            Response::Get(Err(Code::FAIL)),
+        ),
+        (
+            "cmd=lookup_result port=p info=ok rc=0 msg=success",
+            Response::Lookup(Ok("p".into())),
+        ),
+        (
+            "cmd=lookup_result value=unknown rc=1 msg=service_not_found",
+            Response::Lookup(Err(Code::FAIL)),
+        ),
+        (
+            "cmd=response_to_init rc=0 pmi_version=2 pmi_subversion=0",
+            Response::Init(Err(Code::FAIL)),
+        ),
     ] {
         assert_eq!(Response::parse(line), Ok(response), "{line}");
     }
@@ -169,7 +261,14 @@ fn reads_the_responses_of_other_launchers() {
 #[test]
 fn the_client_talks_to_the_server() {
     let mut client = Client::init(Singleton::default()).unwrap();
-    assert_eq!((client.appnum().unwrap(), client.universe_size().unwrap(), client.kvs_name()), (0, 1, "singleton"));
+    assert_eq!(
+        (
+            client.appnum().unwrap(),
+            client.universe_size().unwrap(),
+            client.kvs_name()
+        ),
+        (0, 1, "singleton")
+    );
     client.put("card", "{\"a\": 1} rc=1").unwrap();
     client.barrier().unwrap();
     assert_eq!(client.get("card").unwrap().unwrap(), "{\"a\": 1} rc=1");
@@ -177,9 +276,15 @@ fn the_client_talks_to_the_server() {
     client.publish("s", "p").unwrap();
     assert_eq!(client.lookup("s").unwrap(), "p");
     client.unpublish("s").unwrap();
-    assert_eq!(client.lookup("s").unwrap_err().to_string(), "PMI lookup: operation failed");
+    assert_eq!(
+        client.lookup("s").unwrap_err().to_string(),
+        "PMI lookup: operation failed"
+    );
     assert_eq!(Code::from(client.put("a b", "v").unwrap_err()), Code::INVALID_KEY);
-    assert_eq!(Code::from(client.put("k", "v\ncmd=abort").unwrap_err()), Code::INVALID_VALUE);
+    assert_eq!(
+        Code::from(client.put("k", "v\ncmd=abort").unwrap_err()),
+        Code::INVALID_VALUE
+    );
     client.abort(1, "two\nlines").unwrap();
     assert!(matches!(client.finalize(), Err(ClientError::Closed)));
 }

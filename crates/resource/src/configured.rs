@@ -29,7 +29,9 @@ pub struct ConfigEntry {
 fn memory_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
     let text = String::deserialize(deserializer)?;
     match size::parse(&text).map_err(D::Error::custom)? {
-        bytes if bytes >> 20 == 0 => Err(D::Error::custom(format!("{text:?} is below 1M; give a unit, as in \"8G\""))),
+        bytes if bytes >> 20 == 0 => Err(D::Error::custom(format!(
+            "{text:?} is below 1M; give a unit, as in \"8G\""
+        ))),
         bytes => Ok(Some(bytes)),
     }
 }
@@ -59,18 +61,28 @@ impl MemorySizes {
     /// The memory inside the nodes of a graph, where it is counted in a unit of bytes.
     pub fn of_graph(graph: &Graph) -> Self {
         let bytes = |shape: &Shape| {
-            let pools = shape.parts().iter().map(|part| &part.pool).filter(|pool| pool.is(kind::MEMORY));
+            let pools = shape
+                .parts()
+                .iter()
+                .map(|part| &part.pool)
+                .filter(|pool| pool.is(kind::MEMORY));
             let sizes = pools.filter_map(|pool| pool.size.checked_mul(size::unit(pool.unit())?));
             sizes.fold(0, u64::saturating_add)
         };
         let by_shape: Vec<u64> = graph.shapes().iter().map(|shape| bytes(shape)).collect();
-        let nodes = graph.nodes().iter().filter_map(|&(_, vertex)| graph.vertex(vertex).node.as_ref());
+        let nodes = graph
+            .nodes()
+            .iter()
+            .filter_map(|&(_, vertex)| graph.vertex(vertex).node.as_ref());
         nodes.map(|node| (node.rank, by_shape[node.shape.0 as usize])).collect()
     }
 
     /// The memory of one rank.
     pub fn of(&self, rank: Rank) -> u64 {
-        self.0.iter().find(|(_, ranks)| ranks.contains(rank.0)).map_or(0, |(&bytes, _)| bytes)
+        self.0
+            .iter()
+            .find(|(_, ranks)| ranks.contains(rank.0))
+            .map_or(0, |(&bytes, _)| bytes)
     }
 }
 
@@ -96,7 +108,10 @@ pub struct Configured {
 impl Configured {
     /// The memory of the ranks of `resources`, which are these hosts in any order.
     pub fn memory_in(&self, resources: &ResourceSet) -> MemorySizes {
-        resources.targets().filter_map(|target| Some((target.rank, *self.memory.get(&target.host?)?))).collect()
+        resources
+            .targets()
+            .filter_map(|target| Some((target.rank, *self.memory.get(&target.host?)?)))
+            .collect()
     }
 
     /// Adds the entries up.
@@ -106,7 +121,10 @@ impl Configured {
         let mut memory = FxHashMap::default();
         let mut covered = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
-            let children = Children { cores: entry.cores.clone(), gpus: entry.gpus.clone() };
+            let children = Children {
+                cores: entry.cores.clone(),
+                gpus: entry.gpus.clone(),
+            };
             children.check().map_err(|error| ConfigError::Entry(index, error))?;
             if entry.hosts.is_empty() {
                 return Err(ConfigError::NoHosts(index));
@@ -127,10 +145,15 @@ impl Configured {
         let mut resources = builder.finish();
         for (index, (entry, ranks)) in entries.iter().zip(&covered).enumerate() {
             for name in &entry.properties {
-                resources.add_property(name, ranks).map_err(|error| ConfigError::Entry(index, error))?;
+                resources
+                    .add_property(name, ranks)
+                    .map_err(|error| ConfigError::Entry(index, error))?;
             }
         }
-        let bare = resources.groups().iter().filter(|group| group.children.cores.is_empty());
+        let bare = resources
+            .groups()
+            .iter()
+            .filter(|group| group.children.cores.is_empty());
         match bare.flat_map(|group| group.ranks.ranges()).collect::<Idset>() {
             _ if resources.is_empty() => Err(ConfigError::Empty),
             bare if bare.is_empty() => Ok(Self { resources, memory }),

@@ -57,7 +57,12 @@ pub struct Policy {
 impl Policy {
     /// One mode for everything.
     pub const fn all(mode: VerifyMode) -> Self {
-        Self { hostname: mode, core: mode, gpu: mode, memory: mode }
+        Self {
+            hostname: mode,
+            core: mode,
+            gpu: mode,
+            memory: mode,
+        }
     }
 
     /// The differences that count, in words, if there are any.
@@ -75,14 +80,24 @@ impl Policy {
             faults.push(format!("the host is {found}, not {expected}"));
         }
         for (word, children) in [
-            ("missing", beyond(expected.children, found.children, VerifyMode::minds_missing)),
-            ("extra", beyond(found.children, expected.children, VerifyMode::minds_extra)),
+            (
+                "missing",
+                beyond(expected.children, found.children, VerifyMode::minds_missing),
+            ),
+            (
+                "extra",
+                beyond(found.children, expected.children, VerifyMode::minds_extra),
+            ),
         ] {
             faults.extend((!children.is_empty()).then(|| format!("{word} resources: {children}")));
         }
         // The margin covers what a topology loses by rounding.
         if self.memory.minds_missing() && expected.memory > found.memory.saturating_add(found.memory / 256) {
-            faults.push(format!("missing memory: {} of {}", size::format(found.memory), size::format(expected.memory)));
+            faults.push(format!(
+                "missing memory: {} of {}",
+                size::format(found.memory),
+                size::format(expected.memory)
+            ));
         }
         (!faults.is_empty()).then(|| faults.join("; "))
     }

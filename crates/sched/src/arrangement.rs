@@ -14,11 +14,17 @@ const BUDGET: u32 = 100_000;
 /// Checks that the machine has enough containers of each type that could hold the contents which the request gives
 /// them.
 pub(crate) fn check(machine: &Machine, contents: &Contents) -> Result<(), Infeasible> {
-    let mut checker = ArrangementCheck { machine, budget: BUDGET, greedy: None };
+    let mut checker = ArrangementCheck {
+        machine,
+        budget: BUDGET,
+        greedy: None,
+    };
     if checker.could_hold(contents, None, &machine.nodes) {
         return Ok(());
     }
-    Err(checker.greedy.map_or(Infeasible::Shape, |pick| Infeasible::Beside(machine.kinds[pick.kind].name.to_string())))
+    Err(checker.greedy.map_or(Infeasible::Shape, |pick| {
+        Infeasible::Beside(machine.kinds[pick.kind].name.to_string())
+    }))
 }
 
 struct ArrangementCheck<'a> {
@@ -63,7 +69,9 @@ impl<'a> ArrangementCheck<'a> {
             let PatternPart::Cells(pick) = part else { return true };
             let beside = least_nodes(parts[..index].iter().chain(&parts[index + 1..]));
             let would_do = |&cell: &u32| {
-                let Some(left) = self.budget.checked_sub(1) else { return true };
+                let Some(left) = self.budget.checked_sub(1) else {
+                    return true;
+                };
                 self.budget = left;
                 let served = common(&machine.reach(cell).nodes, nodes);
                 if pick.exclusive && count(nodes) - count(&served) < beside {
@@ -73,7 +81,12 @@ impl<'a> ArrangementCheck<'a> {
                 self.could_hold(&pick.with, Some(cell), &served)
             };
             let wanted = usize::try_from(pick.count).unwrap_or(usize::MAX);
-            pick.cells_in(machine, scope).into_iter().filter(would_do).take(wanted).count() == wanted
+            pick.cells_in(machine, scope)
+                .into_iter()
+                .filter(would_do)
+                .take(wanted)
+                .count()
+                == wanted
         };
         least_nodes(parts.iter()) <= count(nodes) && parts.iter().enumerate().all(could_pick)
     }

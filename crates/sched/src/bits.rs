@@ -13,16 +13,26 @@ pub(crate) struct Span {
 impl Span {
     /// The span that holds `number` alone.
     pub fn of(number: u32) -> Span {
-        Span { word: number / 64, mask: 1 << (number % 64) }
+        Span {
+            word: number / 64,
+            mask: 1 << (number % 64),
+        }
     }
 
     /// The spans that together hold `range`, in ascending order.
     pub fn covering(range: Range<u32>) -> impl DoubleEndedIterator<Item = Span> {
-        let words = if range.is_empty() { 0..0 } else { range.start / 64..range.end.div_ceil(64) };
+        let words = if range.is_empty() {
+            0..0
+        } else {
+            range.start / 64..range.end.div_ceil(64)
+        };
         words.map(move |word| {
             let low = range.start.saturating_sub(word * 64);
             let high = (range.end - word * 64).min(64);
-            Span { word, mask: (u64::MAX >> (64 - high)) & (u64::MAX << low) }
+            Span {
+                word,
+                mask: (u64::MAX >> (64 - high)) & (u64::MAX << low),
+            }
         })
     }
 
@@ -36,7 +46,10 @@ impl Span {
 
     /// The members that are also in `mask`.
     pub fn and(self, mask: u64) -> Span {
-        Span { word: self.word, mask: self.mask & mask }
+        Span {
+            word: self.word,
+            mask: self.mask & mask,
+        }
     }
 
     /// At most `count` members: the highest or the lowest.
@@ -119,7 +132,9 @@ pub(crate) struct NodeSet {
 impl NodeSet {
     /// No node of a machine that has `nodes`.
     pub fn none(nodes: u32) -> NodeSet {
-        NodeSet { words: vec![0; nodes.div_ceil(64) as usize] }
+        NodeSet {
+            words: vec![0; nodes.div_ceil(64) as usize],
+        }
     }
 
     pub fn contains(&self, node: u32) -> bool {
@@ -143,7 +158,10 @@ impl NodeSet {
 
     /// The spans that have members, in ascending order.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        (0..).zip(&self.words).filter(|(_, mask)| **mask != 0).map(|(word, &mask)| Span { word, mask })
+        (0..)
+            .zip(&self.words)
+            .filter(|(_, mask)| **mask != 0)
+            .map(|(word, &mask)| Span { word, mask })
     }
 
     pub fn members(&self) -> impl Iterator<Item = u32> {
@@ -151,11 +169,25 @@ impl NodeSet {
     }
 
     pub fn intersection(&self, other: &NodeSet) -> NodeSet {
-        NodeSet { words: self.words.iter().zip(&other.words).map(|(ours, theirs)| ours & theirs).collect() }
+        NodeSet {
+            words: self
+                .words
+                .iter()
+                .zip(&other.words)
+                .map(|(ours, theirs)| ours & theirs)
+                .collect(),
+        }
     }
 
     pub fn union(&self, other: &NodeSet) -> NodeSet {
-        NodeSet { words: self.words.iter().zip(&other.words).map(|(ours, theirs)| ours | theirs).collect() }
+        NodeSet {
+            words: self
+                .words
+                .iter()
+                .zip(&other.words)
+                .map(|(ours, theirs)| ours | theirs)
+                .collect(),
+        }
     }
 
     /// The members that pass a test.
@@ -175,11 +207,21 @@ impl NodeSet {
     }
 
     pub fn overlaps(&self, other: &NodeSet) -> bool {
-        self.words.iter().zip(&other.words).any(|(ours, theirs)| ours & theirs != 0)
+        self.words
+            .iter()
+            .zip(&other.words)
+            .any(|(ours, theirs)| ours & theirs != 0)
     }
 
     pub fn difference(&self, other: &NodeSet) -> NodeSet {
-        NodeSet { words: self.words.iter().zip(&other.words).map(|(ours, theirs)| ours & !theirs).collect() }
+        NodeSet {
+            words: self
+                .words
+                .iter()
+                .zip(&other.words)
+                .map(|(ours, theirs)| ours & !theirs)
+                .collect(),
+        }
     }
 }
 
@@ -199,7 +241,10 @@ mod tests {
 
     #[test]
     fn first_takes_from_either_end() {
-        let span = Span { word: 1, mask: 0b1011_0010 | 1 << 63 };
+        let span = Span {
+            word: 1,
+            mask: 0b1011_0010 | 1 << 63,
+        };
         assert_eq!(span.first(2, false).members().collect::<Vec<_>>(), [65, 68]);
         assert_eq!(span.first(2, true).members().collect::<Vec<_>>(), [71, 127]);
         assert_eq!(span.first(9, true), span);

@@ -37,11 +37,21 @@ impl FreeCells {
     /// All cells and pools of a layout that are up.
     pub fn fresh(cells: &[Cell], pools: &[PoolCell]) -> FreeCells {
         let mut words: SmallVec<[u64; 2]> = smallvec![0; cells.len().div_ceil(64)];
-        for span in (0..).zip(cells).filter(|(_, cell)| cell.up).map(|(index, _)| Span::of(index)) {
+        for span in (0..)
+            .zip(cells)
+            .filter(|(_, cell)| cell.up)
+            .map(|(index, _)| Span::of(index))
+        {
             words[span.index()] |= span.mask;
         }
-        let sizes = pools.iter().map(|pool| if cells[pool.cell as usize].up { pool.size } else { 0 });
-        FreeCells { cells: words, pools: sizes.collect(), shares: Vec::new() }
+        let sizes = pools
+            .iter()
+            .map(|pool| if cells[pool.cell as usize].up { pool.size } else { 0 });
+        FreeCells {
+            cells: words,
+            pools: sizes.collect(),
+            shares: Vec::new(),
+        }
     }
 
     /// The cells of `span` that are free.
@@ -55,16 +65,33 @@ impl FreeCells {
 
     /// How much of a kind is free in `range`.
     pub fn free_in(&self, layout: &CellLayout, kind: KindId, range: Range<u32>) -> u64 {
-        let cells = layout.cells_of(kind, range.clone()).map(|span| self.within(span).len()).sum();
-        layout.pools_of(kind, range).iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
+        let cells = layout
+            .cells_of(kind, range.clone())
+            .map(|span| self.within(span).len())
+            .sum();
+        layout
+            .pools_of(kind, range)
+            .iter()
+            .map(|&pool| self.free_amount(pool))
+            .fold(cells, u64::saturating_add)
     }
 
     /// How much of a kind is free.
     pub fn free(&self, layout: &CellLayout, kind: KindId) -> u64 {
-        let Some(kind_index) = layout.kind_index(kind) else { return 0 };
-        let cells =
-            kind_index.mask.iter().zip(&self.cells).map(|(mask, free)| u64::from((mask & free).count_ones())).sum();
-        kind_index.pools.iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
+        let Some(kind_index) = layout.kind_index(kind) else {
+            return 0;
+        };
+        let cells = kind_index
+            .mask
+            .iter()
+            .zip(&self.cells)
+            .map(|(mask, free)| u64::from((mask & free).count_ones()))
+            .sum();
+        kind_index
+            .pools
+            .iter()
+            .map(|&pool| self.free_amount(pool))
+            .fold(cells, u64::saturating_add)
     }
 
     /// Whether no job holds the cell.
@@ -75,14 +102,24 @@ impl FreeCells {
     /// Whether no job has any part of `range`.
     pub fn is_untouched(&self, layout: &CellLayout, range: Range<u32>) -> bool {
         Span::covering(range.clone()).all(|span| self.within(span) == layout.fresh.within(span))
-            && layout.pools_in(range).all(|pool| self.free_amount(pool) == layout.fresh.free_amount(pool))
+            && layout
+                .pools_in(range)
+                .all(|pool| self.free_amount(pool) == layout.fresh.free_amount(pool))
     }
 
     /// The free cells and amounts in `range`.
     pub fn remainder(&self, layout: &CellLayout, range: Range<u32>) -> SmallVec<[Take; 4]> {
-        let cells = Span::covering(range.clone()).map(|span| self.within(span)).filter(|span| span.mask != 0);
-        let pools = layout.pools_in(range).map(|pool| (pool, self.free_amount(pool))).filter(|(_, amount)| *amount > 0);
-        cells.map(Take::Cells).chain(pools.map(|(pool, amount)| Take::Amount { pool, amount })).collect()
+        let cells = Span::covering(range.clone())
+            .map(|span| self.within(span))
+            .filter(|span| span.mask != 0);
+        let pools = layout
+            .pools_in(range)
+            .map(|pool| (pool, self.free_amount(pool)))
+            .filter(|(_, amount)| *amount > 0);
+        cells
+            .map(Take::Cells)
+            .chain(pools.map(|(pool, amount)| Take::Amount { pool, amount }))
+            .collect()
     }
 
     /// Whether all of `take` is there to be taken.
@@ -130,17 +167,39 @@ impl FreeCells {
     pub fn intersection(&self, other: &FreeCells) -> FreeCells {
         let shared = self.shares.iter().chain(&other.shares).copied();
         FreeCells {
-            cells: self.cells.iter().zip(&other.cells).map(|(ours, theirs)| ours & theirs).collect(),
-            pools: self.pools.iter().zip(&other.pools).map(|(ours, theirs)| *ours.min(theirs)).collect(),
-            shares: shared.filter(|&cell| self.can_share(cell) && other.can_share(cell)).collect(),
+            cells: self
+                .cells
+                .iter()
+                .zip(&other.cells)
+                .map(|(ours, theirs)| ours & theirs)
+                .collect(),
+            pools: self
+                .pools
+                .iter()
+                .zip(&other.pools)
+                .map(|(ours, theirs)| *ours.min(theirs))
+                .collect(),
+            shares: shared
+                .filter(|&cell| self.can_share(cell) && other.can_share(cell))
+                .collect(),
         }
     }
 
     /// The cells and amounts that are free here and not in `other`.
     pub fn difference(&self, other: &FreeCells) -> FreeCells {
         FreeCells {
-            cells: self.cells.iter().zip(&other.cells).map(|(ours, theirs)| ours & !theirs).collect(),
-            pools: self.pools.iter().zip(&other.pools).map(|(ours, theirs)| ours.saturating_sub(*theirs)).collect(),
+            cells: self
+                .cells
+                .iter()
+                .zip(&other.cells)
+                .map(|(ours, theirs)| ours & !theirs)
+                .collect(),
+            pools: self
+                .pools
+                .iter()
+                .zip(&other.pools)
+                .map(|(ours, theirs)| ours.saturating_sub(*theirs))
+                .collect(),
             shares: Vec::new(),
         }
     }
@@ -153,7 +212,9 @@ impl FreeCells {
 
     /// As much of `wanted` as a pool has, rounded up to its grain.
     pub fn portion(&self, layout: &CellLayout, pool: u32, wanted: u64) -> u64 {
-        let rounded = wanted.checked_next_multiple_of(layout.pool(pool).grain).unwrap_or(u64::MAX);
+        let rounded = wanted
+            .checked_next_multiple_of(layout.pool(pool).grain)
+            .unwrap_or(u64::MAX);
         rounded.min(self.free_amount(pool))
     }
 }

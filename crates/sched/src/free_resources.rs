@@ -46,13 +46,22 @@ impl ResourceClaim {
     pub fn is_amount(self) -> bool {
         matches!(
             self,
-            ResourceClaim::Inside { take: Take::Amount { .. }, .. } | ResourceClaim::Above(Take::Amount { .. })
+            ResourceClaim::Inside {
+                take: Take::Amount { .. },
+                ..
+            } | ResourceClaim::Above(Take::Amount { .. })
         )
     }
 
     /// Whether the claim keeps anything from other jobs.
     pub fn withholds(self) -> bool {
-        !matches!(self, ResourceClaim::Inside { take: Take::Visit(_), .. } | ResourceClaim::Above(Take::Visit(_)))
+        !matches!(
+            self,
+            ResourceClaim::Inside {
+                take: Take::Visit(_),
+                ..
+            } | ResourceClaim::Above(Take::Visit(_))
+        )
     }
 }
 
@@ -125,7 +134,9 @@ impl FreeResources {
     /// The free cells of a node, unless a job holds all of it.
     pub fn free_cells<'a>(&'a self, machine: &'a Machine, node: u32) -> Option<&'a FreeCells> {
         if self.partial.contains(node) {
-            return self.pages[Span::of(node).index()].as_ref()?.get(self.place_in_page(node));
+            return self.pages[Span::of(node).index()]
+                .as_ref()?
+                .get(self.place_in_page(node));
         }
         self.idle.contains(node).then(|| &machine.layout_of(node).fresh)
     }
@@ -138,18 +149,31 @@ impl FreeResources {
     /// The free resources below a cell that is above the nodes, its nodes included.
     pub fn remainder(&self, machine: &Machine, cell: u32) -> Vec<ResourceClaim> {
         let above = self.above.remainder(&machine.above, machine.above.below(cell));
-        let nodes = machine.reach(cell).nodes.iter().flat_map(|&span| self.rest_of(machine, span));
+        let nodes = machine
+            .reach(cell)
+            .nodes
+            .iter()
+            .flat_map(|&span| self.rest_of(machine, span));
         above.into_iter().map(ResourceClaim::Above).chain(nodes).collect()
     }
 
     /// The free resources of some nodes.
     pub fn rest_of(&self, machine: &Machine, nodes: Span) -> Vec<ResourceClaim> {
-        let mut claims =
-            Vec::from_iter(Some(self.idle.within(nodes)).filter(|idle| idle.mask != 0).map(ResourceClaim::Nodes));
+        let mut claims = Vec::from_iter(
+            Some(self.idle.within(nodes))
+                .filter(|idle| idle.mask != 0)
+                .map(ResourceClaim::Nodes),
+        );
         for node in self.partial.within(nodes).members() {
             let layout = machine.layout_of(node);
-            let free = self.free_cells(machine, node).map(|free_cells| free_cells.remainder(layout, layout.whole()));
-            claims.extend(free.into_iter().flatten().map(|take| ResourceClaim::Inside { node, take }));
+            let free = self
+                .free_cells(machine, node)
+                .map(|free_cells| free_cells.remainder(layout, layout.whole()));
+            claims.extend(
+                free.into_iter()
+                    .flatten()
+                    .map(|take| ResourceClaim::Inside { node, take }),
+            );
         }
         claims
     }
@@ -173,9 +197,9 @@ impl FreeResources {
     pub fn has(&self, machine: &Machine, claim: ResourceClaim) -> bool {
         match claim {
             ResourceClaim::Nodes(span) => self.idle.within(span) == span,
-            ResourceClaim::Inside { node, take } => {
-                self.free_cells(machine, node).is_some_and(|free_cells| free_cells.has(take))
-            }
+            ResourceClaim::Inside { node, take } => self
+                .free_cells(machine, node)
+                .is_some_and(|free_cells| free_cells.has(take)),
             ResourceClaim::Above(take) => self.above.has(take),
         }
     }
@@ -217,12 +241,19 @@ impl FreeResources {
     }
 
     fn change(&mut self, machine: &Machine, claim: ResourceClaim, giving: bool) {
-        let apply =
-            |free_cells: &mut FreeCells, take| if giving { free_cells.give(take) } else { free_cells.take(take) };
+        let apply = |free_cells: &mut FreeCells, take| {
+            if giving {
+                free_cells.give(take)
+            } else {
+                free_cells.take(take)
+            }
+        };
         let sign = if giving { 1 } else { -1 };
         match claim {
             ResourceClaim::Nodes(span) => self.set_idle(machine, span, giving),
-            ResourceClaim::Inside { take: Take::Visit(_), .. } => {}
+            ResourceClaim::Inside {
+                take: Take::Visit(_), ..
+            } => {}
             ResourceClaim::Inside { node, take } => {
                 self.count_take(machine.layout_of(node), take, sign);
                 self.edit(machine, node, |free_cells| apply(free_cells, take));
@@ -237,9 +268,20 @@ impl FreeResources {
     /// Moves nodes from held to idle, or back.
     fn set_idle(&mut self, machine: &Machine, span: Span, idle: bool) {
         self.idle.set(span, idle);
-        self.idle_nodes = if idle { self.idle_nodes + span.len() } else { self.idle_nodes - span.len() };
+        self.idle_nodes = if idle {
+            self.idle_nodes + span.len()
+        } else {
+            self.idle_nodes - span.len()
+        };
         for (layout, nodes) in machine.by_layout(span) {
-            self.count_layout(layout, if idle { nodes.len().into() } else { -i128::from(nodes.len()) });
+            self.count_layout(
+                layout,
+                if idle {
+                    nodes.len().into()
+                } else {
+                    -i128::from(nodes.len())
+                },
+            );
         }
     }
 
@@ -253,7 +295,8 @@ impl FreeResources {
         }
         change(&mut page[place]);
         let is_idle = page[place] == layout.fresh;
-        self.open.set(span, !is_idle && page[place].free(layout, KindId::CORE) > 0);
+        self.open
+            .set(span, !is_idle && page[place].free(layout, KindId::CORE) > 0);
         if is_idle {
             page.remove(place);
         }
@@ -329,7 +372,9 @@ impl FreeResources {
         }
         self.count_loss(layout, ours, common.as_ref());
         let held = common.is_none();
-        self.edit(machine, node, |free_cells| *free_cells = common.unwrap_or_else(|| layout.fresh.clone()));
+        self.edit(machine, node, |free_cells| {
+            *free_cells = common.unwrap_or_else(|| layout.fresh.clone())
+        });
         if held {
             self.idle.set(Span::of(node), false);
             self.idle_nodes -= 1;

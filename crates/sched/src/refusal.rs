@@ -72,7 +72,9 @@ pub enum Infeasible {
 
 /// The most slots that a job may have. It bounds the size of R, since slots of a few bytes would fit without end.
 pub(crate) fn most_slots(site: &Site) -> u64 {
-    site.machine.total_inside(KindId::CORE, &site.present).max(SLOTS_ALLOWED)
+    site.machine
+        .total_inside(KindId::CORE, &site.present)
+        .max(SLOTS_ALLOWED)
 }
 
 /// Checks that a pattern might fit the `allowed` nodes if they were up and idle.
@@ -82,7 +84,12 @@ pub(crate) fn check(
     constraint: &Constraint,
     allowed: &NodeSet,
 ) -> Result<(), Infeasible> {
-    let checker = FeasibilityCheck { site, machine: &site.machine, allowed, narrowed: *allowed != site.present };
+    let checker = FeasibilityCheck {
+        site,
+        machine: &site.machine,
+        allowed,
+        narrowed: *allowed != site.present,
+    };
     checker.check_constraint(constraint)?;
     checker.check_totals(pattern)?;
     match Matcher::any(&site.machine, allowed).take(pattern, &mut site.fresh.clone()) {
@@ -116,18 +123,30 @@ impl FeasibilityCheck<'_> {
             return Ok(());
         }
         let unmet = |condition: &Constraint| {
-            !self.machine.nodes_at(&condition.matching(&self.site.inventory)).overlaps(&self.site.present)
+            !self
+                .machine
+                .nodes_at(&condition.matching(&self.site.inventory))
+                .overlaps(&self.site.present)
         };
         let culprit = constraint.conditions().into_iter().find(unmet);
-        Err(Infeasible::Constraint(format!("'{}'", culprit.as_ref().unwrap_or(constraint))))
+        Err(Infeasible::Constraint(format!(
+            "'{}'",
+            culprit.as_ref().unwrap_or(constraint)
+        )))
     }
 
     /// For a pattern that has no place: fails if it would have one but for its size limit.
     fn check_limit(&self, pattern: &Pattern) -> Result<(), Infeasible> {
         let Some(limit) = pattern.limit else { return Ok(()) };
-        let unlimited = Pattern { limit: None, ..pattern.clone() };
+        let unlimited = Pattern {
+            limit: None,
+            ..pattern.clone()
+        };
         match Matcher::any(self.machine, self.allowed).take(&unlimited, &mut self.site.fresh.clone()) {
-            Some(grant) => limit.measure(self.machine, grant.listed()).check(limit.most).map_err(Infeasible::TooLarge),
+            Some(grant) => limit
+                .measure(self.machine, grant.listed())
+                .check(limit.most)
+                .map_err(Infeasible::TooLarge),
             None => Ok(()),
         }
     }
@@ -143,9 +162,15 @@ impl FeasibilityCheck<'_> {
             } else if info.is_node {
                 format!("its queue and constraints allow only {total}")
             } else {
-                format!("the nodes that its queue and constraints allow have {}", info.words(total))
+                format!(
+                    "the nodes that its queue and constraints allow have {}",
+                    info.words(total)
+                )
             };
-            Err(Infeasible::Short { asked: info.words(asked), but })
+            Err(Infeasible::Short {
+                asked: info.words(asked),
+                but,
+            })
         };
         short(KindId::NODE, pattern.nodes, self.allowed.len())?;
         for &(kind, amount) in &pattern.with.needs {
@@ -153,14 +178,19 @@ impl FeasibilityCheck<'_> {
         }
         for (part, _) in pattern.with.walk() {
             if let PatternPart::Cells(pick) = part {
-                short(pick.kind, pick.count, self.site.fresh.free_to(self.machine, pick.kind, self.allowed))?;
+                short(
+                    pick.kind,
+                    pick.count,
+                    self.site.fresh.free_to(self.machine, pick.kind, self.allowed),
+                )?;
             }
         }
         match (pattern.slot_count(), most_slots(self.site)) {
             (slots, most) if slots <= most => Ok(()),
-            (slots, most) => {
-                Err(Infeasible::Short { asked: format!("{slots} slots"), but: format!("a job may have {most}") })
-            }
+            (slots, most) => Err(Infeasible::Short {
+                asked: format!("{slots} slots"),
+                but: format!("a job may have {most}"),
+            }),
         }
     }
 
@@ -170,24 +200,49 @@ impl FeasibilityCheck<'_> {
         let room_in = |node| {
             let layout = self.machine.layout_of(node);
             let times = layout.fresh.times_free(layout, &placement.with.needs, &layout.whole());
-            let supplied = self.machine.times_supplied(node, &placement.draws, self.site.fresh.above());
-            times.min(supplied).min(if placement.node_use == NodeUse::Packed { u64::MAX } else { 1 })
+            let supplied = self
+                .machine
+                .times_supplied(node, &placement.draws, self.site.fresh.above());
+            times.min(supplied).min(if placement.node_use == NodeUse::Packed {
+                u64::MAX
+            } else {
+                1
+            })
         };
-        let room = placement.hosts.intersection(self.allowed).members().map(room_in).fold(0, u64::saturating_add);
+        let room = placement
+            .hosts
+            .intersection(self.allowed)
+            .members()
+            .map(room_in)
+            .fold(0, u64::saturating_add);
         if room >= units || !placement.certain {
             return Ok(());
         }
         let needs = placement.with.needs.iter().chain(&placement.draws);
-        let each: Vec<_> = needs.map(|&(kind, amount)| self.machine.kinds[kind].words(amount)).collect();
-        let each =
-            if each.is_empty() { "of a certain type or id".to_owned() } else { format!("with {}", each.join(" and ")) };
-        let (noun, plural) =
-            (if placement.node_use == NodeUse::Packed { "slot" } else { "node" }, if units == 1 { "" } else { "s" });
+        let each: Vec<_> = needs
+            .map(|&(kind, amount)| self.machine.kinds[kind].words(amount))
+            .collect();
+        let each = if each.is_empty() {
+            "of a certain type or id".to_owned()
+        } else {
+            format!("with {}", each.join(" and "))
+        };
+        let (noun, plural) = (
+            if placement.node_use == NodeUse::Packed {
+                "slot"
+            } else {
+                "node"
+            },
+            if units == 1 { "" } else { "s" },
+        );
         let but = match room {
             0 => "no node that it may use is built that way".to_owned(),
             _ => format!("the nodes that it may use have room for {room}"),
         };
-        Err(Infeasible::Short { asked: format!("{units} {noun}{plural} {each}"), but })
+        Err(Infeasible::Short {
+            asked: format!("{units} {noun}{plural} {each}"),
+            but,
+        })
     }
 
     fn check_one_node(&self, placement: &NodeUnits) -> Result<(), Infeasible> {
@@ -199,13 +254,20 @@ impl FeasibilityCheck<'_> {
             .iter()
             .map(|&(kind, amount)| (kind, amount, most(&|node| self.machine.layout_of(node).total(kind))));
         let drawn = placement.draws.iter().map(|&(kind, amount)| {
-            (kind, amount, most(&|node| self.machine.times_supplied(node, &[(kind, 1)], above)))
+            (
+                kind,
+                amount,
+                most(&|node| self.machine.times_supplied(node, &[(kind, 1)], above)),
+            )
         });
         let Some((kind, amount, most)) = inside.chain(drawn).find(|(_, amount, most)| amount > most) else {
             return Ok(());
         };
         let info = &self.machine.kinds[kind];
         let but = format!("no node that it may use has more than {}", info.words(most));
-        Err(Infeasible::Short { asked: format!("{} on one node", info.words(amount)), but })
+        Err(Infeasible::Short {
+            asked: format!("{} on one node", info.words(amount)),
+            but,
+        })
     }
 }

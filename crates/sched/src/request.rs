@@ -57,7 +57,10 @@ impl CompiledRequest {
 
     /// Updates the allowed nodes after properties have changed or nodes have left.
     pub fn review(&mut self, site: &Site) -> Result<(), Infeasible> {
-        self.allowed = site.machine.nodes_at(&self.constraints.matching(&site.inventory)).intersection(&site.present);
+        self.allowed = site
+            .machine
+            .nodes_at(&self.constraints.matching(&site.inventory))
+            .intersection(&site.present);
         check(site, &self.least, &self.constraints, &self.allowed)?;
         // The matcher would reject these nodes itself, but only after it had tried them in every match.
         if let Some(limit) = self.least.limit
@@ -77,17 +80,27 @@ impl CompiledRequest {
             nodes = Cow::Owned(self.allowed.difference(&site.machine.nodes_at(&self.avoid)));
         }
         self.usable = nodes.intersection(&site.up);
-        self.expected = nodes.overlaps(&site.away).then(|| nodes.intersection(&site.up.union(&site.away)));
+        self.expected = nodes
+            .overlaps(&site.away)
+            .then(|| nodes.intersection(&site.up.union(&site.away)));
     }
 
     /// Whether the nodes that are up, other than `ranks`, could run the job if they were idle.
     pub fn fits_elsewhere(&self, site: &Site, ranks: &Idset) -> bool {
-        self.fits_idle(site, &self.allowed.intersection(&site.up).difference(&site.machine.nodes_at(ranks)))
+        self.fits_idle(
+            site,
+            &self
+                .allowed
+                .intersection(&site.up)
+                .difference(&site.machine.nodes_at(ranks)),
+        )
     }
 
     /// Whether `nodes` could run the job if they were idle.
     pub fn fits_idle(&self, site: &Site, nodes: &NodeSet) -> bool {
-        Matcher::any(&site.machine, nodes).take(&self.least, &mut site.fresh.clone()).is_some()
+        Matcher::any(&site.machine, nodes)
+            .take(&self.least, &mut site.fresh.clone())
+            .is_some()
     }
 
     /// The nodes that a reservation may count on.
@@ -113,14 +126,21 @@ impl CompiledRequest {
         if ranges.is_empty() {
             return Some((Cow::Borrowed(&self.least), matcher.take(&self.least, available)?));
         }
-        let (mut best, most_slots) =
-            ((Cow::Borrowed(&self.least), matcher.find(&self.least, available)?), most_slots(site));
+        let (mut best, most_slots) = (
+            (Cow::Borrowed(&self.least), matcher.find(&self.least, available)?),
+            most_slots(site),
+        );
         grow_evenly(&ranges, |values| {
-            let pattern = compile(&site.machine, &with_counts(&self.resources, &mut values.iter().copied()));
+            let pattern = compile(
+                &site.machine,
+                &with_counts(&self.resources, &mut values.iter().copied()),
+            );
             let pattern = pattern.ok().filter(|pattern| pattern.slot_count() <= most_slots);
             let pattern = pattern.map(|pattern| pattern.within(self.least.limit));
             let found = pattern.and_then(|pattern| Some((matcher.find(&pattern, available)?, pattern)));
-            found.map(|(grant, pattern)| best = (Cow::Owned(pattern), grant)).is_some()
+            found
+                .map(|(grant, pattern)| best = (Cow::Owned(pattern), grant))
+                .is_some()
         });
         for claim in best.1.claims() {
             available.take(&site.machine, claim);
@@ -132,8 +152,18 @@ impl CompiledRequest {
 /// The same resources with each range, in preorder, fixed at the next of `values`.
 fn with_counts(resources: &[Resource], values: &mut impl Iterator<Item = u64>) -> Vec<Resource> {
     let fix = |vertex: &Resource| {
-        let count = Count::Exact(vertex.count.exact().or_else(|| values.next()).unwrap_or(vertex.count.min()));
-        Resource { count, with: with_counts(&vertex.with, values), ..vertex.clone() }
+        let count = Count::Exact(
+            vertex
+                .count
+                .exact()
+                .or_else(|| values.next())
+                .unwrap_or(vertex.count.min()),
+        );
+        Resource {
+            count,
+            with: with_counts(&vertex.with, values),
+            ..vertex.clone()
+        }
     };
     resources.iter().map(fix).collect()
 }
@@ -145,7 +175,11 @@ fn grow_evenly(ranges: &[&Count], mut fits: impl FnMut(&[u64]) -> bool) {
     const HIGHEST: u64 = 1 << 62;
     /// Enough for a dozen ranges to reach their limits. With more, some may get less than there is.
     const TRIES: usize = 400;
-    let at = |range: &Count, level: u64| range.largest_up_to(range.min().saturating_add(level)).unwrap_or(range.min());
+    let at = |range: &Count, level: u64| {
+        range
+            .largest_up_to(range.min().saturating_add(level))
+            .unwrap_or(range.min())
+    };
     let mut values: Vec<u64> = ranges.iter().map(|range| range.min()).collect();
     let (mut rising, mut level): (Vec<usize>, u64) = ((0..ranges.len()).collect(), 0);
     let mut tries = 0..TRIES;

@@ -122,7 +122,11 @@ pub struct Depths {
 
 impl Default for Depths {
     fn default() -> Self {
-        Depths { queue: usize::MAX, hybrid: 64, conservative: 100 }
+        Depths {
+            queue: usize::MAX,
+            hybrid: 64,
+            conservative: 100,
+        }
     }
 }
 
@@ -186,15 +190,23 @@ impl SchedSettings {
     }
 
     pub(crate) fn policy_of(&self, queue: Option<&str>) -> QueuePolicy {
-        self.real_queue_of(queue).and_then(|queue| self.queues.get(queue)).copied().unwrap_or(self.queue_policy)
+        self.real_queue_of(queue)
+            .and_then(|queue| self.queues.get(queue))
+            .copied()
+            .unwrap_or(self.queue_policy)
     }
 
     pub(crate) fn depths_of(&self, queue: Option<&str>) -> Depths {
-        self.real_queue_of(queue).and_then(|queue| self.queue_depths.get(queue)).copied().unwrap_or(self.depths)
+        self.real_queue_of(queue)
+            .and_then(|queue| self.queue_depths.get(queue))
+            .copied()
+            .unwrap_or(self.depths)
     }
 
     /// The most that a job of `queue` may get. A virtual queue has limits of its own.
     pub(crate) fn size_limit_of(&self, queue: Option<&str>) -> Size {
-        queue.map_or(self.size_limit, |queue| self.queue_size_limits.get(queue).copied().unwrap_or(Size::UNLIMITED))
+        queue.map_or(self.size_limit, |queue| {
+            self.queue_size_limits.get(queue).copied().unwrap_or(Size::UNLIMITED)
+        })
     }
 }

@@ -76,13 +76,19 @@ impl Timeline {
 
     /// When a job's reservation starts, unless it has none before the horizon.
     pub fn start_of(&self, job: JobId) -> Option<Timestamp> {
-        self.reservations.iter().find(|reservation| reservation.job == job).map(|reservation| reservation.start)
+        self.reservations
+            .iter()
+            .find(|reservation| reservation.job == job)
+            .map(|reservation| reservation.start)
     }
 
     /// The free resources at the start of each reservation between `start` and `end`.
     fn moments(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = &FreeResources> {
-        let within =
-            self.reservations.iter().skip_while(move |it| it.start <= start).take_while(move |it| it.start < end);
+        let within = self
+            .reservations
+            .iter()
+            .skip_while(move |it| it.start <= start)
+            .take_while(move |it| it.start < end);
         within.map(|reservation| &reservation.available)
     }
 
@@ -112,7 +118,10 @@ impl Timeline {
 
     /// Records that claims, which lie in the [window](Self::window), are held from `start` until `end`.
     pub fn occupy(&mut self, machine: &Machine, (start, end): (Timestamp, Timestamp), claims: &[ResourceClaim]) {
-        let within = self.reservations.iter_mut().filter(|reservation| (start..end).contains(&reservation.start));
+        let within = self
+            .reservations
+            .iter_mut()
+            .filter(|reservation| (start..end).contains(&reservation.start));
         for reservation in within {
             reservation.available.take_all(machine, claims);
         }
@@ -130,14 +139,20 @@ impl Timeline {
         match self.earliest(wanted, present, running) {
             Some(reservation) => {
                 self.occupy(&site.machine, (reservation.start, reservation.end), &reservation.claims);
-                let place = self.reservations.partition_point(|earlier| earlier.start <= reservation.start);
+                let place = self
+                    .reservations
+                    .partition_point(|earlier| earlier.start <= reservation.start);
                 self.reservations.insert(place, reservation);
             }
             None => {
                 // Nothing says which job will end first, so it is the free resources that must be kept.
-                let matcher = Matcher { bias: Some(Bias::Free(present)), ..wanted.matcher };
+                let matcher = Matcher {
+                    bias: Some(Bias::Free(present)),
+                    ..wanted.matcher
+                };
                 let grant = matcher.take(wanted.pattern, self.last.get_or_insert_with(|| site.fresh.clone()));
-                self.kept.extend(grant.iter().flat_map(Grant::claims).filter(|claim| claim.is_amount()));
+                self.kept
+                    .extend(grant.iter().flat_map(Grant::claims).filter(|claim| claim.is_amount()));
             }
         }
     }
@@ -150,11 +165,22 @@ impl Timeline {
     /// moment. It prefers resources that are busy now, which leaves the most for backfill.
     fn earliest<'r>(
         &self,
-        ReservationRequest { job, matcher, pattern, duration }: ReservationRequest,
+        ReservationRequest {
+            job,
+            matcher,
+            pattern,
+            duration,
+        }: ReservationRequest,
         present: &FreeResources,
         running: impl Iterator<Item = (Timestamp, &'r [ResourceClaim])>,
     ) -> Option<Reservation> {
-        let (machine, matcher) = (matcher.machine, Matcher { bias: Some(Bias::Busy(present)), ..matcher });
+        let (machine, matcher) = (
+            matcher.machine,
+            Matcher {
+                bias: Some(Bias::Busy(present)),
+                ..matcher
+            },
+        );
         // A job that is past its time is about to end.
         let soon = self.now + Duration::from_micros(1);
         let mut running = running.map(|(end, claims)| (end.max(soon), claims)).peekable();
@@ -202,7 +228,13 @@ impl Timeline {
             };
             if let Some(claims) = grant.map(|grant| grant.claims().collect::<Vec<_>>()) {
                 available.take_all(machine, &claims);
-                return Some(Reservation { job, start, end, claims, available: available.clone() });
+                return Some(Reservation {
+                    job,
+                    start,
+                    end,
+                    claims,
+                    available: available.clone(),
+                });
             }
             room_count = room_count.or_else(|| RoomCount::new(matcher, pattern, available));
         }

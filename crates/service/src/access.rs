@@ -57,7 +57,12 @@ pub struct GuestLimits {
 
 impl Default for GuestLimits {
     fn default() -> GuestLimits {
-        GuestLimits { jobs: 100_000, job_data: 512 << 20, namespace_writes: 1 << 30, stored_output: None }
+        GuestLimits {
+            jobs: 100_000,
+            job_data: 512 << 20,
+            namespace_writes: 1 << 30,
+            stored_output: None,
+        }
     }
 }
 
@@ -81,7 +86,11 @@ impl AccessPolicy {
     /// Reads the table. Without it, only the instance owner may connect.
     pub fn read(config: &Config) -> Result<AccessPolicy, Error> {
         let policy: AccessPolicy = config.table("access")?;
-        if policy.guest_topics.iter().any(|topic| service_of(topic) == ENCLOSING_SERVICE) {
+        if policy
+            .guest_topics
+            .iter()
+            .any(|topic| service_of(topic) == ENCLOSING_SERVICE)
+        {
             return Err(Error::invalid(format_args!(
                 "configuration: access.guest-topics: {ENCLOSING_SERVICE} would let guests act as the instance owner"
             )));
@@ -92,7 +101,14 @@ impl AccessPolicy {
     /// The credentials that a built-in module sees: with [`Roles::CONFINED`] if private mode applies to the caller.
     pub fn confine(&self, cred: Cred) -> Cred {
         let roles = cred.roles.without(Roles::CONFINED);
-        Cred { roles: if self.private_mode && !cred.sees_all() { roles.with(Roles::CONFINED) } else { roles }, ..cred }
+        Cred {
+            roles: if self.private_mode && !cred.sees_all() {
+                roles.with(Roles::CONFINED)
+            } else {
+                roles
+            },
+            ..cred
+        }
     }
 
     /// Whether a guest's request may be passed to an outside program.
@@ -130,7 +146,13 @@ mod tests {
     fn an_outside_service_is_open_by_name_or_by_topic() {
         let policy = read("guest-topics = ['whole', 'part.read']").unwrap();
         let open = ["whole.x", "part.read", "part.disconnect"];
-        let closed = ["wholesale.x", "part.write", "part.read.more", "part", "other.disconnect"];
+        let closed = [
+            "wholesale.x",
+            "part.write",
+            "part.read.more",
+            "part",
+            "other.disconnect",
+        ];
         assert!(open.iter().all(|topic| policy.opens(topic)) && !closed.iter().any(|topic| policy.opens(topic)));
     }
 
@@ -140,7 +162,10 @@ mod tests {
             ("allow-guest-user = 'yes'", "access.allow-guest-user"),
             ("roles.operator.users = []", "operator"),
             ("limits.job-data = 'much'", "access.limits.job-data"),
-            (&format!("guest-topics = ['{ENCLOSING_SERVICE}.kvs.lookup']"), "access.guest-topics"),
+            (
+                &format!("guest-topics = ['{ENCLOSING_SERVICE}.kvs.lookup']"),
+                "access.guest-topics",
+            ),
         ] {
             assert!(read(table).unwrap_err().text.contains(key), "{table}");
         }

@@ -22,7 +22,13 @@ pub struct CallKey {
 impl CallKey {
     /// The keys of every request of one sender.
     pub fn all_of(sender: Sender) -> RangeInclusive<CallKey> {
-        CallKey { sender: sender.clone(), tag: Matchtag(0) }..=CallKey { sender, tag: Matchtag(u32::MAX) }
+        CallKey {
+            sender: sender.clone(),
+            tag: Matchtag(0),
+        }..=CallKey {
+            sender,
+            tag: Matchtag(u32::MAX),
+        }
     }
 }
 
@@ -40,10 +46,27 @@ impl<R: Rpc> Caller<R> {
     /// Splits a request into its caller and its payload.
     pub(super) fn split(request: Message, charge: Option<Arc<Charge>>) -> (Self, Payload) {
         let tag = request.tag();
-        let Message { flags, cred, route, topic, payload, .. } = request;
+        let Message {
+            flags,
+            cred,
+            route,
+            topic,
+            payload,
+            ..
+        } = request;
         let topic = if topic == R::TOPIC { R::TOPIC.into() } else { topic };
         (
-            Caller { key: CallKey { sender: Sender(route), tag }, cred, flags, topic, charge, request: PhantomData },
+            Caller {
+                key: CallKey {
+                    sender: Sender(route),
+                    tag,
+                },
+                cred,
+                flags,
+                topic,
+                charge,
+                request: PhantomData,
+            },
             payload,
         )
     }
@@ -76,7 +99,10 @@ impl<R: Rpc> Caller<R> {
 
     /// The identity of the same sender's request with another tag, such as the one that a cancel request names.
     pub fn key_of(&self, tag: Matchtag) -> CallKey {
-        CallKey { sender: self.key.sender.clone(), tag }
+        CallKey {
+            sender: self.key.sender.clone(),
+            tag,
+        }
     }
 
     /// Whether the caller takes a stream of responses.
@@ -99,17 +125,31 @@ impl<R: Rpc> Caller<R> {
     }
 
     pub(crate) fn without_streaming(self) -> Self {
-        Caller { flags: self.flags.without(Flags::STREAMING), ..self }
+        Caller {
+            flags: self.flags.without(Flags::STREAMING),
+            ..self
+        }
     }
 
     pub(crate) fn response(&self, result: Result<Payload, Error>) -> Message {
-        Message::response(self.key.sender.0.clone(), self.topic.clone(), self.key.tag, self.flags, result)
+        Message::response(
+            self.key.sender.0.clone(),
+            self.topic.clone(),
+            self.key.tag,
+            self.flags,
+            result,
+        )
     }
 }
 
 impl<R> Clone for Caller<R> {
     fn clone(&self) -> Self {
-        Caller { key: self.key.clone(), topic: self.topic.clone(), charge: self.charge.clone(), ..*self }
+        Caller {
+            key: self.key.clone(),
+            topic: self.topic.clone(),
+            charge: self.charge.clone(),
+            ..*self
+        }
     }
 }
 

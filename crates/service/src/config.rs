@@ -34,7 +34,10 @@ impl PartialEq for Config {
 
 impl Config {
     fn new(table: ConfigTable) -> Config {
-        Config { separated: peer_settings::separate(SettingKind::ConfigKey, &table).map(Arc::new), table }
+        Config {
+            separated: peer_settings::separate(SettingKind::ConfigKey, &table).map(Arc::new),
+            table,
+        }
     }
 
     /// Reads a file, as JSON if its name ends in `.json`; or merges the `*.toml` files of a directory in order of name.
@@ -43,12 +46,19 @@ impl Config {
         if !path.is_dir() {
             let bytes = ferroflux_sys::input::read(path).map_err(|error| at_path(error.into()))?;
             let text = text::decode(&bytes).map_err(|error| at_path(Error::invalid(error)))?;
-            let parse = if has_extension(path, "json") { Config::from_json_text } else { Config::from_toml };
+            let parse = if has_extension(path, "json") {
+                Config::from_json_text
+            } else {
+                Config::from_toml
+            };
             return parse(&text).map_err(at_path);
         }
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut files: Vec<PathBuf> = entries.map_err(|error| at_path(error.into()))?;
-        let hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let hidden = |file: &Path| {
+            file.file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        };
         files.retain(|file| file.extension() == Some("toml".as_ref()) && !hidden(file) && !file.is_dir());
         files.sort();
         let mut config = Config::default();
@@ -60,7 +70,11 @@ impl Config {
 
     /// Reads TOML, or JSON if the text begins with a brace.
     pub fn from_text(text: &str) -> Result<Config, Error> {
-        if text.trim_start().starts_with('{') { Config::from_json_text(text) } else { Config::from_toml(text) }
+        if text.trim_start().starts_with('{') {
+            Config::from_json_text(text)
+        } else {
+            Config::from_toml(text)
+        }
     }
 
     /// Takes a JSON object.
@@ -77,7 +91,10 @@ impl Config {
         if value.contains('\n') || value.starts_with('{') {
             Config::from_text(value)
         } else if let Some((key, value)) = value.split_once('=') {
-            Config::from_key(key.trim(), serde_json::from_str(value).unwrap_or_else(|_| Json::from(value)))
+            Config::from_key(
+                key.trim(),
+                serde_json::from_str(value).unwrap_or_else(|_| Json::from(value)),
+            )
         } else if ["toml", "json"].iter().any(|kind| has_extension(value.as_ref(), kind)) || value.contains('/') {
             Config::from_path(value.as_ref())
         } else {
@@ -95,7 +112,10 @@ impl Config {
         if key.split('.').any(str::is_empty) || key.split('.').count() > MAX_KEY_PARTS {
             return Err(Error::invalid(format_args!("{key:?} is not a dotted key")));
         }
-        Config::from_json(key.rsplit('.').fold(value, |inner, name| Json::from_iter([(name, inner)])))
+        Config::from_json(
+            key.rsplit('.')
+                .fold(value, |inner, name| Json::from_iter([(name, inner)])),
+        )
     }
 
     fn from_toml(text: &str) -> Result<Config, Error> {
@@ -132,8 +152,15 @@ impl Config {
     pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
         let value = json::get_dotted(self.peer_keys().map_or(&self.table, |separated| &separated.rest), key);
         value.map(json::from_value).transpose().map_err(|error| {
-            let dot = if error.path.is_empty() || error.path.starts_with('[') { "" } else { "." };
-            Error::invalid(format_args!("configuration: {key}{dot}{}: {}", error.path, error.message))
+            let dot = if error.path.is_empty() || error.path.starts_with('[') {
+                ""
+            } else {
+                "."
+            };
+            Error::invalid(format_args!(
+                "configuration: {key}{dot}{}: {}",
+                error.path, error.message
+            ))
         })
     }
 
@@ -144,8 +171,12 @@ impl Config {
 
     /// A warning for each key that is taken and has no effect.
     pub fn warnings(&self) -> Vec<String> {
-        let Some(keys) = self.peer_keys() else { return Vec::new() };
-        keys.with(Treatment::Warn).map(|key| format!("configuration: {key}")).collect()
+        let Some(keys) = self.peer_keys() else {
+            return Vec::new();
+        };
+        keys.with(Treatment::Warn)
+            .map(|key| format!("configuration: {key}"))
+            .collect()
     }
 
     /// Reads the table at a dotted key, or gives its default.
@@ -172,14 +203,20 @@ impl Config {
 }
 
 fn has_extension(path: &Path, kind: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case(kind))
 }
 
 fn find_named(name: &str) -> Option<PathBuf> {
-    let home = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config")));
+    let home = env::var_os("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".config")));
     let others = env::var_os("XDG_CONFIG_DIRS").unwrap_or_else(|| "/etc/xdg".into());
     let files = |base: PathBuf| ["toml", "json"].map(|kind| base.join(format!("flux/config/{name}.{kind}")));
-    home.into_iter().chain(env::split_paths(&others)).flat_map(files).find(|file| file.is_file())
+    home.into_iter()
+        .chain(env::split_paths(&others))
+        .flat_map(files)
+        .find(|file| file.is_file())
 }
 
 fn collect_changed_keys(prefix: &str, old: &ConfigTable, new: &ConfigTable, keys: &mut Vec<String>) {
@@ -216,7 +253,10 @@ fn toml_to_json(value: toml::Value) -> Json {
         toml::Value::Boolean(flag) => flag.into(),
         toml::Value::Datetime(time) => time.to_string().into(),
         toml::Value::Array(items) => items.into_iter().map(toml_to_json).collect(),
-        toml::Value::Table(table) => table.into_iter().map(|(name, value)| (name, toml_to_json(value))).collect(),
+        toml::Value::Table(table) => table
+            .into_iter()
+            .map(|(name, value)| (name, toml_to_json(value)))
+            .collect(),
     }
 }
 
@@ -232,16 +272,26 @@ mod tests {
         for option in ["a.y=[2]", "a.z=text", "{\"b\": true}"] {
             config.merge(Config::from_option(option).unwrap());
         }
-        assert_eq!(config.to_json(), json!({"a": {"x": 1, "y": [2], "z": "text"}, "b": true}));
+        assert_eq!(
+            config.to_json(),
+            json!({"a": {"x": 1, "y": [2], "z": "text"}, "b": true})
+        );
     }
 
     #[test]
     fn a_directory_is_merged_in_order_of_name() {
         let directory = tempfile::tempdir().unwrap();
-        for (name, text) in [("b.toml", "\u{feff}[t]\r\nx = 2"), ("a.toml", "[t]\nx = 1\ny = 1\n"), ("c.txt", "?")] {
+        for (name, text) in [
+            ("b.toml", "\u{feff}[t]\r\nx = 2"),
+            ("a.toml", "[t]\nx = 1\ny = 1\n"),
+            ("c.txt", "?"),
+        ] {
             fs::write(directory.path().join(name), text).unwrap();
         }
-        assert_eq!(Config::from_path(directory.path()).unwrap().to_json(), json!({"t": {"x": 2, "y": 1}}));
+        assert_eq!(
+            Config::from_path(directory.path()).unwrap().to_json(),
+            json!({"t": {"x": 2, "y": 1}})
+        );
     }
 
     #[test]
@@ -263,7 +313,10 @@ mod tests {
     fn errors_name_the_key() {
         let config = Config::from_option("a.b=[1, \"two\"]").unwrap();
         let error = config.table::<Vec<u32>>("a.b").unwrap_err().to_string();
-        assert!(error.contains("a.b[1]: invalid type: string \"two\", expected u32"), "{error}");
+        assert!(
+            error.contains("a.b[1]: invalid type: string \"two\", expected u32"),
+            "{error}"
+        );
         assert!(Config::from_option("a..b=1").is_err());
     }
 }

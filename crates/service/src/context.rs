@@ -142,20 +142,39 @@ impl<S: 'static> Context<S> {
 
     /// Addresses the next request to a rank, or upstream.
     pub fn to(&mut self, target: impl Into<Target>) -> Dispatch<'_, S> {
-        Dispatch { cx: self, target: target.into(), topic: None, cred: Cred::UNKNOWN }
+        Dispatch {
+            cx: self,
+            target: target.into(),
+            topic: None,
+            cred: Cred::UNKNOWN,
+        }
     }
 
     /// Addresses the next request to the instance that this one is a job of. It fails with `ENOSYS` if there is none.
     pub fn enclosing(&mut self) -> Dispatch<'_, S> {
-        Dispatch { cx: self, target: Target::Any, topic: Some(Rename::Enclosing), cred: Cred::UNKNOWN }
+        Dispatch {
+            cx: self,
+            target: Target::Any,
+            topic: Some(Rename::Enclosing),
+            cred: Cred::UNKNOWN,
+        }
     }
 
     /// Makes the next request on behalf of a caller. It still has the owner's rights. If the caller is a guest, the time
     /// that it takes counts against that guest, and it keeps its order only with that guest's other requests.
     pub fn on_behalf_of(&mut self, caller: Cred) -> Dispatch<'_, S> {
-        let cred =
-            if caller.is_owner() { Cred::UNKNOWN } else { Cred { roles: Roles::OWNER.with(Roles::USER), ..caller } };
-        Dispatch { cred, ..self.to(Target::Any) }
+        let cred = if caller.is_owner() {
+            Cred::UNKNOWN
+        } else {
+            Cred {
+                roles: Roles::OWNER.with(Roles::USER),
+                ..caller
+            }
+        };
+        Dispatch {
+            cred,
+            ..self.to(Target::Any)
+        }
     }
 
     /// Stops listening for the responses to a request. It does not tell the service: send its cancel topic for that.
@@ -168,7 +187,8 @@ impl<S: 'static> Context<S> {
     pub fn when_drained<R: Rpc>(&mut self, caller: &Caller<R>, then: impl FnOnce(&mut S, &mut Self) + 'static) {
         match caller.sender().entry() {
             Some(&Hop::Client(rank, client)) => {
-                self.to(rank).call(Drained { client }, |service, _, cx| then(service, cx));
+                self.to(rank)
+                    .call(Drained { client }, |service, _, cx| then(service, cx));
             }
             _ => {
                 self.soon(then);
@@ -184,7 +204,11 @@ impl<S: 'static> Context<S> {
     /// Publishes an event that only the owner and `user` may see.
     pub fn publish_to<E: Event>(&mut self, user: UserId, event: E) {
         let (flags, cred) = (Flags::PRIVATE, Cred::owner(user));
-        self.emit(Message { flags, cred, ..Message::event(E::TOPIC, event.encode().into()) });
+        self.emit(Message {
+            flags,
+            cred,
+            ..Message::event(E::TOPIC, event.encode().into())
+        });
     }
 
     /// Routes a message that was built by hand.
@@ -235,10 +259,15 @@ impl<S: 'static> Context<S> {
     ) {
         self.works_started += 1;
         let then = |service: &mut S, result: Box<dyn Any + Send>, cx: &mut _| {
-            then(service, *result.downcast().expect("an outcome has the type of its work"), cx);
+            then(
+                service,
+                *result.downcast().expect("an outcome has the type of its work"),
+                cx,
+            );
         };
         self.works.insert(self.works_started, Box::new(then));
-        self.effects.push(Effect::Work(Work(self.works_started, Box::new(|| Box::new(work())))));
+        self.effects
+            .push(Effect::Work(Work(self.works_started, Box::new(|| Box::new(work())))));
     }
 
     /// Ends the phase for which the service returned [`super::PhaseStatus::Later`]. Does nothing outside such a phase.
@@ -280,7 +309,9 @@ impl<S: 'static> Context<S> {
     }
 
     pub(super) fn close_all_of(&mut self, sender: &Sender) {
-        self.open.extract_if(CallKey::all_of(sender.clone()), |_, _| true).for_each(drop);
+        self.open
+            .extract_if(CallKey::all_of(sender.clone()), |_, _| true)
+            .for_each(drop);
     }
 
     /// Runs the continuation of the request that `response` answers.
@@ -347,7 +378,10 @@ pub struct Dispatch<'a, S> {
 impl<S: 'static> Dispatch<'_, S> {
     /// Sends the request to a service of another name than the one in its topic.
     pub fn service(self, name: impl Into<String>) -> Self {
-        Dispatch { topic: Some(Rename::Service(name.into())), ..self }
+        Dispatch {
+            topic: Some(Rename::Service(name.into())),
+            ..self
+        }
     }
 
     /// Sends a request, and runs `then` on its response.

@@ -83,7 +83,10 @@ impl<S: Service> Methods<S> {
     /// Registers topics that are served only when `closed_gate` returns `None`. A request is checked and decoded
     /// before it waits.
     pub fn gated(&mut self, closed_gate: ClosedGate<S>) -> GatedMethods<'_, S> {
-        GatedMethods { methods: self, closed_gate }
+        GatedMethods {
+            methods: self,
+            closed_gate,
+        }
     }
 }
 
@@ -109,7 +112,9 @@ impl<S: Service> GatedMethods<'_, S> {
     ) {
         let closed_gate = self.closed_gate;
         self.methods.defer(access, move |service, request, caller, cx| {
-            let Some(gate) = closed_gate(service, cx) else { return handler(service, request, caller, cx) };
+            let Some(gate) = closed_gate(service, cx) else {
+                return handler(service, request, caller, cx);
+            };
             gate.hold(caller, move |service, caller, cx| handler(service, request, caller, cx));
             Ok(())
         });

@@ -26,7 +26,12 @@ impl<S: Service> Hosted<S> {
         let mut methods = Methods::new();
         add_common_methods(&mut methods);
         S::methods(&mut methods);
-        Hosted { service, methods, cx: Context::new(), shares: Shares::default() }
+        Hosted {
+            service,
+            methods,
+            cx: Context::new(),
+            shares: Shares::default(),
+        }
     }
 
     /// Hosts a service, as [`super::ModuleSpec::build`] returns it.
@@ -82,17 +87,25 @@ impl<S: Service> Hosted<S> {
     }
 
     fn deliver(&mut self, message: Message) {
-        let Hosted { service, methods, cx, .. } = self;
+        let Hosted {
+            service, methods, cx, ..
+        } = self;
         match message.kind {
             Kind::Request { .. } => {
-                let common = || methods.requests.get(format!("*.{}", message.topic.rsplit('.').next()?).as_str());
+                let common = || {
+                    methods
+                        .requests
+                        .get(format!("*.{}", message.topic.rsplit('.').next()?).as_str())
+                };
                 if let Some((_, handler)) = methods.requests.get(&*message.topic).or_else(common) {
                     return handler(service, message, cx);
                 }
                 let error = Error::new(Errno::ENOSYS, format_args!("there is no method {}", message.topic));
                 cx.effects.extend(message.answer(Err(error)).map(Effect::Send));
             }
-            Kind::Response { tag: Matchtag::NONE, .. } => {
+            Kind::Response {
+                tag: Matchtag::NONE, ..
+            } => {
                 if let Some(handler) = methods.keyed.get(message.method()) {
                     handler(service, message, cx);
                 }
@@ -135,11 +148,12 @@ impl<S: Service> Module for Hosted<S> {
     fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
         self.advance_clock(now);
         match input {
-            Input::Message(request @ Message { kind: Kind::Request { .. }, .. })
-                if request.cred.roles.contains(Roles::USER) =>
-            {
-                self.take_from_guest(request)
-            }
+            Input::Message(
+                request @ Message {
+                    kind: Kind::Request { .. },
+                    ..
+                },
+            ) if request.cred.roles.contains(Roles::USER) => self.take_from_guest(request),
             Input::Message(message) => self.deliver(message),
             Input::Phase(phase) => self.enter(phase),
             Input::Config(config) => self.service.reconfigure(&config, &mut self.cx),
@@ -167,7 +181,10 @@ fn add_common_methods<S: Service>(methods: &mut Methods<S>) {
     methods.answer(Access::Anyone, |_, ping: Ping, caller, cx| {
         Ok(Pong::new(ping, caller.sender(), caller.cred(), cx.rank))
     });
-    methods.answer(Access::Unconfined, |service: &mut S, StatsGet, _, _| Ok(service.stats()));
+    methods.answer(
+        Access::Unconfined,
+        |service: &mut S, StatsGet, _, _| Ok(service.stats()),
+    );
     methods.answer(Access::Owner, |_, Rusage { who }, _, _| usage(who));
     methods.answer(Access::Owner, |service: &mut S, StatsClear, _, _| {
         service.clear_stats();

@@ -26,7 +26,12 @@ struct JoinState<S, T> {
 
 impl<S, T> Default for Join<S, T> {
     fn default() -> Self {
-        Join(Rc::new(RefCell::new(JoinState { results: Vec::new(), missing: 0, timer: None, then: None })))
+        Join(Rc::new(RefCell::new(JoinState {
+            results: Vec::new(),
+            missing: 0,
+            timer: None,
+            then: None,
+        })))
     }
 }
 
@@ -41,7 +46,9 @@ impl<S: 'static, T: 'static> Join<S, T> {
         move |service, result, cx| {
             let mut state = join.0.borrow_mut();
             // After a timeout the results have been handed over, and a late one has no place.
-            let Some(place) = state.results.get_mut(index) else { return };
+            let Some(place) = state.results.get_mut(index) else {
+                return;
+            };
             *place = Some(result);
             state.missing -= 1;
             if state.missing == 0 {
@@ -53,7 +60,11 @@ impl<S: 'static, T: 'static> Join<S, T> {
 
     /// Runs `then` on the results, in the order of the branches, once all have come. It never runs inside this call.
     pub fn wait(self, cx: &mut Context<S>, then: impl FnOnce(&mut S, Vec<T>, &mut Context<S>) + 'static) {
-        self.begin(None, cx, Box::new(|service, all, cx| then(service, all.into_iter().flatten().collect(), cx)));
+        self.begin(
+            None,
+            cx,
+            Box::new(|service, all, cx| then(service, all.into_iter().flatten().collect(), cx)),
+        );
     }
 
     /// Like [`Join::wait`], but gives up after `timeout`. A result that has not come by then is `None`.
@@ -69,7 +80,11 @@ impl<S: 'static, T: 'static> Join<S, T> {
     fn begin(self, timeout: Option<Duration>, cx: &mut Context<S>, then: Then<S, T>) {
         let mut state = self.0.borrow_mut();
         state.then = Some(then);
-        let delay = if state.missing == 0 { Some(Duration::ZERO) } else { timeout };
+        let delay = if state.missing == 0 {
+            Some(Duration::ZERO)
+        } else {
+            timeout
+        };
         if let Some(delay) = delay {
             let join = Join(Rc::clone(&self.0));
             state.timer = Some(cx.after(delay, move |service, cx| join.finish(service, cx)));

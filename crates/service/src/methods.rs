@@ -39,7 +39,11 @@ pub struct Methods<S> {
 
 impl<S: 'static> Methods<S> {
     pub(super) fn new() -> Self {
-        Methods { requests: FxHashMap::default(), keyed: FxHashMap::default(), events: FxHashMap::default() }
+        Methods {
+            requests: FxHashMap::default(),
+            keyed: FxHashMap::default(),
+            events: FxHashMap::default(),
+        }
     }
 
     /// Serves `R` with a handler whose result is the response.
@@ -79,9 +83,15 @@ impl<S: 'static> Methods<S> {
     ) {
         let checked = move |service: &mut S, message, cx: &mut Context<S>| {
             let (caller, payload) = Caller::<R>::split(message, cx.charge.take());
-            let caller = if R::MODE == Mode::Reply { caller.without_streaming() } else { caller };
+            let caller = if R::MODE == Mode::Reply {
+                caller.without_streaming()
+            } else {
+                caller
+            };
             let result = match admit(access, caller.cred(), R::MODE, caller.is_streaming(), caller.topic()) {
-                Ok(()) => payload.into_body().and_then(|request| handler(service, request, &caller, cx)),
+                Ok(()) => payload
+                    .into_body()
+                    .and_then(|request| handler(service, request, &caller, cx)),
                 Err(error) => Err(error),
             };
             if let Err(error) = result {
@@ -94,7 +104,10 @@ impl<S: 'static> Methods<S> {
     /// Takes the responses to requests of type `R` that were sent with no matchtag (see [`Mode::Keyed`]).
     pub fn keyed<R: Rpc>(&mut self, handler: impl Fn(&mut S, Result<R::Reply, Error>, &mut Context<S>) + 'static) {
         let method = R::TOPIC.split_once('.').map_or("", |(_, method)| method);
-        self.keyed.insert(method, Box::new(move |service, message, cx| handler(service, message.into_result(), cx)));
+        self.keyed.insert(
+            method,
+            Box::new(move |service, message, cx| handler(service, message.into_result(), cx)),
+        );
     }
 
     /// Takes the events of type `E` that the owner publishes.
@@ -111,9 +124,16 @@ impl<S: 'static> Methods<S> {
     }
 
     pub(super) fn interface(&self) -> Interface {
-        let mut topics: Vec<_> = self.requests.iter().map(|(topic, (access, _))| (*topic, *access)).collect();
+        let mut topics: Vec<_> = self
+            .requests
+            .iter()
+            .map(|(topic, (access, _))| (*topic, *access))
+            .collect();
         topics.sort_unstable_by_key(|(topic, _)| *topic);
-        Interface { topics, events: self.events.keys().copied().collect() }
+        Interface {
+            topics,
+            events: self.events.keys().copied().collect(),
+        }
     }
 }
 
@@ -122,10 +142,14 @@ fn admit(access: Access, cred: Cred, mode: Mode, streaming: bool, topic: &str) -
         return Err(Error::denied(format_args!("{topic} is only for the instance owner")));
     }
     if access == Access::Unconfined && cred.is_confined() {
-        return Err(Error::denied("the instance is in private mode, so only its owner and admins may count jobs"));
+        return Err(Error::denied(
+            "the instance is in private mode, so only its owner and admins may count jobs",
+        ));
     }
     if mode == Mode::Stream && !streaming {
-        return Err(Error::protocol(format_args!("{topic} answers with a stream: set the streaming flag")));
+        return Err(Error::protocol(format_args!(
+            "{topic} answers with a stream: set the streaming flag"
+        )));
     }
     Ok(())
 }

@@ -23,7 +23,10 @@ pub enum Phase {
 }
 
 /// Slow work that a module has run on another thread; see [`super::Context::offload`].
-pub struct Work(pub(super) u64, pub(super) Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>);
+pub struct Work(
+    pub(super) u64,
+    pub(super) Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>,
+);
 
 impl Work {
     /// Does the work, on any thread. The module waits for the outcome as [`Input::Worked`].
@@ -75,7 +78,10 @@ pub struct Interface {
 impl Interface {
     /// The service name in each topic, with repeats.
     pub fn services(&self) -> impl Iterator<Item = &str> {
-        self.topics.iter().filter_map(|(topic, _)| topic.split('.').next()).filter(|name| *name != "*")
+        self.topics
+            .iter()
+            .filter_map(|(topic, _)| topic.split('.').next())
+            .filter(|name| *name != "*")
     }
 }
 

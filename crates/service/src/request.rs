@@ -8,7 +8,11 @@ pub const DISCONNECT: &str = "disconnect";
 
 /// The size of a payload that came from another process.
 pub fn payload_bytes(message: &Message) -> usize {
-    if let Payload::Bytes(bytes) = &message.payload { bytes.len() } else { 0 }
+    if let Payload::Bytes(bytes) = &message.payload {
+        bytes.len()
+    } else {
+        0
+    }
 }
 
 /// Whether a message tells a service that its sender has disconnected.
@@ -18,6 +22,9 @@ pub fn is_disconnect(message: &Message) -> bool {
 
 /// The size of a topic and of the hops that other programs have pushed.
 pub fn address_bytes(message: &Message) -> usize {
-    let hops = message.route.iter().map(|hop| if let Hop::Foreign(frame) = hop { frame.len() } else { 0 });
+    let hops = message
+        .route
+        .iter()
+        .map(|hop| if let Hop::Foreign(frame) = hop { frame.len() } else { 0 });
     message.topic.len() + hops.sum::<usize>()
 }

@@ -43,7 +43,10 @@ fn take(total: &AtomicUsize, bytes: usize) -> Result<(), Error> {
     let add = |held: usize| held.checked_add(bytes).filter(|sum| *sum <= MAX_HELD);
     total.fetch_update(Relaxed, Relaxed, add).map(drop).map_err(|_| {
         let most = size::format(MAX_HELD as u64);
-        Error::new(Errno::EAGAIN, format_args!("too many open requests: a service holds at most {most} for a guest"))
+        Error::new(
+            Errno::EAGAIN,
+            format_args!("too many open requests: a service holds at most {most} for a guest"),
+        )
     })
 }
 
@@ -59,7 +62,8 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.total.fetch_sub(REQUEST_BYTES + self.size + *self.extra.get_mut(), Relaxed);
+        self.total
+            .fetch_sub(REQUEST_BYTES + self.size + *self.extra.get_mut(), Relaxed);
     }
 }
 
@@ -92,10 +96,17 @@ impl Shares {
     /// Takes a request of a guest, or one that another service makes for a guest. That service has charged the memory.
     pub fn admit(&mut self, request: Message, now: Timestamp) -> Admission {
         let user = request.cred.userid;
-        let (share, size) = (self.by_user.entry(user).or_default(), payload_bytes(&request) + address_bytes(&request));
+        let (share, size) = (
+            self.by_user.entry(user).or_default(),
+            payload_bytes(&request) + address_bytes(&request),
+        );
         let charge = match (!request.cred.is_owner()).then(|| take(&share.held, REQUEST_BYTES + size)) {
             None => None,
-            Some(Ok(())) => Some(Arc::new(Charge { total: share.held.clone(), size, extra: 0.into() })),
+            Some(Ok(())) => Some(Arc::new(Charge {
+                total: share.held.clone(),
+                size,
+                extra: 0.into(),
+            })),
             // A disconnect frees memory, so it is never refused. It cannot be queued without a charge, so it is served
             // at once, and its sender's queued requests are dropped because they must not come after it.
             Some(Err(_)) if is_disconnect(&request) => {
@@ -149,17 +160,28 @@ mod tests {
     use super::*;
 
     fn request(user: u32, topic: &'static str) -> Message {
-        let kind = Kind::Request { target: Target::Any, tag: Matchtag(1) };
-        Message { cred: Cred::guest(UserId(user)), ..Message::new(kind, topic, Payload::None) }
+        let kind = Kind::Request {
+            target: Target::Any,
+            tag: Matchtag(1),
+        };
+        Message {
+            cred: Cred::guest(UserId(user)),
+            ..Message::new(kind, topic, Payload::None)
+        }
     }
 
     #[test]
     fn a_request_counts_until_it_is_dropped() {
         let (mut shares, now) = (Shares::default(), Timestamp::ZERO);
-        let Admission::Now((_, Some(charge))) = shares.admit(request(1, "a.b"), now) else { panic!() };
+        let Admission::Now((_, Some(charge))) = shares.admit(request(1, "a.b"), now) else {
+            panic!()
+        };
         assert!(charge.raise_to(MAX_HELD).is_err() && charge.raise_to(MAX_HELD - REQUEST_BYTES - 3).is_ok());
         assert!(matches!(shares.admit(request(1, "a.b"), now), Admission::Refused(..)));
-        assert!(matches!(shares.admit(request(1, "a.disconnect"), now), Admission::Now(_)));
+        assert!(matches!(
+            shares.admit(request(1, "a.disconnect"), now),
+            Admission::Now(_)
+        ));
         assert!(matches!(shares.admit(request(2, "a.b"), now), Admission::Now(_)));
         drop(charge);
         assert_eq!(shares.by_user[&UserId(1)].held.load(Relaxed), 0);
@@ -175,7 +197,12 @@ mod tests {
         assert!(matches!(shares.admit(request(2, "a.other"), now), Admission::Now(_)));
         assert!(shares.next(Some(now)).is_none() && shares.deadline() == Some(due));
         assert!(matches!(shares.admit(request(1, "a.third"), due), Admission::Later));
-        let served: Vec<_> = std::iter::from_fn(|| shares.next(Some(due))).map(|(request, _)| request.topic).collect();
-        assert_eq!((served, shares.deadline()), (vec!["a.second".into(), "a.third".into()], None));
+        let served: Vec<_> = std::iter::from_fn(|| shares.next(Some(due)))
+            .map(|(request, _)| request.topic)
+            .collect();
+        assert_eq!(
+            (served, shares.deadline()),
+            (vec!["a.second".into(), "a.third".into()], None)
+        );
     }
 }

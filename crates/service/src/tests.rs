@@ -65,7 +65,10 @@ fn held_requests_are_served_in_order() {
     let second = rig.send(Count);
     rig.assert_idle();
     rig.with(get_ready);
-    assert_eq!([rig.response(first), rig.response(second), rig.call(Count)], [const { Ok(Empty) }; 3]);
+    assert_eq!(
+        [rig.response(first), rig.response(second), rig.call(Count)],
+        [const { Ok(Empty) }; 3]
+    );
     assert_eq!(rig.service().notes, ["0 subscribers", "1 subscribers", "1 subscribers"]);
 }
 
@@ -86,13 +89,24 @@ fn a_caller_that_leaves_while_it_is_held_leaves_no_stream_behind() {
     rig.client += 1;
     let staying = rig.send(Subscribe);
     rig.with(get_ready);
-    assert_eq!(rig.service().subscribers.iter().map(|caller| caller.key().tag).collect::<Vec<_>>(), [staying]);
+    assert_eq!(
+        rig.service()
+            .subscribers
+            .iter()
+            .map(|caller| caller.key().tag)
+            .collect::<Vec<_>>(),
+        [staying]
+    );
 }
 
 #[test]
 fn call_all_keeps_the_order_of_the_requests() {
     let mut rig = Rig::started(Toy::default());
-    rig.with(|_, cx| cx.call_all([Count, Count], |toy, results, _| toy.notes.push(format!("{:?}", results[1]))));
+    rig.with(|_, cx| {
+        cx.call_all([Count, Count], |toy, results, _| {
+            toy.notes.push(format!("{:?}", results[1]))
+        })
+    });
     let first = rig.take_request::<Count>();
     rig.serve(|Count| Ok(Empty));
     assert!(rig.service().notes.is_empty());
@@ -110,7 +124,9 @@ fn a_join_that_times_out_runs_once_with_the_results_so_far() {
         let join = Join::default();
         cx.call(Count, join.branch());
         cx.call(Count, join.branch());
-        join.wait_at_most(Duration::from_secs(5), cx, |toy, results, _| toy.notes.push(format!("{results:?}")));
+        join.wait_at_most(Duration::from_secs(5), cx, |toy, results, _| {
+            toy.notes.push(format!("{results:?}"))
+        });
     });
     let late = rig.take_request::<Count>();
     rig.serve(|Count| Ok(Empty));
@@ -130,16 +146,25 @@ fn a_wake_brings_one_more_flush() {
 fn the_fake_kvs_moves_directories_and_applies_all_or_nothing() {
     let mut rig = Rig::started(Toy::default());
     let transactions = [
-        vec![Op::put(Key::new("job-1", "output"), "text"), Op::Freeze("job-1".into(), "guest".into())],
+        vec![
+            Op::put(Key::new("job-1", "output"), "text"),
+            Op::Freeze("job-1".into(), "guest".into()),
+        ],
         vec![Op::Copy("guest".into(), "old.guest".into()), Op::unlink("guest")],
         vec![Op::unlink("old"), Op::Copy("missing".into(), "other".into())],
     ];
-    rig.with(|_, cx| cx.call_all(transactions.map(|ops| Apply { ops }), |_, results, _| assert!(results[2].is_err())));
+    rig.with(|_, cx| {
+        cx.call_all(transactions.map(|ops| Apply { ops }), |_, results, _| {
+            assert!(results[2].is_err())
+        })
+    });
     assert_eq!(Vec::from_iter(rig.kvs.values.keys()), ["old.guest.output"]);
 
     rig.intercept(Read::TOPIC);
     rig.with(|_, cx| {
-        cx.call(Read::all("old.guest.output"), |toy, data, _| toy.notes.push(data.unwrap().size.to_string()))
+        cx.call(Read::all("old.guest.output"), |toy, data, _| {
+            toy.notes.push(data.unwrap().size.to_string())
+        })
     });
     assert!(rig.service().notes.is_empty());
     rig.serve_from_kvs::<Read>();

@@ -34,7 +34,9 @@ impl Tree {
             Some(fanout) => rank.saturating_sub(1).checked_div(fanout).unwrap_or(0),
             None => rank & rank.saturating_sub(1),
         };
-        Ok(Tree { parents: (0..size.max(1)).map(|rank| Rank(parent(rank))).collect() })
+        Ok(Tree {
+            parents: (0..size.max(1)).map(|rank| Rank(parent(rank))).collect(),
+        })
     }
 
     /// The tree in which rank `n` has the parent `parents[n]`, and rank 0 itself.
@@ -42,7 +44,9 @@ impl Tree {
         if parents.first() != Some(&Rank(0)) {
             return Err(TreeError::Unrooted(0));
         }
-        let tree = Tree { parents: parents.into() };
+        let tree = Tree {
+            parents: parents.into(),
+        };
         let rooted = |rank: &u32| tree.lineage(Rank(*rank)).take(tree.parents.len()).last() == Some(Rank(0));
         match (0..tree.size()).find(|rank| !rooted(rank)) {
             Some(rank) => Err(TreeError::Unrooted(rank)),
@@ -62,12 +66,17 @@ impl Tree {
 
     /// The children of a rank, in order. This looks at every rank: keep the result.
     pub fn children(&self, rank: Rank) -> Vec<Rank> {
-        (1..self.size()).map(Rank).filter(|&child| self.parent(child) == Some(rank)).collect()
+        (1..self.size())
+            .map(Rank)
+            .filter(|&child| self.parent(child) == Some(rank))
+            .collect()
     }
 
     /// A rank and all below it. This looks at every rank: keep the result.
     pub fn subtree(&self, top: Rank) -> Idset {
-        (0..self.size()).filter(|&rank| self.lineage(Rank(rank)).any(|above| above == top)).collect()
+        (0..self.size())
+            .filter(|&rank| self.lineage(Rank(rank)).any(|above| above == top))
+            .collect()
     }
 
     /// The child of `from` that `to` is, or is below.
@@ -122,8 +131,14 @@ mod tests {
 
     #[test]
     fn parents_that_form_a_loop_are_refused() {
-        assert_eq!(Tree::from_parents([0, 2, 1].map(Rank).into()), Err(TreeError::Unrooted(1)));
+        assert_eq!(
+            Tree::from_parents([0, 2, 1].map(Rank).into()),
+            Err(TreeError::Unrooted(1))
+        );
         assert_eq!(Tree::from_parents([0, 7].map(Rank).into()), Err(TreeError::Unrooted(1)));
-        assert_eq!(Tree::from_parents([0, 2, 0].map(Rank).into()).unwrap().level(Rank(1)), 2);
+        assert_eq!(
+            Tree::from_parents([0, 2, 0].map(Rank).into()).unwrap().level(Rank(1)),
+            2
+        );
     }
 }

@@ -61,14 +61,19 @@ pub fn check_dump(view: &View, namespace: &str, setup: &Setup) -> Result<(), Err
 /// Refuses a list of hosts that gives another rank, or none, to a node that a job holds. The job's tasks would run on
 /// unseen, and its epilog would run on the node that now has the rank.
 pub fn check_ranks(view: &View, setup: &Setup) -> Result<(), Error> {
-    let Some(hosts) = configured_hosts(setup).filter(|_| !setup.is_in_recovery()) else { return Ok(()) };
+    let Some(hosts) = configured_hosts(setup).filter(|_| !setup.is_in_recovery()) else {
+        return Ok(());
+    };
     let recorded = recorded_hosts(view, PRIMARY)?;
     if recorded == Some(hosts.to_string()) {
         return Ok(());
     }
     let survey = JobSurvey::of(view, PRIMARY)?;
     for (id, resources) in survey.holdings() {
-        let Some(moved) = resources.targets().find(|target| target.host != hosts.get(target.rank.index())) else {
+        let Some(moved) = resources
+            .targets()
+            .find(|target| target.host != hosts.get(target.rank.index()))
+        else {
             continue;
         };
         let Some(host) = moved.host else { continue };

@@ -22,7 +22,11 @@ impl Nest {
         let socket = attribute("local-uri").trim_start_matches("local://");
         let host = ferroflux_sys::hostname();
         let critical_ranks = attribute("broker.critical-ranks").parse().map_err(Error::invalid)?;
-        Ok(Nest { job: setup.enclosing_job, uri: format!("ssh://{host}{socket}"), critical_ranks })
+        Ok(Nest {
+            job: setup.enclosing_job,
+            uri: format!("ssh://{host}{socket}"),
+            critical_ranks,
+        })
     }
 }
 
@@ -40,19 +44,33 @@ impl Service for Nest {
 impl Nest {
     /// Sends both requests in turn, and starts over if the enclosing instance is restarted meanwhile.
     fn register(&self, id: JobId, cx: &mut Context<Self>) {
-        let memo = Memo { id, volatile: false, memo: [("uri".into(), self.uri.clone().into())].into_iter().collect() };
-        cx.enclosing().call(CriticalRanks { id, ranks: self.critical_ranks.clone() }, move |nest, result, cx| {
-            if !is_answer("cannot tell the enclosing instance which nodes are critical", result, cx) {
-                return nest.register(id, cx);
-            }
-            cx.enclosing().call(memo, move |nest, result, cx| {
-                if is_answer("cannot give the enclosing instance this one's address", result, cx) {
-                    cx.done();
-                } else {
-                    nest.register(id, cx);
+        let memo = Memo {
+            id,
+            volatile: false,
+            memo: [("uri".into(), self.uri.clone().into())].into_iter().collect(),
+        };
+        cx.enclosing().call(
+            CriticalRanks {
+                id,
+                ranks: self.critical_ranks.clone(),
+            },
+            move |nest, result, cx| {
+                if !is_answer(
+                    "cannot tell the enclosing instance which nodes are critical",
+                    result,
+                    cx,
+                ) {
+                    return nest.register(id, cx);
                 }
-            });
-        });
+                cx.enclosing().call(memo, move |nest, result, cx| {
+                    if is_answer("cannot give the enclosing instance this one's address", result, cx) {
+                        cx.done();
+                    } else {
+                        nest.register(id, cx);
+                    }
+                });
+            },
+        );
     }
 }
 

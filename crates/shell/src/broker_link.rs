@@ -35,7 +35,14 @@ impl BrokerLink {
     pub fn open(mut client: Client, request: &FollowOrders, registry: &Registry, token: Token) -> Result<Self, Error> {
         let orders = client.send(request)?;
         registry.register(&mut SourceFd(&client.as_fd().as_raw_fd()), token, Interest::READABLE)?;
-        Ok(BrokerLink { client, orders, token, outbox: Vec::new(), sent: 0, awaits_room: false })
+        Ok(BrokerLink {
+            client,
+            orders,
+            token,
+            outbox: Vec::new(),
+            sent: 0,
+            awaits_room: false,
+        })
     }
 
     pub fn close(self, registry: &Registry) {
@@ -49,19 +56,27 @@ impl BrokerLink {
     }
 
     pub fn receive(&mut self) -> Result<Incoming, Error> {
-        let Some(message) = self.client.try_recv()? else { return Ok(Incoming::NothingYet) };
+        let Some(message) = self.client.try_recv()? else {
+            return Ok(Incoming::NothingYet);
+        };
         Ok(self.orders.decode(message)?.map_or(Incoming::End, Incoming::Orders))
     }
 
     /// Queues some notices, or none, and writes as much as the socket takes.
     pub fn send(&mut self, notices: Notices, registry: &Registry) -> Result<(), Error> {
         if !notices.0.is_empty() {
-            let message =
-                Message { flags: Flags::NO_RESPONSE, ..Message::request(notices, Target::Any, Matchtag::NONE) };
+            let message = Message {
+                flags: Flags::NO_RESPONSE,
+                ..Message::request(notices, Target::Any, Matchtag::NONE)
+            };
             codec::encode(&message, &mut self.outbox).map_err(Error::protocol)?;
         }
         while self.sent < self.outbox.len() {
-            match net::send(&self.client, &self.outbox[self.sent..], SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            match net::send(
+                &self.client,
+                &self.outbox[self.sent..],
+                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+            ) {
                 Ok(count) => self.sent += count,
                 Err(Errno::AGAIN) => break,
                 Err(Errno::INTR) => {}

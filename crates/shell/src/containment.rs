@@ -28,7 +28,9 @@ pub fn limits(node: &LocalNode, resources: &ResourceSet, containment: &Containme
     let memory = match containment.memory.of(rank) {
         Containment::ALL_MEMORY => None,
         // Tasks that have only a GPU still run, and count as one core.
-        0 if is_listed => containment.memory_per_core.map(|bytes| bytes.saturating_mul(cores.len().max(1) as u64)),
+        0 if is_listed => containment
+            .memory_per_core
+            .map(|bytes| bytes.saturating_mul(cores.len().max(1) as u64)),
         bytes => Some(bytes),
     };
     KernelLimits {
@@ -55,8 +57,12 @@ impl JobCgroup {
         if let Rule::Asked = containment.rule {
             // Such a job is held to its memory, and may still choose not to be bound.
             let binds = |affinity: &Affinity| matches!(affinity.binding, Binding::On | Binding::PerTask);
-            limits.cpus.take_if(|_| !binds(&plan.options.cpu_affinity) || plan.options.cpu_affinity.dry_run);
-            limits.gpus.take_if(|_| !binds(&plan.options.gpu_affinity) || plan.options.gpu_affinity.dry_run);
+            limits
+                .cpus
+                .take_if(|_| !binds(&plan.options.cpu_affinity) || plan.options.cpu_affinity.dry_run);
+            limits
+                .gpus
+                .take_if(|_| !binds(&plan.options.gpu_affinity) || plan.options.gpu_affinity.dry_run);
         }
         if OWN_CGROUPS.is_empty() {
             return Ok(None);
@@ -66,7 +72,11 @@ impl JobCgroup {
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
         let cgroup = OWN_CGROUPS.create(&format!("{}{job}.{serial}", prefix(std::process::id())), &limits)?;
         let hides_gpus = limits.gpus.is_some() && OWN_CGROUPS.enforces(Controller::Devices);
-        Ok(Some(JobCgroup { counters: cgroup.counters(&limits), cgroup, hides_gpus }))
+        Ok(Some(JobCgroup {
+            counters: cgroup.counters(&limits),
+            cgroup,
+            hides_gpus,
+        }))
     }
 }
 

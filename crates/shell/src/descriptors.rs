@@ -41,7 +41,10 @@ pub struct DescriptorLease {
 impl DescriptorBudget {
     /// For a process that may open `limit` files, or any number.
     pub fn new(limit: Option<u64>) -> Arc<DescriptorBudget> {
-        let total = limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX).saturating_sub(RESERVED);
+        let total = limit
+            .and_then(|limit| usize::try_from(limit).ok())
+            .unwrap_or(usize::MAX)
+            .saturating_sub(RESERVED);
         Arc::new(DescriptorBudget {
             total,
             free: AtomicUsize::new(total),
@@ -63,16 +66,26 @@ impl DescriptorBudget {
 
     /// Leases descriptors to a new launch, unless it has to wait.
     pub fn lease(self: &Arc<Self>, need: DescriptorNeed) -> Option<DescriptorLease> {
-        if need.is_multi_node && self.has_multi_node_waiter.load(SeqCst) { None } else { self.take(need.count) }
+        if need.is_multi_node && self.has_multi_node_waiter.load(SeqCst) {
+            None
+        } else {
+            self.take(need.count)
+        }
     }
 
     /// Leases descriptors if so many are free.
     pub fn take(self: &Arc<Self>, count: usize) -> Option<DescriptorLease> {
         let mut free = self.free.load(SeqCst);
-        while let Err(changed) = self.free.compare_exchange(free, free.checked_sub(count)?, SeqCst, SeqCst) {
+        while let Err(changed) = self
+            .free
+            .compare_exchange(free, free.checked_sub(count)?, SeqCst, SeqCst)
+        {
             free = changed;
         }
-        Some(DescriptorLease { budget: self.clone(), count })
+        Some(DescriptorLease {
+            budget: self.clone(),
+            count,
+        })
     }
 }
 
@@ -99,7 +112,10 @@ pub struct WaitQueue {
 
 impl WaitQueue {
     pub fn new(budget: Arc<DescriptorBudget>) -> WaitQueue {
-        WaitQueue { budget, waiting: BTreeMap::new() }
+        WaitQueue {
+            budget,
+            waiting: BTreeMap::new(),
+        }
     }
 
     pub fn push(&mut self, serial: StepSerial, need: DescriptorNeed) {
@@ -144,7 +160,13 @@ mod tests {
         assert!(budget.lease(need(1, true)).is_none() && budget.lease(need(1, false)).is_some());
         queue.push(StepSerial(2), need(1, true));
         queue.push(StepSerial(3), need(4, false));
-        let mut admit = || queue.admit().into_iter().map(|(serial, _)| serial.0).collect::<Vec<_>>();
+        let mut admit = || {
+            queue
+                .admit()
+                .into_iter()
+                .map(|(serial, _)| serial.0)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(admit(), [3]);
         drop(running);
         assert_eq!(admit(), [1, 2]);

@@ -49,7 +49,8 @@ impl Exits {
 
     /// How long the host may sleep before it calls [`Exits::tasks_to_check`].
     pub fn timeout(&self) -> Option<Duration> {
-        self.next_scan.map(|time| time.saturating_duration_since(Instant::now()))
+        self.next_scan
+            .map(|time| time.saturating_duration_since(Instant::now()))
     }
 
     /// The tasks to check now, given the children that `SIGCHLD` has named since the last call.
@@ -65,7 +66,12 @@ impl Exits {
         }
         self.next_scan.get_or_insert_with(|| Instant::now() + SCAN_DELAY);
         self.expected.retain(|pid| self.running.contains_key(pid));
-        signalled.iter().chain(&self.expected).filter_map(|pid| self.running.get(pid)).copied().collect()
+        signalled
+            .iter()
+            .chain(&self.expected)
+            .filter_map(|pid| self.running.get(pid))
+            .copied()
+            .collect()
     }
 }
 

@@ -31,12 +31,19 @@ pub enum FaultOf {
 impl StepFailure {
     /// A failure that is the job's own fault.
     pub fn new(note: impl Display) -> StepFailure {
-        StepFailure { note: note.to_string(), exit_code: 1, fault: FaultOf::Job }
+        StepFailure {
+            note: note.to_string(),
+            exit_code: 1,
+            fault: FaultOf::Job,
+        }
     }
 
     /// Reads "can't ACTION PATH: ERROR".
     pub fn on_path(fault: FaultOf, action: &str, path: &Path, error: &io::Error) -> StepFailure {
-        StepFailure { fault, ..StepFailure::new(format_args!("can't {action} {path:?}: {}", describe(error))) }
+        StepFailure {
+            fault,
+            ..StepFailure::new(format_args!("can't {action} {path:?}: {}", describe(error)))
+        }
     }
 
     /// A task could not be started. `is_first` tells whether no other task of the step has started on this node.
@@ -56,7 +63,11 @@ impl StepFailure {
             }
             (SpawnError::Program(..) | SpawnError::Directory(..) | SpawnError::Setup(..), _) => FaultOf::Either,
         };
-        StepFailure { note: format!("task {task}: {error}"), exit_code: error.exit_code(), fault }
+        StepFailure {
+            note: format!("task {task}: {error}"),
+            exit_code: error.exit_code(),
+            fault,
+        }
     }
 
     /// The event with which the host of `rank` reports it.
@@ -66,7 +77,11 @@ impl StepFailure {
             FaultOf::Node => Blame::Node(rank),
             FaultOf::Either => Blame::MaybeNode(rank),
         };
-        StepEvent::Failed { note: self.note, exit_code: self.exit_code, blame }
+        StepEvent::Failed {
+            note: self.note,
+            exit_code: self.exit_code,
+            blame,
+        }
     }
 }
 
@@ -79,15 +94,39 @@ mod tests {
         let os = io::Error::from_raw_os_error;
         let program = |errno| SpawnError::Program("p".into(), os(errno), String::new());
         for (error, is_first, fault) in [
-            (SpawnError::Setup("create a process", os(libc::EAGAIN)), true, FaultOf::Node),
-            (SpawnError::Setup("create a process", os(libc::EAGAIN)), false, FaultOf::Either),
-            (SpawnError::Setup(SpawnError::ENTER_CGROUP, os(libc::ENOMEM)), true, FaultOf::Either),
-            (SpawnError::Setup("bind to the processors", os(libc::EINVAL)), true, FaultOf::Either),
-            (SpawnError::Directory("d".into(), os(libc::ENOENT)), true, FaultOf::Either),
+            (
+                SpawnError::Setup("create a process", os(libc::EAGAIN)),
+                true,
+                FaultOf::Node,
+            ),
+            (
+                SpawnError::Setup("create a process", os(libc::EAGAIN)),
+                false,
+                FaultOf::Either,
+            ),
+            (
+                SpawnError::Setup(SpawnError::ENTER_CGROUP, os(libc::ENOMEM)),
+                true,
+                FaultOf::Either,
+            ),
+            (
+                SpawnError::Setup("bind to the processors", os(libc::EINVAL)),
+                true,
+                FaultOf::Either,
+            ),
+            (
+                SpawnError::Directory("d".into(), os(libc::ENOENT)),
+                true,
+                FaultOf::Either,
+            ),
             (program(libc::ENOENT), true, FaultOf::Either),
             (program(libc::ENOMEM), true, FaultOf::Either),
             (program(libc::E2BIG), true, FaultOf::Job),
-            (SpawnError::Setup("adjust the out-of-memory score", os(libc::EACCES)), true, FaultOf::Job),
+            (
+                SpawnError::Setup("adjust the out-of-memory score", os(libc::EACCES)),
+                true,
+                FaultOf::Job,
+            ),
             (SpawnError::NoCommand, true, FaultOf::Job),
         ] {
             assert_eq!(StepFailure::of_spawn(0, &error, is_first).fault, fault, "{error}");

@@ -41,7 +41,11 @@ impl JobDirectory {
         if !attempt.number.is_first() {
             name += &format!(".{}", attempt.number);
         }
-        JobDirectory { path: host.rundir.join(name), cgroup: OnceLock::new(), reported_cpu_time: AtomicU64::new(0) }
+        JobDirectory {
+            path: host.rundir.join(name),
+            cgroup: OnceLock::new(),
+            reported_cpu_time: AtomicU64::new(0),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -63,10 +67,20 @@ impl JobDirectory {
         if let Err(error) = DirBuilder::new().mode(0o700).create(&self.path)
             && error.kind() != io::ErrorKind::AlreadyExists
         {
-            return Err(StepFailure::on_path(FaultOf::Node, "create the directory", &self.path, &error));
+            return Err(StepFailure::on_path(
+                FaultOf::Node,
+                "create the directory",
+                &self.path,
+                &error,
+            ));
         }
         let failure = |name: &str, error: io::Error| {
-            StepFailure::on_path(whose_fault(&error, archive), "create the job's file", Path::new(name), &error)
+            StepFailure::on_path(
+                whose_fault(&error, archive),
+                "create the job's file",
+                Path::new(name),
+                &error,
+            )
         };
         for name in archive.keys() {
             self.extract(archive, name).map_err(|error| failure(name, error))?;
@@ -97,7 +111,10 @@ impl JobDirectory {
         if path.is_symlink() {
             return Ok(());
         }
-        let since_epoch = file.mtime.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs);
+        let since_epoch = file
+            .mtime
+            .and_then(|seconds| seconds.try_into().ok())
+            .map(Duration::from_secs);
         if let Some(time) = since_epoch.and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since)) {
             File::open(&path)?.set_modified(time)?;
         }
@@ -110,7 +127,11 @@ impl JobDirectory {
         if self.cgroup().is_some() {
             return false;
         }
-        removed.extend(rustix::fs::open(&self.path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()));
+        removed.extend(rustix::fs::open(
+            &self.path,
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        ));
         fs::remove_dir(&self.path).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
     }
 
@@ -125,7 +146,10 @@ impl JobDirectory {
 
 /// Whose fault it is that a file of `archive` could not be made.
 fn whose_fault(error: &io::Error, archive: &Files) -> FaultOf {
-    if !matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EROFS | libc::EIO)) {
+    if !matches!(
+        error.raw_os_error(),
+        Some(libc::ENOSPC | libc::EDQUOT | libc::EROFS | libc::EIO)
+    ) {
         return FaultOf::Job;
     }
     let size = |file: &files::File| match file.content() {
@@ -133,5 +157,9 @@ fn whose_fault(error: &io::Error, archive: &Files) -> FaultOf {
         Ok(Content::Zeros(size)) => size.min(SMALL_ARCHIVE as u64) as usize + FILE_OVERHEAD,
         _ => FILE_OVERHEAD,
     };
-    if archive.values().map(size).sum::<usize>() <= SMALL_ARCHIVE { FaultOf::Node } else { FaultOf::Either }
+    if archive.values().map(size).sum::<usize>() <= SMALL_ARCHIVE {
+        FaultOf::Node
+    } else {
+        FaultOf::Either
+    }
 }

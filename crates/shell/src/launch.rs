@@ -75,11 +75,17 @@ pub fn idle_processors(node: &LocalNode, launch: &Launch) -> Option<CpuSet> {
 
 /// Starts this node's share of a step. A launch that has waited for its descriptors brings their `lease`.
 pub fn launch(request: &LaunchInputs, lease: Option<DescriptorLease>, spawner: &mut Spawner) -> LaunchResult {
-    let mut launched = LaunchResult { lease, ..LaunchResult::default() };
+    let mut launched = LaunchResult {
+        lease,
+        ..LaunchResult::default()
+    };
     launched.failure = match StepPlan::new(request.node, request.step, request.launch, request.directory.path()) {
         Ok(mut plan) => {
             let failure = launched.run(&mut plan, request, spawner).err();
-            failure.map(|failure| StepFailure { note: format!("{}: {}", plan.host(), failure.note), ..failure })
+            failure.map(|failure| StepFailure {
+                note: format!("{}: {}", plan.host(), failure.note),
+                ..failure
+            })
         }
         Err(failure) => Some(failure),
     };
@@ -124,7 +130,9 @@ impl LaunchResult {
         let plan = &*plan;
         self.files = OutputFiles::open(plan)?;
         self.pmi = plan.pmi().map(StepPmi::new);
-        let inputs = (0..).zip(plan.ranks()).map(|(local_id, rank)| open_input(plan, rank, local_id));
+        let inputs = (0..)
+            .zip(plan.ranks())
+            .map(|(local_id, rank)| open_input(plan, rank, local_id));
         let inputs: Vec<Option<File>> = inputs.collect::<Result<_, _>>()?;
         let (started, host_rss) = usage::measure_spawns(|| self.start_tasks(plan, request, inputs, spawner));
         self.host_rss = host_rss;
@@ -142,17 +150,25 @@ impl LaunchResult {
         let cgroup = self.contain(plan, request);
         self.counters = cgroup.map_or(&request.node.counters, |cgroup| &cgroup.counters).clone();
         let procs_files = cgroup.map_or(Ok(Vec::new()), |contained| contained.cgroup.procs_files());
-        let procs_files =
-            procs_files.map_err(|error| StepFailure { fault: FaultOf::Either, ..StepFailure::new(error) })?;
+        let procs_files = procs_files.map_err(|error| StepFailure {
+            fault: FaultOf::Either,
+            ..StepFailure::new(error)
+        })?;
         let hides_gpus = cgroup.is_some_and(|cgroup| cgroup.hides_gpus);
         for (local_id, input) in (0..).zip(inputs).take_while(|_| request.gate.pass()) {
-            let mut task = plan.task(local_id, hides_gpus, &mut self.notes).map_err(StepFailure::new)?;
+            let mut task = plan
+                .task(local_id, hides_gpus, &mut self.notes)
+                .map_err(StepFailure::new)?;
             task.processors = task.processors.or(request.unbound);
             let rank = task.rank;
             let process = start(plan, task, input, &limits, &procs_files, spawner)
                 .map_err(|error| StepFailure::of_spawn(rank, &error, local_id == 0))?;
             if plan.options.verbose.0 {
-                self.notes.inform(format!("task {rank} runs on {} as process {}", plan.host(), process.pid()));
+                self.notes.inform(format!(
+                    "task {rank} runs on {} as process {}",
+                    plan.host(),
+                    process.pid()
+                ));
             }
             self.processes.push(process);
         }
@@ -164,7 +180,8 @@ impl LaunchResult {
         let containment = request.launch.containment.as_ref()?;
         request.directory.cgroup_or_create(|| {
             JobCgroup::create(plan, containment).unwrap_or_else(|error| {
-                self.notes.warn(format!("{} can't enforce limits: {error}", plan.host()));
+                self.notes
+                    .warn(format!("{} can't enforce limits: {error}", plan.host()));
                 None
             })
         })
@@ -201,17 +218,31 @@ impl TaskStreams {
             io::Result::Ok((theirs, Some(TaskOutput::pipe(ours, plan.buffers_lines(stream))?)))
         };
         let ((stdout, first), (stderr, second)) = (output(Stream::Stdout)?, output(Stream::Stderr)?);
-        Ok(TaskStreams { theirs: [stdin, stdout, stderr], input, outputs: [first, second], group: ProcessGroup::Own })
+        Ok(TaskStreams {
+            theirs: [stdin, stdout, stderr],
+            input,
+            outputs: [first, second],
+            group: ProcessGroup::Own,
+        })
     }
 
     fn terminal(input: Option<File>) -> io::Result<TaskStreams> {
         let Pty { controller, terminal } = Pty::open()?;
         let (stdin, input, group) = match input {
             Some(file) => (file.into(), None, ProcessGroup::Own),
-            None => (terminal.try_clone()?, Some(TaskInput::terminal(controller.try_clone()?)), ProcessGroup::Terminal),
+            None => (
+                terminal.try_clone()?,
+                Some(TaskInput::terminal(controller.try_clone()?)),
+                ProcessGroup::Terminal,
+            ),
         };
         let outputs = [Some(TaskOutput::terminal(controller)?), None];
-        Ok(TaskStreams { theirs: [stdin, terminal.try_clone()?, terminal], input, outputs, group })
+        Ok(TaskStreams {
+            theirs: [stdin, terminal.try_clone()?, terminal],
+            input,
+            outputs,
+            group,
+        })
     }
 }
 
@@ -224,11 +255,21 @@ fn start(
     spawner: &mut Spawner,
 ) -> Result<TaskProcess, SpawnError> {
     let has_terminal = plan.options.pty.ranks.contains(task.rank);
-    let streams = if has_terminal { TaskStreams::terminal(input) } else { TaskStreams::pipes(plan, input) };
-    let TaskStreams { theirs, input, outputs, group } =
-        streams.map_err(|error| SpawnError::Setup("create its standard streams", error))?;
+    let streams = if has_terminal {
+        TaskStreams::terminal(input)
+    } else {
+        TaskStreams::pipes(plan, input)
+    };
+    let TaskStreams {
+        theirs,
+        input,
+        outputs,
+        group,
+    } = streams.map_err(|error| SpawnError::Setup("create its standard streams", error))?;
     let sockets = plan.serves_pmi().then(UnixStream::pair).transpose();
-    let (pmi, their_pmi) = sockets.map_err(|error| SpawnError::Setup("create its PMI socket", error))?.unzip();
+    let (pmi, their_pmi) = sockets
+        .map_err(|error| SpawnError::Setup("create its PMI socket", error))?
+        .unzip();
     let mut descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).zip(0..).collect();
     descriptors.extend(their_pmi.iter().map(|socket| (socket.as_fd(), PMI_FD)));
     let child = spawner.spawn(&Command {

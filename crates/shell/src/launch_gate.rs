@@ -36,7 +36,10 @@ impl LaunchGate {
     /// Returns whether a task may start.
     pub fn pass(&self) -> bool {
         let must_wait = |state: &mut GateState| state.is_paused && !state.is_closed && !state.was_passed;
-        let mut state = self.changed.wait_while(self.lock(), must_wait).expect("no holder of this lock panics");
+        let mut state = self
+            .changed
+            .wait_while(self.lock(), must_wait)
+            .expect("no holder of this lock panics");
         state.was_passed |= !state.is_closed;
         !state.is_closed
     }

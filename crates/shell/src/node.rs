@@ -38,8 +38,13 @@ pub struct LocalNode {
 /// The path that this process was started by. Unlike the kernel's, it is still good after an upgrade has replaced the
 /// file.
 pub fn own_program() -> PathBuf {
-    let given = env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
-    given.or_else(|| env::current_exe().ok()).unwrap_or_else(|| "flux".into())
+    let given = env::args_os()
+        .next()
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    given
+        .or_else(|| env::current_exe().ok())
+        .unwrap_or_else(|| "flux".into())
 }
 
 impl LocalNode {
@@ -47,7 +52,10 @@ impl LocalNode {
     pub fn describe(settings: HostSettings, uri: String, broker: &mut Client) -> Result<LocalNode, Error> {
         static FIRST_OPEN_FILES: OnceLock<Limit> = OnceLock::new();
         // Without a resource service there is nothing to bind to, and each job's output says so.
-        let topology = broker.call_to(settings.rank, &TopologyGet).map(|local| local.topology).unwrap_or_default();
+        let topology = broker
+            .call_to(settings.rank, &TopologyGet)
+            .map(|local| local.topology)
+            .unwrap_or_default();
         let open_files = limits::raise_open_files()?;
         let open_files = *FIRST_OPEN_FILES.get_or_init(|| open_files);
         let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();

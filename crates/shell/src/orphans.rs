@@ -17,12 +17,18 @@ pub struct Orphans {
 impl Orphans {
     /// For the host of the broker at `uri`. The ids of jobs in nested instances mean nothing to it.
     pub fn new(uri: String) -> Orphans {
-        Orphans { uri, origins: FxHashMap::default() }
+        Orphans {
+            uri,
+            origins: FxHashMap::default(),
+        }
     }
 
     /// Collects those that have exited, and returns whether there were any. Their children are orphans now.
     pub fn collect(&mut self) -> bool {
-        std::iter::from_fn(reap::reap_main_thread_child).map(|pid| self.origins.remove(&pid)).count() > 0
+        std::iter::from_fn(reap::reap_main_thread_child)
+            .map(|pid| self.origins.remove(&pid))
+            .count()
+            > 0
     }
 
     /// Kills those whose origin `is_over`, and returns whether there were any.
@@ -56,8 +62,13 @@ impl Orphans {
 fn origin_of(pid: u32, uri: &str) -> Option<AttemptId> {
     reap::initial_variable(pid, "FLUX_URI").filter(|theirs| theirs == uri.as_bytes())?;
     let variable = |name| String::from_utf8(reap::initial_variable(pid, name)?).ok();
-    let number = variable("FLUX_JOB_ATTEMPT").and_then(|text| text.parse().ok()).unwrap_or_default();
-    Some(AttemptId { job: variable("FLUX_JOB_ID")?.parse().ok()?, number })
+    let number = variable("FLUX_JOB_ATTEMPT")
+        .and_then(|text| text.parse().ok())
+        .unwrap_or_default();
+    Some(AttemptId {
+        job: variable("FLUX_JOB_ID")?.parse().ok()?,
+        number,
+    })
 }
 
 /// Kills the processes that are left in the session of a host that has died.

@@ -44,9 +44,14 @@ impl Uplink {
     /// Connects to the broker in `FLUX_URI`; events of the uplink will have `token`. If the host of an earlier broker
     /// still runs, this process is only its stand-in, and returns `None` when that host has exited.
     pub fn open(settings: HostSettings, registry: &Registry, token: Token) -> Result<Option<Uplink>, Error> {
-        let request = AttachRequest { uri: env::var("FLUX_URI").unwrap_or_default(), settings };
+        let request = AttachRequest {
+            uri: env::var("FLUX_URI").unwrap_or_default(),
+            settings,
+        };
         let (files, ledger) = if request.settings.is_resumable {
-            let Some((files, ledger)) = HostFiles::claim(&request)? else { return Ok(None) };
+            let Some((files, ledger)) = HostFiles::claim(&request)? else {
+                return Ok(None);
+            };
             (Some(files), ledger)
         } else {
             (None, Ledger::new(request.settings.rank, None))
@@ -72,7 +77,11 @@ impl Uplink {
 
     fn listen(&self) -> Result<(), Error> {
         if let Some(files) = &self.files {
-            self.registry.register(&mut SourceFd(&files.as_fd().as_raw_fd()), self.token, Interest::READABLE)?;
+            self.registry.register(
+                &mut SourceFd(&files.as_fd().as_raw_fd()),
+                self.token,
+                Interest::READABLE,
+            )?;
         }
         Ok(())
     }
@@ -80,7 +89,12 @@ impl Uplink {
     fn attach(&mut self, AttachRequest { uri, settings }: AttachRequest) -> Result<(), Error> {
         let mut client = Client::connect_to(&uri.parse().map_err(Error::invalid)?)?;
         let node = LocalNode::describe(settings, uri, &mut client)?;
-        self.broker = Some(BrokerLink::open(client, &self.ledger.follow(), &self.registry, self.token)?);
+        self.broker = Some(BrokerLink::open(
+            client,
+            &self.ledger.follow(),
+            &self.registry,
+            self.token,
+        )?);
         self.node = Some(node);
         Ok(())
     }
@@ -104,9 +118,16 @@ impl Uplink {
         if !self.orders.is_empty() || self.has_buffered() {
             return Some(Duration::ZERO);
         }
-        let deadline = if self.may_have_deadline { self.ledger.deadline() } else { None };
+        let deadline = if self.may_have_deadline {
+            self.ledger.deadline()
+        } else {
+            None
+        };
         let until_deadline = deadline.map(|time| time.since(clock::steady_now()));
-        until_deadline.into_iter().chain(self.broker.is_none().then_some(FILE_CHECK_PERIOD)).min()
+        until_deadline
+            .into_iter()
+            .chain(self.broker.is_none().then_some(FILE_CHECK_PERIOD))
+            .min()
     }
 
     fn has_buffered(&self) -> bool {
@@ -189,9 +210,16 @@ impl Uplink {
     /// For a host that has no step. If it has no broker either, this saves the ledger for the next host, and returns
     /// true: the host must then exit.
     pub fn save_if_idle(&mut self) -> bool {
-        let is_idle =
-            self.broker.is_none() && !self.orders.iter().any(|order| matches!(order.action, Action::Launch(_)));
-        is_idle && self.files.as_ref().is_some_and(|files| files.save(&self.ledger).is_ok())
+        let is_idle = self.broker.is_none()
+            && !self
+                .orders
+                .iter()
+                .any(|order| matches!(order.action, Action::Launch(_)));
+        is_idle
+            && self
+                .files
+                .as_ref()
+                .is_some_and(|files| files.save(&self.ledger).is_ok())
     }
 
     /// Removes the host's files, once all its tasks have ended.

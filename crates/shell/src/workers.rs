@@ -67,7 +67,11 @@ impl<T: Send + 'static> Workers<T> {
             workers: Vec::new(),
             last_progress: Instant::now(),
         };
-        let pool = Arc::new(WorkerPool { state: Mutex::new(state), waker, processors: sched_getaffinity(None)? });
+        let pool = Arc::new(WorkerPool {
+            state: Mutex::new(state),
+            waker,
+            processors: sched_getaffinity(None)?,
+        });
         let mut workers = Workers { pool, threads: 0 };
         workers.add_thread().map(|()| workers)
     }
@@ -125,7 +129,9 @@ impl<T: Send + 'static> Workers<T> {
 
     fn add_thread(&mut self) -> io::Result<()> {
         let pool = self.pool.clone();
-        thread::Builder::new().name("worker".into()).spawn(move || pool.serve())?;
+        thread::Builder::new()
+            .name("worker".into())
+            .spawn(move || pool.serve())?;
         self.threads += 1;
         Ok(())
     }
@@ -142,7 +148,13 @@ impl<T> WorkerPool<T> {
         let mut state = self.lock();
         let number = state.workers.len();
         let (id, processors) = (gettid(), self.processors);
-        state.workers.push(Worker { id, processors, is_idle: false, assigned: None, wakeup: wakeup.clone() });
+        state.workers.push(Worker {
+            id,
+            processors,
+            is_idle: false,
+            assigned: None,
+            wakeup: wakeup.clone(),
+        });
         let mut next = self.take_work(&mut state, number);
         drop(state);
         loop {

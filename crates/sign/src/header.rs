@@ -43,7 +43,11 @@ pub struct GuestTerms {
 
 impl EnvelopeHeader {
     pub(crate) fn unsigned(userid: UserId) -> EnvelopeHeader {
-        EnvelopeHeader { userid, mechanism: NONE.to_owned(), terms: None }
+        EnvelopeHeader {
+            userid,
+            mechanism: NONE.to_owned(),
+            terms: None,
+        }
     }
 
     /// The header of a whole envelope, with nothing checked.
@@ -58,8 +62,19 @@ impl EnvelopeHeader {
 
     /// The first part of an envelope.
     pub fn encode(&self) -> String {
-        let mut text = format!("version\0i1\0userid\0i{}\0mechanism\0s{}\0", self.userid, self.mechanism);
-        if let Some(GuestTerms { uuid, ttl, recipient, shell, hosts, job }) = &self.terms {
+        let mut text = format!(
+            "version\0i1\0userid\0i{}\0mechanism\0s{}\0",
+            self.userid, self.mechanism
+        );
+        if let Some(GuestTerms {
+            uuid,
+            ttl,
+            recipient,
+            shell,
+            hosts,
+            job,
+        }) = &self.terms
+        {
             text += &format!("uuid\0s{uuid}\0ttl\0i{}\0recipient\0i{recipient}\0", ttl.as_secs());
             let mut add = |key: &str, value: &dyn Display| text += &format!("{key}\0s{value}\0");
             if let Some(shell) = shell {
@@ -80,7 +95,9 @@ impl EnvelopeHeader {
         let malformed = || SignError::Header("list of keys and values");
         let text = String::from_utf8(crate::decode(part, "header")?).map_err(|_| malformed())?;
         let fields: Vec<&str> = text.strip_suffix('\0').ok_or_else(malformed)?.split('\0').collect();
-        let (pairs, []) = fields.as_chunks::<2>() else { return Err(malformed()) };
+        let (pairs, []) = fields.as_chunks::<2>() else {
+            return Err(malformed());
+        };
         let pairs = Pairs(pairs);
         if pairs.required::<String>("version", 'i')? != "1" {
             return Err(SignError::Header("version"));
@@ -94,7 +111,11 @@ impl EnvelopeHeader {
     }
 
     pub(crate) fn user_if_unsigned(self) -> Result<UserId, SignError> {
-        if self.is_unsigned() { Ok(self.userid) } else { Err(SignError::Mechanism(self.mechanism, NONE)) }
+        if self.is_unsigned() {
+            Ok(self.userid)
+        } else {
+            Err(SignError::Mechanism(self.mechanism, NONE))
+        }
     }
 }
 
@@ -105,7 +126,9 @@ impl Pairs<'_> {
         let mut values = self.0.iter().filter(|[name, _]| *name == key).map(|[_, value]| *value);
         let Some(first) = values.next() else { return Ok(None) };
         let only = first.strip_prefix(type_letter).filter(|_| values.next().is_none());
-        only.and_then(|value| value.parse().ok()).map(Some).ok_or(SignError::Header(key))
+        only.and_then(|value| value.parse().ok())
+            .map(Some)
+            .ok_or(SignError::Header(key))
     }
 
     fn required<T: FromStr>(&self, key: &'static str, type_letter: char) -> Result<T, SignError> {

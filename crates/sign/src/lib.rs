@@ -86,7 +86,11 @@ pub enum SignError {
 
 /// Wraps a payload for a user.
 pub fn wrap(payload: &[u8], userid: UserId) -> String {
-    format!("{}.{}", EnvelopeHeader::unsigned(userid).encode(), parts::closing(payload))
+    format!(
+        "{}.{}",
+        EnvelopeHeader::unsigned(userid).encode(),
+        parts::closing(payload)
+    )
 }
 
 /// Checks an envelope, and returns the user that it claims and its payload.
@@ -114,5 +118,9 @@ fn decode(text: &[u8], part: &'static str) -> Result<Vec<u8>, SignError> {
 }
 
 fn check_signature(signature: &[u8]) -> Result<(), SignError> {
-    if signature == NONE.as_bytes() { Ok(()) } else { Err(SignError::Signature) }
+    if signature == NONE.as_bytes() {
+        Ok(())
+    } else {
+        Err(SignError::Signature)
+    }
 }

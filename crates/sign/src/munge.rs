@@ -90,7 +90,12 @@ impl Munge {
         let mut text = ptr::null_mut();
         // SAFETY: the payload is that long. On success `text` is a string from malloc, which is ours to free.
         unsafe {
-            self.check((self.functions.encode)(&mut text, self.handle, payload.as_ptr().cast(), LENGTH as c_int))?;
+            self.check((self.functions.encode)(
+                &mut text,
+                self.handle,
+                payload.as_ptr().cast(),
+                LENGTH as c_int,
+            ))?;
             let credential = CStr::from_ptr(text).to_string_lossy().into_owned();
             libc::free(text.cast());
             Ok(credential)
@@ -104,17 +109,36 @@ impl Munge {
         // ours to free, whatever the outcome.
         let (outcome, payload) = unsafe {
             let decode = self.functions.decode;
-            let outcome = decode(credential.as_ptr(), self.handle, &mut data, &mut length, &mut user, &mut group);
+            let outcome = decode(
+                credential.as_ptr(),
+                self.handle,
+                &mut data,
+                &mut length,
+                &mut user,
+                &mut group,
+            );
             let length = usize::try_from(length).unwrap_or(0);
-            let payload = if data.is_null() { Vec::new() } else { slice::from_raw_parts(data.cast(), length).to_vec() };
+            let payload = if data.is_null() {
+                Vec::new()
+            } else {
+                slice::from_raw_parts(data.cast(), length).to_vec()
+            };
             libc::free(data);
             (outcome, payload)
         };
-        self.check(if matches!(outcome, EXPIRED | REPLAYED) { SUCCESS } else { outcome })?;
+        self.check(if matches!(outcome, EXPIRED | REPLAYED) {
+            SUCCESS
+        } else {
+            outcome
+        })?;
         let mut made: libc::time_t = 0;
         // SAFETY: this option writes a `time_t`.
         self.check(unsafe { (self.functions.get)(self.handle, OPTION_ENCODE_TIME, &raw mut made) })?;
-        Ok(Credential { user: UserId(user), made: made.try_into().unwrap_or(0), payload })
+        Ok(Credential {
+            user: UserId(user),
+            made: made.try_into().unwrap_or(0),
+            payload,
+        })
     }
 
     fn check(&self, outcome: c_int) -> Result<(), SignError> {
@@ -126,7 +150,10 @@ impl Munge {
             let text = (self.functions.describe)(self.handle);
             (!text.is_null()).then(|| CStr::from_ptr(text))
         };
-        Err(SignError::Munge(text.map_or_else(|| format!("error {outcome}"), |text| text.to_string_lossy().into())))
+        Err(SignError::Munge(text.map_or_else(
+            || format!("error {outcome}"),
+            |text| text.to_string_lossy().into(),
+        )))
     }
 }
 

@@ -29,12 +29,19 @@ pub fn closing(payload: &[u8]) -> String {
 /// Checks an [`opening`], and returns the user that it claims and its part of the payload.
 pub fn read_opening(part: &[u8]) -> Result<(UserId, Vec<u8>), SignError> {
     let [header, payload] = split(part)?;
-    Ok((EnvelopeHeader::decode(header)?.user_if_unsigned()?, read_middle(payload)?))
+    Ok((
+        EnvelopeHeader::decode(header)?.user_if_unsigned()?,
+        read_middle(payload)?,
+    ))
 }
 
 /// Checks a [`middle`], and returns its part of the payload.
 pub fn read_middle(part: &[u8]) -> Result<Vec<u8>, SignError> {
-    if part.ends_with(b"=") { Err(SignError::Base64("payload")) } else { decode(part, "payload") }
+    if part.ends_with(b"=") {
+        Err(SignError::Base64("payload"))
+    } else {
+        decode(part, "payload")
+    }
 }
 
 /// Checks a [`closing`], and returns its part of the payload.

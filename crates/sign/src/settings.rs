@@ -74,7 +74,11 @@ impl SignSettings {
         if matches!(directory.try_exists(), Ok(false)) {
             // A user who can write to the parent could remove the directory to get the defaults, so the parent is
             // checked too.
-            directory.parent().filter(|parent| parent.exists()).map(site::check_path).transpose()?;
+            directory
+                .parent()
+                .filter(|parent| parent.exists())
+                .map(site::check_path)
+                .transpose()?;
             Ok(SignSettings::default())
         } else {
             site::read_trusted(directory)
@@ -89,8 +93,9 @@ impl SignSettings {
     /// The terms of a new request to an instance of `recipient`. The user's `FLUX_SIGN_TTL`, `FLUX_SIGN_SHELL` and
     /// `FLUX_SIGN_HOSTS` come before the site's defaults.
     pub fn terms(&self, recipient: UserId) -> Result<GuestTerms, SignError> {
-        let ttl =
-            variable("FLUX_SIGN_TTL")?.or(self.terms.ttl).map_or(Duration::from_secs(FORTNIGHT.into()), |ttl| ttl.0);
+        let ttl = variable("FLUX_SIGN_TTL")?
+            .or(self.terms.ttl)
+            .map_or(Duration::from_secs(FORTNIGHT.into()), |ttl| ttl.0);
         Ok(GuestTerms {
             uuid: Uuid::new_v4(),
             ttl: Duration::from_secs(ttl.min(self.max_ttl()).as_secs_f64().ceil() as u64),

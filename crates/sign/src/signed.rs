@@ -50,7 +50,11 @@ impl SignSettings {
         #[allow(unsafe_code)]
         // SAFETY: it takes nothing and can't fail.
         let userid = UserId(unsafe { libc::geteuid() });
-        let header = EnvelopeHeader { userid, mechanism: MUNGE.to_owned(), terms: Some(terms.clone()) };
+        let header = EnvelopeHeader {
+            userid,
+            mechanism: MUNGE.to_owned(),
+            terms: Some(terms.clone()),
+        };
         let text = format!("{}.{}", header.encode(), BASE64.encode(payload));
         let signature = Munge::new(self.socket())?.encode(&digest(text.as_bytes()))?;
         Ok(format!("{text}.{signature}"))
@@ -72,7 +76,11 @@ impl SignSettings {
         now: SystemTime,
     ) -> Result<Verified, SignError> {
         let [header, _, signature] = split(envelope)?;
-        let EnvelopeHeader { userid, mechanism, terms } = EnvelopeHeader::decode(header)?;
+        let EnvelopeHeader {
+            userid,
+            mechanism,
+            terms,
+        } = EnvelopeHeader::decode(header)?;
         if mechanism != MUNGE {
             return Err(SignError::Mechanism(mechanism, MUNGE));
         }
@@ -81,12 +89,18 @@ impl SignSettings {
             return Err(SignError::Signature);
         }
         if credential.user != userid {
-            return Err(SignError::Signer { claimed: userid, signer: credential.user });
+            return Err(SignError::Signer {
+                claimed: userid,
+                signer: credential.user,
+            });
         }
         match &terms {
             None if self.requires_terms() => return Err(SignError::NoTerms),
             Some(GuestTerms { recipient, .. }) if *recipient != owner => {
-                return Err(SignError::Recipient { recipient: *recipient, owner });
+                return Err(SignError::Recipient {
+                    recipient: *recipient,
+                    owner,
+                });
             }
             _ => {}
         }
@@ -95,7 +109,9 @@ impl SignSettings {
             (None, Purpose::AddTo(_)) => return Err(SignError::OnlyAJob),
             _ => {}
         }
-        let ttl = terms.as_ref().map_or(self.max_ttl(), |terms| terms.ttl.min(self.max_ttl()));
+        let ttl = terms
+            .as_ref()
+            .map_or(self.max_ttl(), |terms| terms.ttl.min(self.max_ttl()));
         // MUNGE counts whole seconds, so the signing may have been almost one later. Both numbers have 32 bits.
         let expires = SystemTime::UNIX_EPOCH + Duration::from_secs(credential.made + 1) + ttl;
         if now > expires {

@@ -28,7 +28,10 @@ pub(crate) fn read<T: DeserializeOwned>(
     check(directory)?;
     let entries = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = entries.map_err(|error| at(directory, error))?;
-    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let is_hidden = |file: &Path| {
+        file.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
     files.retain(|file| file.extension() == Some("toml".as_ref()) && !is_hidden(file));
     files.sort();
     let mut all = Table::new();

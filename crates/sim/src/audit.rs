@@ -50,10 +50,17 @@ impl World {
         self.call(Rank::LEADER, resource::StatusGet, |world, status| {
             for (ranks, drained) in status.map(|status| status.drain).unwrap_or_default() {
                 if let Some(rank) = ranks.ranks().find(|&rank| !world.may_be_drained(rank)) {
-                    world.violate(Promise::Drains, format_args!("rank {rank} is drained: {}", drained.reason));
+                    world.violate(
+                        Promise::Drains,
+                        format_args!("rank {rank} is drained: {}", drained.reason),
+                    );
                 }
                 world.history.mark("node drained");
-                let request = resource::Drain { targets: ranks.to_string(), reason: None, mode: None };
+                let request = resource::Drain {
+                    targets: ranks.to_string(),
+                    reason: None,
+                    mode: None,
+                };
                 world.call(Rank::LEADER, resource::Undrain(request), |_, _| {});
             }
         });
@@ -67,13 +74,18 @@ impl World {
     /// Submits a job that needs everything, so that it ends only if no resource has leaked and every node works.
     fn probe(&mut self) {
         let script = self.history.add_script(Script::everywhere(&self.shape));
-        self.submit_one(Rank::LEADER, script, Urgency::DEFAULT, move |world, result| match result {
-            Ok(job) => {
-                world.accept(script, job);
-                world.drain();
-            }
-            Err(error) => world.retry(World::probe, &error),
-        });
+        self.submit_one(
+            Rank::LEADER,
+            script,
+            Urgency::DEFAULT,
+            move |world, result| match result {
+                Ok(job) => {
+                    world.accept(script, job);
+                    world.drain();
+                }
+                Err(error) => world.retry(World::probe, &error),
+            },
+        );
     }
 
     /// Waits for the jobs. Some runs then lose power, so that what is read comes from the disk.
@@ -89,8 +101,10 @@ impl World {
     }
 
     fn list(&mut self) {
-        let list =
-            ListJobs { filter: JobFilter::default(), attrs: ["state", "result", "attempts"].map(String::from).into() };
+        let list = ListJobs {
+            filter: JobFilter::default(),
+            attrs: ["state", "result", "attempts"].map(String::from).into(),
+        };
         self.call(Rank::LEADER, list, |world, listed| match listed {
             Ok(listed) if listed.jobs.iter().all(|job| job.result.is_some()) => world.read(listed.jobs),
             Ok(_) => world.retry(World::drain, &Error::invalid("a job is listed as active")),
@@ -99,12 +113,23 @@ impl World {
     }
 
     fn read(&mut self, listed: Vec<JobInfo>) {
-        let (accepted, run) = (self.history.accepted.keys(), self.history.tasks.keys().map(|(id, _)| &id.job));
-        let jobs: BTreeSet<JobId> = accepted.chain(run).copied().chain(listed.iter().map(|job| job.id)).collect();
+        let (accepted, run) = (
+            self.history.accepted.keys(),
+            self.history.tasks.keys().map(|(id, _)| &id.job),
+        );
+        let jobs: BTreeSet<JobId> = accepted
+            .chain(run)
+            .copied()
+            .chain(listed.iter().map(|job| job.id))
+            .collect();
         let names = StoredJob::keys();
         let job_keys = jobs.iter().flat_map(|job| names.iter().map(|name| job.kvs_key(name)));
         let commit_keys = (0..self.history.commits).map(commit_key);
-        let keys: ReadMany = [COMMIT_LOG.to_owned()].into_iter().chain(commit_keys).chain(job_keys).collect();
+        let keys: ReadMany = [COMMIT_LOG.to_owned()]
+            .into_iter()
+            .chain(commit_keys)
+            .chain(job_keys)
+            .collect();
         self.call(Rank::LEADER, keys, move |world, values| {
             let values = match values {
                 Ok(values) => values.values.into_iter().map(optional).collect::<Result<Vec<_>, _>>(),
@@ -123,8 +148,15 @@ impl World {
         let commits = values.by_ref().take(self.history.commits as usize).collect();
         let mut jobs = Vec::new();
         for &id in ids {
-            let found = StoredJob::keys().into_iter().zip(&mut values).filter_map(|(key, value)| Some((key, value?)));
-            let job = StoredJob { id, values: found.collect(), listed: listed.iter().find(|it| it.id == id).cloned() };
+            let found = StoredJob::keys()
+                .into_iter()
+                .zip(&mut values)
+                .filter_map(|(key, value)| Some((key, value?)));
+            let job = StoredJob {
+                id,
+                values: found.collect(),
+                listed: listed.iter().find(|it| it.id == id).cloned(),
+            };
             if self.trace.is_some() {
                 for (key, value) in &job.values {
                     self.note(format_args!("{key} of {id}:\n{}", String::from_utf8_lossy(value)));
@@ -132,7 +164,15 @@ impl World {
             }
             jobs.push(job);
         }
-        match check::records(&Records { commit_log, commits, jobs }, &mut self.history, &self.shape) {
+        match check::records(
+            &Records {
+                commit_log,
+                commits,
+                jobs,
+            },
+            &mut self.history,
+            &self.shape,
+        ) {
             Ok(()) => _ = self.verdict.get_or_insert(Ok(())),
             Err(violation) => self.violate(violation.promise, violation.detail),
         }

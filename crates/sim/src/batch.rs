@@ -47,11 +47,19 @@ pub fn run(seed: u64, defect: Option<Defect>, is_traced: bool) -> Run {
     world.plan_audit();
     world.start_brokers();
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| world.run())) {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref().copied());
         world.violate(Promise::Life, format_args!("a panic: {}", text.unwrap_or_default()));
     }
     let verdict = world.verdict.expect("a run ends with its verdict");
-    Run { verdict, marks: world.history.marks, events: world.events, trace: world.trace }
+    Run {
+        verdict,
+        marks: world.history.marks,
+        events: world.events,
+        trace: world.trace,
+    }
 }
 
 /// A seed that broke a promise. It is shown with the command that replays it.
@@ -67,7 +75,11 @@ pub struct Failure {
 
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Failure { seed, defect, violation: Violation { promise, detail } } = self;
+        let Failure {
+            seed,
+            defect,
+            violation: Violation { promise, detail },
+        } = self;
         write!(
             f,
             "seed {seed} breaks \"{promise}\": {detail}\n  cargo run --profile sim -p ferroflux-sim -- replay {seed}"
@@ -108,7 +120,11 @@ pub fn run_batch(
         let mut share = SeedResults::default();
         for seed in seeds.clone().skip(first).step_by(threads) {
             let Run { verdict, marks, .. } = run(seed, defect, false);
-            let failure = verdict.err().map(|violation| Failure { seed, defect, violation });
+            let failure = verdict.err().map(|violation| Failure {
+                seed,
+                defect,
+                violation,
+            });
             if let Some(failure) = &failure {
                 report(failure);
             }
@@ -118,7 +134,9 @@ pub fn run_batch(
     };
     let mut batch = SeedResults::default();
     thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || run_share(first))).collect();
+        let workers: Vec<_> = (0..threads)
+            .map(|first| scope.spawn(move || run_share(first)))
+            .collect();
         for worker in workers {
             let share = worker.join().expect("a panic ends only its run");
             batch.add(share.failures, share.marks);

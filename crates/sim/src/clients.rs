@@ -73,14 +73,26 @@ impl World {
     ) -> ClientId {
         let listener: Listener = Box::new(move |world, response| each(world, response.and_then(Message::into_result)));
         self.clients.made += 1;
-        let (id, service) = (ClientId(self.clients.made), R::TOPIC.split('.').next().unwrap_or_default());
-        self.clients.open.insert(id, Client { rank, service, listener: Some(listener) });
+        let (id, service) = (
+            ClientId(self.clients.made),
+            R::TOPIC.split('.').next().unwrap_or_default(),
+        );
+        self.clients.open.insert(
+            id,
+            Client {
+                rank,
+                service,
+                listener: Some(listener),
+            },
+        );
         id
     }
 
     /// Sends a request over a connection, if that is still open.
     pub fn send(&mut self, id: ClientId, mut request: Message) {
-        let Some(&Client { rank, .. }) = self.clients.open.get(&id) else { return };
+        let Some(&Client { rank, .. }) = self.clients.open.get(&id) else {
+            return;
+        };
         request.route.push(Hop::Client(rank, id.0));
         if let Some(process) = &self.node(rank).process {
             process.shared.borrow_mut().port.push(request);
@@ -90,10 +102,21 @@ impl World {
 
     /// Closes a connection. Its service is told, as a broker would tell it.
     pub fn hang_up(&mut self, id: ClientId) {
-        let Some(client) = self.clients.open.get(&id) else { return };
-        let kind = Kind::Request { target: Target::Any, tag: Matchtag::NONE };
+        let Some(client) = self.clients.open.get(&id) else {
+            return;
+        };
+        let kind = Kind::Request {
+            target: Target::Any,
+            tag: Matchtag::NONE,
+        };
         let disconnect = Message::new(kind, format!("{}.disconnect", client.service), Payload::None);
-        self.send(id, Message { flags: Flags::NO_RESPONSE, ..disconnect });
+        self.send(
+            id,
+            Message {
+                flags: Flags::NO_RESPONSE,
+                ..disconnect
+            },
+        );
         self.clients.open.remove(&id);
     }
 
@@ -113,7 +136,11 @@ impl World {
 
     /// Tells the connections of a rank that their broker has gone.
     pub fn reset_clients(&mut self, rank: Rank) {
-        let lost: Vec<_> = self.clients.open.extract_if(.., |_, client| client.rank == rank).collect();
+        let lost: Vec<_> = self
+            .clients
+            .open
+            .extract_if(.., |_, client| client.rank == rank)
+            .collect();
         for mut listener in lost.into_iter().filter_map(|(_, client)| client.listener) {
             listener(self, Err(Errno::ECONNRESET.into()));
         }

@@ -27,7 +27,10 @@ impl Dice {
     /// A time in a range of microseconds. Each order of magnitude is as likely as another.
     pub fn micros(&mut self, range: RangeInclusive<u64>) -> Duration {
         let magnitude = self.0.u32(range.start().ilog2()..=range.end().ilog2());
-        Duration::from_micros(self.0.u64((1 << magnitude).max(*range.start())..=(2 << magnitude).min(*range.end())))
+        Duration::from_micros(
+            self.0
+                .u64((1 << magnitude).max(*range.start())..=(2 << magnitude).min(*range.end())),
+        )
     }
 
     /// As [`Dice::micros`], in milliseconds.

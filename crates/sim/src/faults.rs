@@ -16,7 +16,15 @@ use crate::plan::FAULT_PERIOD;
 use crate::world::World;
 
 /// The modules that an operator reloads.
-const RELOADED: [&str; 7] = ["job-manager", "job-exec", "sched", "resource", "job-list", "job-info", "job-ingest"];
+const RELOADED: [&str; 7] = [
+    "job-manager",
+    "job-exec",
+    "sched",
+    "resource",
+    "job-list",
+    "job-info",
+    "job-ingest",
+];
 /// How long a module may take to be noticed as gone or back, and how soon an operator tries again.
 const MOMENT: Duration = Duration::from_secs(1);
 
@@ -83,7 +91,10 @@ impl Fault {
     }
 
     fn ends_the_store(self) -> bool {
-        matches!(self, Fault::Kill(Rank::LEADER) | Fault::KillAll | Fault::PowerCut(Rank::LEADER) | Fault::Blackout)
+        matches!(
+            self,
+            Fault::Kill(Rank::LEADER) | Fault::KillAll | Fault::PowerCut(Rank::LEADER) | Fault::Blackout
+        )
     }
 }
 
@@ -91,7 +102,11 @@ impl World {
     /// Plans the faults. Half come with a write to the store, since every step of a job is one.
     pub fn plan_faults(&mut self) {
         for _ in 0..self.dice.number(1..=4) {
-            let (fault, delay, writes) = (self.draw_fault(), self.dice.up_to(FAULT_PERIOD), self.dice.number(1..=8));
+            let (fault, delay, writes) = (
+                self.draw_fault(),
+                self.dice.up_to(FAULT_PERIOD),
+                self.dice.number(1..=8),
+            );
             if self.dice.one_in(2) {
                 self.after(delay, move |world| world.faults.after_writes.push((writes, fault)));
             } else {
@@ -135,7 +150,12 @@ impl World {
         for (writes, _) in &mut self.faults.after_writes {
             *writes = writes.saturating_sub(1);
         }
-        let Some((_, fault)) = self.faults.after_writes.extract_if(.., |(writes, _)| *writes == 0).next() else {
+        let Some((_, fault)) = self
+            .faults
+            .after_writes
+            .extract_if(.., |(writes, _)| *writes == 0)
+            .next()
+        else {
             return work();
         };
         if !fault.ends_the_store() || self.dice.one_in(2) {
@@ -160,7 +180,11 @@ impl World {
             _ => self.dice.millis(5..=3000),
         };
         let is_long_partition = matches!(fault, Fault::Partition(_)) && self.dice.one_in(3);
-        let length = if is_long_partition { self.dice.millis(6000..=15_000) } else { length };
+        let length = if is_long_partition {
+            self.dice.millis(6000..=15_000)
+        } else {
+            length
+        };
         if !self.history.is_closed && self.dice.one_in(3) {
             // The next one comes as the instance goes down, or as it recovers.
             let time = self.now + self.dice.pick(&[Duration::ZERO, length, length]) + self.dice.micros(100..=100_000);
@@ -224,14 +248,21 @@ impl World {
                 self.note_effect(Harm::Delay, rank, until);
                 self.node(rank).stalled_until = until;
             }
-            Fault::Reload(name) => {
-                self.call(Rank::LEADER, ReloadModule(load(name)), move |world, _| world.restore(name))
-            }
+            Fault::Reload(name) => self.call(Rank::LEADER, ReloadModule(load(name)), move |world, _| {
+                world.restore(name)
+            }),
             Fault::Unload(name) => {
                 self.note_effect(Harm::Delay, Rank::LEADER, until + MOMENT);
-                self.call(Rank::LEADER, Remove { name: name.into(), cancel: false }, move |world, _| {
-                    world.at(until, move |world| world.restore(name));
-                });
+                self.call(
+                    Rank::LEADER,
+                    Remove {
+                        name: name.into(),
+                        cancel: false,
+                    },
+                    move |world, _| {
+                        world.at(until, move |world| world.restore(name));
+                    },
+                );
             }
             Fault::Collect => self.call(Rank::LEADER, Collect, |_, _| {}),
         }
@@ -239,7 +270,12 @@ impl World {
 
     /// Notes what a fault may do to the jobs on a rank and below it.
     fn note_effect(&mut self, harm: Harm, top: Rank, until: Timestamp) {
-        self.history.effects.push(FaultEffect { harm, ranks: self.role.tree.subtree(top), from: self.now, until });
+        self.history.effects.push(FaultEffect {
+            harm,
+            ranks: self.role.tree.subtree(top),
+            from: self.now,
+            until,
+        });
     }
 
     /// Notes that the jobs on one rank may fail.
@@ -279,7 +315,11 @@ impl World {
         }
         self.faults.has_shut_down = true;
         let index = self.history.effects.len();
-        self.note_effect(if keeps_jobs { Harm::Absence } else { Harm::Failure }, Rank::LEADER, Timestamp::MAX);
+        self.note_effect(
+            if keeps_jobs { Harm::Absence } else { Harm::Failure },
+            Rank::LEADER,
+            Timestamp::MAX,
+        );
         let connection = self.open::<Shutdown>(Rank::LEADER, move |world, record| {
             if record.is_err() {
                 world.history.effects[index].until = world.now;
@@ -287,9 +327,18 @@ impl World {
         });
         if keeps_jobs {
             let request = Message::request(ShutdownKeepsJobs, Target::Any, Matchtag::NONE);
-            self.send(connection, Message { flags: Flags::NO_RESPONSE, ..request });
+            self.send(
+                connection,
+                Message {
+                    flags: Flags::NO_RESPONSE,
+                    ..request
+                },
+            );
         }
-        self.send(connection, Message::request(Shutdown { loglevel: Some(0) }, Target::Any, Matchtag(1)));
+        self.send(
+            connection,
+            Message::request(Shutdown { loglevel: Some(0) }, Target::Any, Matchtag(1)),
+        );
     }
 
     fn break_disk(&mut self, fault: Fault, until: Timestamp) {
@@ -320,12 +369,18 @@ impl World {
     /// Whether a fault has lately kept a node from hearing from rank 0.
     pub fn was_recently_cut_off(&self, rank: Rank) -> bool {
         let is_recent = |effect: &FaultEffect| self.now.since(effect.until) <= 10 * MOMENT;
-        self.history.effects.iter().any(|effect| effect.ranks.contains(rank.0) && is_recent(effect))
+        self.history
+            .effects
+            .iter()
+            .any(|effect| effect.ranks.contains(rank.0) && is_recent(effect))
     }
 
     /// Whether the faults so far give the instance cause to drain a node.
     pub fn may_be_drained(&self, rank: Rank) -> bool {
-        self.history.failed_launches.values().any(|ranks| ranks.contains(rank.0))
+        self.history
+            .failed_launches
+            .values()
+            .any(|ranks| ranks.contains(rank.0))
     }
 
     /// Whether the faults so far give a broker cause to end by itself.
@@ -344,5 +399,10 @@ impl World {
 }
 
 fn load(name: &str) -> LoadModule {
-    LoadModule { path: name.into(), name: None, args: Vec::new(), exec: false }
+    LoadModule {
+        path: name.into(),
+        name: None,
+        args: Vec::new(),
+        exec: false,
+    }
 }

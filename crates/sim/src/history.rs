@@ -88,13 +88,19 @@ impl History {
     }
 
     pub fn tasks_of(&self, id: AttemptId) -> impl Iterator<Item = &Task> + Clone {
-        self.tasks.range((id, Rank(0))..=(id, Rank(u32::MAX))).map(|(_, task)| task)
+        self.tasks
+            .range((id, Rank(0))..=(id, Rank(u32::MAX)))
+            .map(|(_, task)| task)
     }
 
     /// The tasks of all attempts of a job.
     pub fn tasks_of_job(&self, job: JobId) -> impl Iterator<Item = (&(AttemptId, Rank), &Task)> {
-        let last = AttemptId { job, number: AttemptNumber::MAX };
-        self.tasks.range((AttemptId::first(job), Rank(0))..=(last, Rank(u32::MAX)))
+        let last = AttemptId {
+            job,
+            number: AttemptNumber::MAX,
+        };
+        self.tasks
+            .range((AttemptId::first(job), Rank(0))..=(last, Rank(u32::MAX)))
     }
 
     /// Whether an attempt could not be launched on any of its nodes.
@@ -116,6 +122,9 @@ impl Task {
     /// A made-up use, which differs between the tasks and attempts of a job. Whole seconds are exact in JSON.
     pub fn usage(&self, id: AttemptId) -> Usage {
         let amount = u64::from(self.number) + 10 * u64::from(id.number.0) + 1;
-        Usage { cpu_time: Duration::from_secs(amount), max_rss: amount << 20 }
+        Usage {
+            cpu_time: Duration::from_secs(amount),
+            max_rss: amount << 20,
+        }
     }
 }

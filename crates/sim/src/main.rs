@@ -50,20 +50,39 @@ enum Command {
 
 fn main() -> ExitCode {
     let passed = match Command::parse() {
-        Command::Seeds { count, from, threads, defect } => seeds(from, count, threads, defect),
+        Command::Seeds {
+            count,
+            from,
+            threads,
+            defect,
+        } => seeds(from, count, threads, defect),
         Command::Replay { seed, defect } => replay(seed, defect),
         Command::Messages { ranks, fanout, put } => messages(&ranks, fanout, put),
     };
-    if passed.unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if passed.unwrap_or(false) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn seeds(from: u64, count: u64, threads: Option<NonZeroUsize>, defect: Option<Defect>) -> io::Result<bool> {
-    let (seeds, threads) = (from..from.saturating_add(count), threads.map_or_else(thread::available_parallelism, Ok)?);
-    let batch = run_batch(seeds.clone(), defect, threads.get(), |failure| _ = writeln!(io::stdout(), "{failure}"));
+    let (seeds, threads) = (
+        from..from.saturating_add(count),
+        threads.map_or_else(thread::available_parallelism, Ok)?,
+    );
+    let batch = run_batch(seeds.clone(), defect, threads.get(), |failure| {
+        _ = writeln!(io::stdout(), "{failure}")
+    });
     for (mark, count) in &batch.marks {
         writeln!(io::stdout(), "{count:9} {mark}")?;
     }
-    writeln!(io::stdout(), "{} of {} seeds failed", batch.failures.len(), seeds.end - seeds.start)?;
+    writeln!(
+        io::stdout(),
+        "{} of {} seeds failed",
+        batch.failures.len(),
+        seeds.end - seeds.start
+    )?;
     Ok(batch.failures.is_empty())
 }
 
@@ -72,7 +91,16 @@ fn replay(seed: u64, defect: Option<Defect>) -> io::Result<bool> {
     io::stdout().write_all(run.trace.unwrap_or_default().as_bytes())?;
     match run.verdict {
         Ok(()) => writeln!(io::stdout(), "seed {seed} passes").map(|()| true),
-        Err(violation) => writeln!(io::stdout(), "{}", Failure { seed, defect, violation }).map(|()| false),
+        Err(violation) => writeln!(
+            io::stdout(),
+            "{}",
+            Failure {
+                seed,
+                defect,
+                violation
+            }
+        )
+        .map(|()| false),
     }
 }
 
@@ -92,9 +120,21 @@ fn messages(sizes: &[NonZeroU32], fanout: u32, put: u16) -> io::Result<bool> {
             Ok(phases) => phases,
             Err(violation) => return writeln!(io::stdout(), "{size} ranks: {}", violation.detail).map(|()| false),
         };
-        for (phase, Traffic { sent, received, bytes, busy }) in phases {
+        for (
+            phase,
+            Traffic {
+                sent,
+                received,
+                bytes,
+                busy,
+            },
+        ) in phases
+        {
             let busy = busy.as_secs_f64() * 1e3;
-            writeln!(io::stdout(), "{size:7} {phase:8} {sent:7} {received:8} {bytes:9} {busy:8.1}")?;
+            writeln!(
+                io::stdout(),
+                "{size:7} {phase:8} {sent:7} {received:8} {bytes:9} {busy:8.1}"
+            )?;
         }
     }
     Ok(true)

@@ -163,11 +163,29 @@ impl Script {
         let (nodes, cores) = (dice.number(1..=shape.size).into(), dice.number(1..=shape.cores).into());
         let slots = match dice.number(0..=3) {
             0 => Slots::default(),
-            1 => Slots { count: dice.number(1..=shape.size * shape.cores).into(), ..Slots::default() },
-            2 => Slots { nodes, count: nodes, cores, ..Slots::default() },
-            _ => Slots { nodes, count: nodes, cores: shape.cores.into(), exclusive: true, ..Slots::default() },
+            1 => Slots {
+                count: dice.number(1..=shape.size * shape.cores).into(),
+                ..Slots::default()
+            },
+            2 => Slots {
+                nodes,
+                count: nodes,
+                cores,
+                ..Slots::default()
+            },
+            _ => Slots {
+                nodes,
+                count: nodes,
+                cores: shape.cores.into(),
+                exclusive: true,
+                ..Slots::default()
+            },
         };
-        let work = if dice.one_in(4) { dice.millis(1..=50) } else { dice.millis(200..=3000) };
+        let work = if dice.one_in(4) {
+            dice.millis(1..=50)
+        } else {
+            dice.millis(200..=3000)
+        };
         let (retries, requeue) = (dice.pick(&[0, 0, 0, 0, 1, 2]), dice.one_in(4));
         let is_long = (requeue || retries > 0) && dice.one_in(4);
         let limit = match dice.number(0..=7) {
@@ -180,12 +198,20 @@ impl Script {
             slots,
             limit,
             work,
-            extra_first_work: if is_long { dice.millis(5000..=15_000) } else { Duration::ZERO },
+            extra_first_work: if is_long {
+                dice.millis(5000..=15_000)
+            } else {
+                Duration::ZERO
+            },
             lines: dice.number(0..=2),
             exit_code: if dice.one_in(4) { dice.number(1..=100) as u8 } else { 0 },
             failing_attempts: dice.number(1..=3) as u16,
             retries,
-            retry_delay: if dice.one_in(2) { dice.millis(1..=1000) } else { Duration::ZERO },
+            retry_delay: if dice.one_in(2) {
+                dice.millis(1..=1000)
+            } else {
+                Duration::ZERO
+            },
             requeue,
             barrier: dice.one_in(4).then(|| dice.millis(1..=200)),
             pmi_bytes: 8,
@@ -198,7 +224,13 @@ impl Script {
     pub fn everywhere(shape: &Shape) -> Script {
         let nodes = shape.size.into();
         Script {
-            slots: Slots { nodes, count: nodes, cores: shape.cores.into(), exclusive: true, ..Slots::default() },
+            slots: Slots {
+                nodes,
+                count: nodes,
+                cores: shape.cores.into(),
+                exclusive: true,
+                ..Slots::default()
+            },
             limit: None,
             work: Duration::from_millis(10),
             extra_first_work: Duration::ZERO,
@@ -217,7 +249,11 @@ impl Script {
 
     /// The exit code of task 0 in an attempt.
     pub fn exit_code_of(&self, attempt: AttemptNumber) -> u8 {
-        if attempt.0 < self.failing_attempts { self.exit_code } else { 0 }
+        if attempt.0 < self.failing_attempts {
+            self.exit_code
+        } else {
+            0
+        }
     }
 
     /// Whether its options let it run again after the instance has cut it short.
@@ -233,8 +269,11 @@ impl Script {
             jobspec.attributes.system.retry_delay = Some(self.retry_delay.as_secs_f64());
         }
         jobspec.attributes.system.requeue = self.requeue.then_some(true);
-        let after =
-            |job: JobId| Dependency { scheme: "afterany".into(), value: job.0.to_string(), options: <_>::default() };
+        let after = |job: JobId| Dependency {
+            scheme: "afterany".into(),
+            value: job.0.to_string(),
+            options: <_>::default(),
+        };
         jobspec.attributes.system.dependencies.extend(self.after.map(after));
         jobspec
     }

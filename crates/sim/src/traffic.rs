@@ -52,7 +52,11 @@ impl Meter {
 
     pub fn count(&mut self, from: Rank, to: Rank, message: &Message) {
         if !is_heartbeat(message) && [from, to].contains(&Rank::LEADER) {
-            *if from == Rank::LEADER { &mut self.current.sent } else { &mut self.current.received } += 1;
+            *if from == Rank::LEADER {
+                &mut self.current.sent
+            } else {
+                &mut self.current.received
+            } += 1;
             self.current.bytes += message.payload.to_bytes().map_or(0, |bytes| bytes.len() as u64);
         }
     }
@@ -64,14 +68,24 @@ pub fn count_messages(size: u32, fanout: u32, pmi_bytes: usize) -> Result<Vec<(&
     let mut world = World::new(Shape::plain(size, fanout), Dice::new(0));
     world.meter = Some(Meter::default());
     world.start_brokers();
-    let script = Script { barrier: Some(PHASE), pmi_bytes, work: 2 * PHASE, ..Script::everywhere(&world.shape) };
+    let script = Script {
+        barrier: Some(PHASE),
+        pmi_bytes,
+        work: 2 * PHASE,
+        ..Script::everywhere(&world.shape)
+    };
     let script = world.history.add_script(script);
     world.after(PHASE, move |world| {
         world.end_phase("start");
-        world.submit_one(Rank::LEADER, script, Urgency::DEFAULT, |world, accepted| match accepted {
-            Ok(_) => world.call(Rank::LEADER, Drain, |world, _| world.after(PHASE, World::end_count)),
-            Err(error) => world.violate(Promise::Progress, error),
-        });
+        world.submit_one(
+            Rank::LEADER,
+            script,
+            Urgency::DEFAULT,
+            |world, accepted| match accepted {
+                Ok(_) => world.call(Rank::LEADER, Drain, |world, _| world.after(PHASE, World::end_count)),
+                Err(error) => world.violate(Promise::Progress, error),
+            },
+        );
     });
     world.after(2 * PHASE, |world| world.end_phase("launch"));
     world.after(3 * PHASE, |world| world.end_phase("barrier"));
@@ -89,7 +103,12 @@ impl World {
 
     fn end_count(&mut self) {
         self.end_phase("exit");
-        let done = self.history.tasks.values().filter(|task| task.ended.is_some() && task.signalled.is_none()).count();
+        let done = self
+            .history
+            .tasks
+            .values()
+            .filter(|task| task.ended.is_some() && task.signalled.is_none())
+            .count();
         if done != self.nodes.len() {
             self.violate(Promise::Progress, format_args!("only {done} tasks ran to their end"));
         }

@@ -32,10 +32,13 @@ impl World {
     /// Plans what users do while faults strike.
     pub fn plan_users(&mut self) {
         for _ in 0..self.dice.number(2..=4) {
-            let scripts: Vec<_> =
-                (0..self.dice.number(1..=3)).map(|_| Script::draw(&self.shape, &mut self.dice)).collect();
+            let scripts: Vec<_> = (0..self.dice.number(1..=3))
+                .map(|_| Script::draw(&self.shape, &mut self.dice))
+                .collect();
             let delay = self.dice.up_to(FAULT_PERIOD * 2 / 3);
-            self.after(delay, move |world| world.connect(move |world, rank| world.submit(rank, scripts)));
+            self.after(delay, move |world| {
+                world.connect(move |world, rank| world.submit(rank, scripts))
+            });
         }
         for _ in 0..self.dice.number(1..=3) {
             let delay = self.dice.up_to(FAULT_PERIOD);
@@ -58,19 +61,35 @@ impl World {
 
     /// Submits one job as flux-core's commands do, and several as ours do.
     fn submit(&mut self, rank: Rank, mut scripts: Vec<Script>) {
-        scripts[0].after = self.history.accepted.keys().next_back().copied().filter(|_| self.dice.one_in(4));
+        scripts[0].after = self
+            .history
+            .accepted
+            .keys()
+            .next_back()
+            .copied()
+            .filter(|_| self.dice.one_in(4));
         let ids: Vec<_> = scripts.iter().map(|&script| self.history.add_script(script)).collect();
-        let urgency = self.dice.pick(&[Urgency::DEFAULT, Urgency::DEFAULT, Urgency::DEFAULT, Urgency::EXPEDITE]);
+        let urgency = self
+            .dice
+            .pick(&[Urgency::DEFAULT, Urgency::DEFAULT, Urgency::DEFAULT, Urgency::EXPEDITE]);
         if let [id] = ids[..] {
             return self.submit_one(rank, id, urgency, move |world, result| world.take_verdict(id, result));
         }
         let environment = Environment::default();
-        let mut batch =
-            SubmitBatch { opening: parts::opening(&redact::head(&environment), OWNER), ..Default::default() };
+        let mut batch = SubmitBatch {
+            opening: parts::opening(&redact::head(&environment), OWNER),
+            ..Default::default()
+        };
         for (index, (script, id)) in scripts.iter().zip(&ids).enumerate() {
             let body = redact::body(&script.jobspec(*id).to_json()).expect("a jobspec with a duration has a body");
-            batch.kinds.push(JobKind { closing: parts::closing(&body), urgency, flags: Flags::NONE });
-            batch.jobs.push((index, parts::middle(&redact::variables(&environment, false))));
+            batch.kinds.push(JobKind {
+                closing: parts::closing(&body),
+                urgency,
+                flags: Flags::NONE,
+            });
+            batch
+                .jobs
+                .push((index, parts::middle(&redact::variables(&environment, false))));
         }
         self.call(rank, batch, move |world, verdicts| match verdicts {
             Ok(verdicts) => {
@@ -90,9 +109,17 @@ impl World {
         then: impl FnOnce(&mut World, Result<JobId, Error>) + 'static,
     ) {
         let envelope = ferroflux_sign::wrap(&self.history.scripts[script.0].jobspec(script).to_json(), OWNER);
-        self.call(rank, Submit { envelope, urgency, flags: Flags::NONE }, |world, accepted| {
-            then(world, accepted.map(|accepted| accepted.id));
-        });
+        self.call(
+            rank,
+            Submit {
+                envelope,
+                urgency,
+                flags: Flags::NONE,
+            },
+            |world, accepted| {
+                then(world, accepted.map(|accepted| accepted.id));
+            },
+        );
     }
 
     /// Notes that a user was given a job's id.
@@ -111,11 +138,15 @@ impl World {
                 self.accept(script, job);
                 if self.dice.one_in(8) {
                     let delay = self.dice.millis(1..=2000);
-                    self.after(delay, move |world| world.connect(move |world, rank| world.cancel(rank, job)));
+                    self.after(delay, move |world| {
+                        world.connect(move |world, rank| world.cancel(rank, job))
+                    });
                 }
                 if self.dice.one_in(5) {
                     let delay = self.dice.millis(1..=2000);
-                    self.after(delay, move |world| world.connect(move |world, rank| world.requeue(rank, job)));
+                    self.after(delay, move |world| {
+                        world.connect(move |world, rank| world.requeue(rank, job))
+                    });
                 }
             }
             Err(error) => self.note(format_args!("{script:?} was not accepted: {error}")),
@@ -124,10 +155,17 @@ impl World {
 
     fn cancel(&mut self, rank: Rank, id: JobId) {
         self.history.cancels.insert(id, false);
-        self.call(rank, Raise { id, exception: Exception::fatal(Exception::CANCEL, "") }, move |world, result| {
-            world.note(format_args!("the cancel of {id} gives {result:?}"));
-            world.history.cancels.insert(id, result.is_ok());
-        });
+        self.call(
+            rank,
+            Raise {
+                id,
+                exception: Exception::fatal(Exception::CANCEL, ""),
+            },
+            move |world, result| {
+                world.note(format_args!("the cancel of {id} gives {result:?}"));
+                world.history.cancels.insert(id, result.is_ok());
+            },
+        );
     }
 
     fn requeue(&mut self, rank: Rank, id: JobId) {
@@ -141,7 +179,10 @@ impl World {
     fn commit(&mut self, rank: Rank) {
         let number = self.history.commits;
         self.history.commits += 1;
-        let ops = vec![Op::put(commit_key(number), number.to_string()), Op::append(COMMIT_LOG, format!("{number}\n"))];
+        let ops = vec![
+            Op::put(commit_key(number), number.to_string()),
+            Op::append(COMMIT_LOG, format!("{number}\n")),
+        ];
         self.call(rank, Apply { ops }, move |world, result| {
             world.note(format_args!("commit {number} gives {result:?}"));
             if result.is_ok() {

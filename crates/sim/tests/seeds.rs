@@ -57,21 +57,37 @@ fn the_quick_batch_keeps_every_promise() {
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..6 {
         // Another thread has other keys for its hash tables.
-        let (first, second) = (run(seed, None, true), thread::spawn(move || run(seed, None, true)).join().unwrap());
+        let (first, second) = (
+            run(seed, None, true),
+            thread::spawn(move || run(seed, None, true)).join().unwrap(),
+        );
         assert!(first.trace.as_ref().is_some_and(|trace| trace.contains("starts task")));
         assert!(first == second, "seed {seed} has given two runs");
         let untraced = run(seed, None, false);
-        assert_eq!((untraced.events, untraced.marks), (first.events, first.marks), "the trace changes seed {seed}");
+        assert_eq!(
+            (untraced.events, untraced.marks),
+            (first.events, first.marks),
+            "the trace changes seed {seed}"
+        );
     }
 }
 
 /// Asserts that a seed of the quick batch breaks `promise` with the defect, and passes without it.
 fn assert_found(defect: Defect, promise: Promise) {
-    let breaks = |&seed: &u64| run(seed, Some(defect), false).verdict.is_err_and(|found| found.promise == promise);
-    let seed = (0..QUICK_SEEDS).find(breaks).expect("no seed of the quick batch finds the defect");
+    let breaks = |&seed: &u64| {
+        run(seed, Some(defect), false)
+            .verdict
+            .is_err_and(|found| found.promise == promise)
+    };
+    let seed = (0..QUICK_SEEDS)
+        .find(breaks)
+        .expect("no seed of the quick batch finds the defect");
     assert_eq!(run(seed, None, false).verdict, Ok(()));
     let shown = run_batch(seed..seed + 1, Some(defect), 1, |_| {}).failures[0].to_string();
-    assert!(shown.contains(&format!("-p ferroflux-sim -- replay {seed} --defect no-")), "{shown}");
+    assert!(
+        shown.contains(&format!("-p ferroflux-sim -- replay {seed} --defect no-")),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -93,9 +109,16 @@ fn the_batch_fails_without_the_pause_of_a_host_that_is_cut_off() {
 fn the_messages_of_a_job_at_rank_0_depend_on_its_children_alone() {
     let (small, large) = (count_messages(5, 4, 100).unwrap(), count_messages(85, 4, 100).unwrap());
     // At the start each host reports and is welcomed.
-    assert!(matches!(large[0], ("start", start) if start.sent + start.received <= 3 * 85), "{:?}", large[0]);
+    assert!(
+        matches!(large[0], ("start", start) if start.sent + start.received <= 3 * 85),
+        "{:?}",
+        large[0]
+    );
     for ((phase, small), (_, large)) in small.into_iter().zip(large).skip(1) {
         assert!(small.received >= 4, "{phase}: {small:?}");
-        assert!(large.sent + large.received <= 2 * (small.sent + small.received), "{phase}: {small:?}, {large:?}");
+        assert!(
+            large.sent + large.received <= 2 * (small.sent + small.received),
+            "{phase}: {small:?}, {large:?}"
+        );
     }
 }

@@ -30,7 +30,10 @@ const JOBS: u64 = 100_000;
 const SLACK_BYTES: f64 = 10e6;
 
 fn main() -> Outcome<ExitCode> {
-    let chosen: Vec<_> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let chosen: Vec<_> = env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|other| other == name);
     let mut is_met = true;
     for (name, durability, count, hashes) in [
@@ -65,13 +68,20 @@ struct Filled {
 impl Filled {
     fn new(keys: u64, durability: Durability) -> Outcome<Filled> {
         let scratch = tempfile::tempdir()?;
-        let mut writer =
-            Writer::open(Arc::new(DirectoryDisk::lock(scratch.path(), durability)?), StoreOptions::default())?;
+        let mut writer = Writer::open(
+            Arc::new(DirectoryDisk::lock(scratch.path(), durability)?),
+            StoreOptions::default(),
+        )?;
         for first in (0..keys).step_by(100_000) {
             writer.apply((first..keys.min(first + 100_000)).map(|key| put(key, 0)).collect())?;
         }
         writer.collect()?;
-        Ok(Filled { writer, keys, puts: 0, _scratch: scratch })
+        Ok(Filled {
+            writer,
+            keys,
+            puts: 0,
+            _scratch: scratch,
+        })
     }
 
     fn hash(&mut self) -> Outcome<()> {
@@ -129,7 +139,9 @@ fn measure_space(kept: u64) -> Outcome<bool> {
     );
     let machine = "--conf=[fake-resources]\nnnodes=16\ncores-per-node=64\n";
     let mut start = Command::new(flux);
-    start.args(["start", "-Sstatedir=state", machine, "sh", "-ec", &script]).current_dir(&scratch);
+    start
+        .args(["start", "-Sstatedir=state", machine, "sh", "-ec", &script])
+        .current_dir(&scratch);
     // A large environment is stored once and counted for each job, which would flatter the store.
     if !start.env_clear().env("PATH", "/usr/bin:/bin").status()?.success() {
         return Err("the instance failed".into());

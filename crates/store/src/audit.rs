@@ -24,7 +24,9 @@ pub(crate) const MARK: &str = "damaged";
 /// The address from which a start verifies the log. It is no later than `checkpoint`, since the start replays from
 /// there, and no later than a gap between segments, which the start must report.
 pub(crate) fn first_verified(segments: &[Range<u64>], checkpoint: u64) -> u64 {
-    let latest = segments.last().map_or(0, |last| last.end.saturating_sub(VERIFIED_BYTES).min(checkpoint));
+    let latest = segments
+        .last()
+        .map_or(0, |last| last.end.saturating_sub(VERIFIED_BYTES).min(checkpoint));
     let mut address = 0;
     for segment in segments {
         if segment.start != address || segment.end > latest {
@@ -67,7 +69,9 @@ impl Audit {
 
     /// Gives the address that it has reached.
     fn verify(&self) -> Result<u64, Error> {
-        let mut scan = Scan::new(&self.log, self.left.end)?.up_to_synced().skip_to(self.left.start);
+        let mut scan = Scan::new(&self.log, self.left.end)?
+            .up_to_synced()
+            .skip_to(self.left.start);
         while scan.position() < self.left.start + STEP_BYTES {
             match scan.next()? {
                 Some(Scanned::Record(..)) => {}

@@ -95,15 +95,21 @@ impl Catalog {
     pub fn load(&mut self) -> Result<Option<Checkpoint>, Error> {
         let read = |row: &rusqlite::Row| {
             Ok((
-                Checkpoint { position: row.get::<_, i64>(0)?.cast_unsigned(), namespaces: row.get(1)? },
+                Checkpoint {
+                    position: row.get::<_, i64>(0)?.cast_unsigned(),
+                    namespaces: row.get(1)?,
+                },
                 row.get::<_, u32>(2)?,
             ))
         };
-        let removals =
-            self.connect().and_then(|connection| connection.pragma_query_value(None, "user_version", |row| row.get(0)));
+        let removals = self
+            .connect()
+            .and_then(|connection| connection.pragma_query_value(None, "user_version", |row| row.get(0)));
         self.removals = removals.map_err(|error| self.error(error))?;
         let query = "SELECT position, namespaces, checksum FROM checkpoint";
-        let row = self.connect().and_then(|connection| connection.query_row(query, [], read).optional());
+        let row = self
+            .connect()
+            .and_then(|connection| connection.query_row(query, [], read).optional());
         match row.map_err(|error| self.error(error))? {
             Some((checkpoint, checksum)) if checkpoint.checksum() == checksum => Ok(Some(checkpoint)),
             Some(_) => Err(self.damaged("the checkpoint fails its checksum")),
@@ -115,10 +121,15 @@ impl Catalog {
     pub fn save(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
         let blob = |(blobref, value): (&Blobref, &StoredValue)| Ok((blobref.digest().to_vec(), encode_parts(value)?));
         let blobs = self.blobs.iter().map(blob).collect::<Result<_, Error>>()?;
-        let digests = self.digests.iter().map(|(subject, blobref)| (subject.to_bytes(), blobref.digest().to_vec()));
+        let digests = self
+            .digests
+            .iter()
+            .map(|(subject, blobref)| (subject.to_bytes(), blobref.digest().to_vec()));
         let tables = [("blob", blobs), ("hashed", digests.collect())];
         let removals = self.removals;
-        let saved = self.connect().and_then(|connection| write(connection, checkpoint, removals, tables));
+        let saved = self
+            .connect()
+            .and_then(|connection| write(connection, checkpoint, removals, tables));
         saved.map_err(|error| self.error(error))?;
         self.blobs = FxHashMap::default();
         self.digests = FxHashMap::default();
@@ -149,7 +160,9 @@ impl Catalog {
 
     /// Has SQLite check the structure of the database.
     pub fn check(&self) -> Result<(), Error> {
-        let Some(connection) = &self.connection else { return Ok(()) };
+        let Some(connection) = &self.connection else {
+            return Ok(());
+        };
         let verdict = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
         match verdict.map_err(|error| self.error(error))?.as_str() {
             "ok" => Ok(()),
@@ -158,14 +171,22 @@ impl Catalog {
     }
 
     fn connect(&mut self) -> rusqlite::Result<&mut Connection> {
-        let open = || self.disk.database(&self.name).and_then(|new| new.execute_batch(SETUP).map(|()| new));
+        let open = || {
+            self.disk
+                .database(&self.name)
+                .and_then(|new| new.execute_batch(SETUP).map(|()| new))
+        };
         let connection = self.connection.take().map_or_else(open, Ok)?;
         Ok(self.connection.insert(connection))
     }
 
     fn select(&self, query: &str, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        let Some(connection) = &self.connection else { return Ok(None) };
-        let row = connection.prepare_cached(query).and_then(|mut query| query.query_row([key], |row| row.get(0)));
+        let Some(connection) = &self.connection else {
+            return Ok(None);
+        };
+        let row = connection
+            .prepare_cached(query)
+            .and_then(|mut query| query.query_row([key], |row| row.get(0)));
         row.optional().map_err(|error| self.error(error))
     }
 
@@ -185,7 +206,12 @@ impl Catalog {
 /// The encoding of a value that holds no runs.
 pub(crate) fn encode_parts(value: &StoredValue) -> Result<Vec<u8>, Error> {
     let mut out = Vec::new();
-    Encoder { placer: &mut Verbatim, out: &mut out }.parts(&value.0).map(|()| out)
+    Encoder {
+        placer: &mut Verbatim,
+        out: &mut out,
+    }
+    .parts(&value.0)
+    .map(|()| out)
 }
 
 type Rows = Vec<(Vec<u8>, Vec<u8>)>;
@@ -202,7 +228,11 @@ fn write(
         let mut insert = transaction.prepare(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
         rows.into_iter().try_for_each(|row| insert.execute(row).map(drop))?;
     }
-    let row = (checkpoint.position.cast_signed(), &checkpoint.namespaces, checkpoint.checksum());
+    let row = (
+        checkpoint.position.cast_signed(),
+        &checkpoint.namespaces,
+        checkpoint.checksum(),
+    );
     transaction.execute("REPLACE INTO checkpoint VALUES (0, ?, ?, ?)", row)?;
     transaction.pragma_update(None, "user_version", removals)?;
     transaction.commit()

@@ -36,7 +36,11 @@ impl Writer {
         LiveCheck {
             snapshot: self.head.clone(),
             end: self.log_size(),
-            report: CheckReport { damage, keys: 0, bytes: 0 },
+            report: CheckReport {
+                damage,
+                keys: 0,
+                bytes: 0,
+            },
         }
     }
 }
@@ -108,7 +112,9 @@ impl Salvage {
         }
         if self.report.keys == 0 {
             // A wrong id or generation in the manifest looks like this, and the files may well be whole.
-            return Err(log::damaged("no key can be read, so a repair would keep nothing; the files are untouched"));
+            return Err(log::damaged(
+                "no key can be read, so a repair would keep nothing; the files are untouched",
+            ));
         }
         if jobs == DamagedJobs::SetAside {
             for job in lost.iter().filter_map(job_directory).collect::<BTreeSet<_>>() {
@@ -138,8 +144,16 @@ fn set_aside(view: &mut View, job: String) -> Result<(), Error> {
 /// Removes every unreadable key from `view`. Returns those keys, and the directories that have lost entries.
 fn drop_unreadable(view: &mut View, report: &mut CheckReport) -> Vec<Key> {
     let (lost, buffer, directories, values) = Default::default();
-    let mut walk =
-        TreeChecker { nodes: &view.reader.0, namespace: "", report, lost, buffer, reads: 0, directories, values };
+    let mut walk = TreeChecker {
+        nodes: &view.reader.0,
+        namespace: "",
+        report,
+        lost,
+        buffer,
+        reads: 0,
+        directories,
+        values,
+    };
     for (name, namespace) in &mut view.namespaces {
         walk.namespace = name;
         if let Some(root) = walk.directory(&namespace.root, "") {
@@ -187,8 +201,12 @@ impl TreeChecker<'_> {
             checked
         } else {
             let (reads, rest) = (self.reads, self.entries(directory, path));
-            let checked =
-                Checked { _directory: directory.clone(), keys: self.report.keys, bytes: self.report.bytes, rest };
+            let checked = Checked {
+                _directory: directory.clone(),
+                keys: self.report.keys,
+                bytes: self.report.bytes,
+                rest,
+            };
             if self.reads - reads > REMEMBERED_READS {
                 self.directories.insert(id, checked.clone());
             }
@@ -202,8 +220,14 @@ impl TreeChecker<'_> {
     fn value(&mut self, value: &StoredValue) -> Result<(), Error> {
         let id = |part: &ValuePart| match part {
             ValuePart::Run { link, .. } => Some(link.id()),
-            ValuePart::Bytes { content: ValueContent::Stored(extent), .. } => Some(NodeId::Stored(extent.address)),
-            ValuePart::Bytes { content: ValueContent::Inline(_), .. } => None,
+            ValuePart::Bytes {
+                content: ValueContent::Stored(extent),
+                ..
+            } => Some(NodeId::Stored(extent.address)),
+            ValuePart::Bytes {
+                content: ValueContent::Inline(_),
+                ..
+            } => None,
         };
         let (parts, reads) = (value.0.iter().filter_map(id).collect(), self.reads);
         if self.values.contains_key(&parts) {
@@ -226,7 +250,10 @@ impl TreeChecker<'_> {
         let reported = self.report.damage.len();
         if let Some(error) = lost {
             let count = directory.length - entries.len();
-            self.note(parent, &error.context(format_args!("{count} of its {} entries are lost", directory.length)));
+            self.note(
+                parent,
+                &error.context(format_args!("{count} of its {} entries are lost", directory.length)),
+            );
         }
         entries.retain_mut(|(name, entry)| self.entry(entry, &path::join(parent, name)));
         (self.report.damage.len() > reported).then(|| Directory::from_sorted(entries, 0))

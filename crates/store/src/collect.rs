@@ -50,8 +50,18 @@ impl Writer {
     /// start of an instance, which must not depend on it: a failure is only a warning.
     pub fn clean_up_at_start(&mut self, is_leftover: impl Fn(&str) -> bool) {
         let leftovers = self.head.namespaces().filter(|(name, _)| is_leftover(name));
-        let removed = self.apply(leftovers.map(|(name, _)| Op::RemoveNamespace(name.to_owned())).collect());
-        let tidied = removed.and_then(|_| if self.is_worth_collecting()? { self.collect() } else { Ok(()) });
+        let removed = self.apply(
+            leftovers
+                .map(|(name, _)| Op::RemoveNamespace(name.to_owned()))
+                .collect(),
+        );
+        let tidied = removed.and_then(|_| {
+            if self.is_worth_collecting()? {
+                self.collect()
+            } else {
+                Ok(())
+            }
+        });
         if let Err(error) = tidied {
             self.warnings.push(error.context("cannot collect garbage"));
         }
@@ -59,7 +69,10 @@ impl Writer {
 
     /// Whether enough of the log is garbage for a collection to be worth its time.
     fn is_worth_collecting(&mut self) -> Result<bool, Error> {
-        let (size, removed) = (self.log_size(), u64::from(self.catalog.removals.unsigned_abs()) * REMOVAL_BYTES);
+        let (size, removed) = (
+            self.log_size(),
+            u64::from(self.catalog.removals.unsigned_abs()) * REMOVAL_BYTES,
+        );
         if size < WORTHWHILE_BYTES || (size > MEASURED_BYTES && removed < size / 4) {
             return Ok(false);
         }
@@ -80,16 +93,23 @@ impl Writer {
             data: FxHashMap::default(),
             buffer: Vec::new(),
         };
-        Ok(Collection { snapshot: self.head.clone(), copier })
+        Ok(Collection {
+            snapshot: self.head.clone(),
+            copier,
+        })
     }
 
     /// Switches to the copy, or removes it if it failed. After a switch, what was found in an earlier view may be read
     /// through that view, but must not be given to the writer.
     pub fn finish_collection(&mut self, copied: Result<Collection, Error>) -> Result<(), Error> {
         let switched = copied.and_then(|mut collection| self.switch(&mut collection.copier));
-        let swept = self
-            .repair_manifest()
-            .and_then(|()| Ok(self.appender.log.manifest.remove_other_generations(&*self.appender.disk)?));
+        let swept = self.repair_manifest().and_then(|()| {
+            Ok(self
+                .appender
+                .log
+                .manifest
+                .remove_other_generations(&*self.appender.disk)?)
+        });
         self.reserve_due = 0;
         self.resize_reserve();
         switched.and(swept)
@@ -99,11 +119,20 @@ impl Writer {
         let namespaces = self.head.encode(copier)?;
         copier.appender.add(RecordItem::Namespaces, &namespaces);
         copier.appender.flush()?;
-        let (disk, log, end) = (self.appender.disk.clone(), copier.appender.log.clone(), copier.appender.end());
+        let (disk, log, end) = (
+            self.appender.disk.clone(),
+            copier.appender.log.clone(),
+            copier.appender.end(),
+        );
         let mut head = View::new(log.clone());
         head.namespaces.extend(Namespace::unpack_all(&namespaces)?);
         let catalog = Catalog::new(disk.clone(), log.manifest.catalog_name());
-        let mut next = Writer::new(self.options, head, Appender::new(disk.clone(), log.clone(), end), catalog);
+        let mut next = Writer::new(
+            self.options,
+            head,
+            Appender::new(disk.clone(), log.clone(), end),
+            catalog,
+        );
         next.checkpoint()?;
         // Replacing the manifest is the switch. If that reports a failure it may still have happened, while this writer
         // goes on with the old generation. The flag then makes it write the old manifest back.
@@ -116,7 +145,11 @@ impl Writer {
     /// Makes sure that the manifest names this generation, since nothing written to another would be found again.
     pub(crate) fn repair_manifest(&mut self) -> Result<(), Error> {
         if self.manifest_in_doubt {
-            self.appender.log.manifest.write(&*self.appender.disk).map_err(log::unwritten)?;
+            self.appender
+                .log
+                .manifest
+                .write(&*self.appender.disk)
+                .map_err(log::unwritten)?;
             self.manifest_in_doubt = false;
         }
         Ok(())
@@ -135,7 +168,11 @@ struct Copier {
 
 impl Copier {
     fn flush_if_full(&mut self) -> Result<(), Error> {
-        if self.appender.waiting() >= RECORD_SIZE { self.appender.flush() } else { Ok(()) }
+        if self.appender.waiting() >= RECORD_SIZE {
+            self.appender.flush()
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -145,8 +182,15 @@ impl Placer for Copier {
             return Ok(*stored);
         }
         let (node, start) = (self.from.load(link)?, scratch.len());
-        let depth = Encoder { placer: self, out: scratch }.node(&node)?;
-        let stored = Stored { extent: self.appender.add_data(&scratch[start..]), depth };
+        let depth = Encoder {
+            placer: self,
+            out: scratch,
+        }
+        .node(&node)?;
+        let stored = Stored {
+            extent: self.appender.add_data(&scratch[start..]),
+            depth,
+        };
         scratch.truncate(start);
         self.nodes.insert(link.id(), stored);
         self.flush_if_full().map(|()| stored)
@@ -175,7 +219,12 @@ pub(crate) struct LiveBytes<'a> {
 impl LiveBytes<'_> {
     /// Gives the number of bytes that a view refers to, and calls `visit` for each extent of the log among them.
     pub fn of(view: &View, visit: &mut dyn FnMut(Extent)) -> Result<u64, Error> {
-        let mut counter = LiveBytes { nodes: view.nodes(), seen: FxHashSet::default(), visit, bytes: 0 };
+        let mut counter = LiveBytes {
+            nodes: view.nodes(),
+            seen: FxHashSet::default(),
+            visit,
+            bytes: 0,
+        };
         view.encode(&mut counter).map(|_| counter.bytes)
     }
 }
@@ -187,11 +236,22 @@ impl Placer for LiveBytes<'_> {
                 (self.visit)(stored.extent);
             }
             let (node, start) = (self.nodes.load(link)?, scratch.len());
-            Encoder { placer: self, out: scratch }.node(&node)?;
+            Encoder {
+                placer: self,
+                out: scratch,
+            }
+            .node(&node)?;
             self.bytes += scratch.drain(start..).len() as u64;
         }
         // Only the length of an encoding counts here, and any extent takes about as many bytes as this one.
-        Ok(Stored { extent: Extent { address: self.bytes, length: 0, checksum: 0 }, depth: 0 })
+        Ok(Stored {
+            extent: Extent {
+                address: self.bytes,
+                length: 0,
+                checksum: 0,
+            },
+            depth: 0,
+        })
     }
 
     fn place_data(&mut self, extent: Extent) -> Result<Extent, Error> {

@@ -97,14 +97,20 @@ impl Draft {
 
     /// Ends the transaction, and adds its undo information to `batch`. The caller fills in the version.
     pub fn finish(mut self, view: &View, batch: &mut Undo) -> Commit {
-        let mut commit = Commit { touched: self.touched, ..Commit::default() };
+        let mut commit = Commit {
+            touched: self.touched,
+            ..Commit::default()
+        };
         for (name, before) in self.undo.0 {
             batch.save(&name, before.as_ref());
             let now = view.namespaces.get(&name).cloned();
             if now.is_none() {
                 commit.removed.push(name.clone());
             }
-            commit.changed.extend(now.or_else(|| self.removed.remove(&name)).map(|namespace| (name, namespace)));
+            commit.changed.extend(
+                now.or_else(|| self.removed.remove(&name))
+                    .map(|namespace| (name, namespace)),
+            );
         }
         commit
     }
@@ -115,7 +121,10 @@ impl Draft {
             return Err(Error::invalid("a namespace needs a name"));
         }
         if view.namespaces.contains_key(&name) {
-            return Err(Error::new(Errno::EEXIST, format_args!("the namespace {name} exists already")));
+            return Err(Error::new(
+                Errno::EEXIST,
+                format_args!("the namespace {name} exists already"),
+            ));
         }
         self.undo.save(&name, None);
         self.touched.push((Key::new(name.to_string(), ""), Touch::Set));
@@ -164,7 +173,12 @@ impl Draft {
                 return Err(Error::invalid("the root of a namespace cannot be written or removed"));
             }
             path::check_depth(&key.path, depth)?;
-            let mut descent = Descent { key: &key, action: &action, nodes, redirect: None };
+            let mut descent = Descent {
+                key: &key,
+                action: &action,
+                nodes,
+                redirect: None,
+            };
             descent.enter(root, &key.path)?;
             match descent.redirect {
                 Some(target) if target.namespace == key.namespace => key = target,
@@ -200,8 +214,13 @@ struct Descent<'a> {
 impl Descent<'_> {
     fn enter(&mut self, directory: &mut Directory, path: &str) -> Result<(), Error> {
         let (name, rest) = path::split_first(path);
-        directory
-            .update(name, self.nodes, &mut |slot| if rest.is_empty() { self.act(slot) } else { self.pass(slot, rest) })
+        directory.update(name, self.nodes, &mut |slot| {
+            if rest.is_empty() {
+                self.act(slot)
+            } else {
+                self.pass(slot, rest)
+            }
+        })
     }
 
     fn pass(&mut self, slot: &mut Option<TreeEntry>, rest: &str) -> Result<(), Error> {
@@ -232,7 +251,10 @@ impl Descent<'_> {
             (KeyChange::Append(more), Some(TreeEntry::Value(value))) => Some(TreeEntry::Value(value.extended(&more.0))),
             (KeyChange::Append(_), Some(TreeEntry::Directory(_))) => return Err(view::is_directory(self.key)),
             (KeyChange::Append(_), Some(TreeEntry::Symlink(_))) => {
-                return Err(Error::new(Errno::ENOTSUP, format_args!("{} is a link: append to its target", self.key)));
+                return Err(Error::new(
+                    Errno::ENOTSUP,
+                    format_args!("{} is a link: append to its target", self.key),
+                ));
             }
         };
         Ok(())

@@ -27,8 +27,12 @@ pub struct Export {
 impl Export {
     /// Starts on the primary namespace of a view.
     pub fn new(view: &View) -> Result<Export, Error> {
-        let mut export =
-            Export { reader: view.reader.clone(), stack: Vec::new(), value: Default::default(), ready: None };
+        let mut export = Export {
+            reader: view.reader.clone(),
+            stack: Vec::new(),
+            value: Default::default(),
+            ready: None,
+        };
         export.ready = export.enter(String::new(), &view.namespace(PRIMARY, OWNER)?.root);
         Ok(export)
     }

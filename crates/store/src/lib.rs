@@ -55,4 +55,7 @@ pub use view::{LastLink, Namespace, ValueReader, View, no_namespace};
 pub use writer::{StoreTransaction, Versions, Writer};
 
 /// The credentials of the instance owner, whoever that is.
-pub const OWNER: Cred = Cred { userid: UserId::UNKNOWN, roles: Roles::OWNER };
+pub const OWNER: Cred = Cred {
+    userid: UserId::UNKNOWN,
+    roles: Roles::OWNER,
+};

@@ -36,7 +36,9 @@ pub(crate) struct Manifest {
 
 /// The error for a manifest that cannot be read. Without its id, no record can be verified.
 pub(crate) fn lost(how: impl Display) -> Error {
-    log::damaged(format_args!("{NAME} {how}; no repair can rebuild it, so put back a copy or restore a dump"))
+    log::damaged(format_args!(
+        "{NAME} {how}; no repair can rebuild it, so put back a copy or restore a dump"
+    ))
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -45,7 +47,13 @@ fn is_zero(number: &u64) -> bool {
 
 impl Manifest {
     pub fn new(hash: HashAlgorithm) -> Manifest {
-        Manifest { format: FORMAT_VERSION, id: Uuid::new_v4(), hash, generation: 0, start: 0 }
+        Manifest {
+            format: FORMAT_VERSION,
+            id: Uuid::new_v4(),
+            hash,
+            generation: 0,
+            start: 0,
+        }
     }
 
     pub fn read(disk: &dyn Disk) -> Result<Manifest, Error> {
@@ -81,7 +89,11 @@ impl Manifest {
     }
 
     pub fn next_generation(&self) -> Manifest {
-        Manifest { generation: self.generation.wrapping_add(1), start: 0, ..*self }
+        Manifest {
+            generation: self.generation.wrapping_add(1),
+            start: 0,
+            ..*self
+        }
     }
 
     pub fn starting_at(&self, start: u64) -> Manifest {
@@ -100,18 +112,26 @@ impl Manifest {
     /// Where a file begins in the log, if it is a segment of this generation.
     pub fn segment_base(&self, name: &str) -> Option<u64> {
         let base = name.split_once('-')?.1.strip_suffix(".log")?;
-        u64::from_str_radix(base, 16).ok().filter(|&base| self.segment_name(base) == name)
+        u64::from_str_radix(base, 16)
+            .ok()
+            .filter(|&base| self.segment_name(base) == name)
     }
 
     /// Removes the files of every other generation.
     pub fn remove_other_generations(&self, disk: &dyn Disk) -> io::Result<()> {
         let is_stale = |name: &str| generation_of(name).is_some_and(|generation| generation != self.generation);
-        disk.list()?.iter().filter(|(name, _)| is_stale(name)).try_for_each(|(name, _)| disk.remove(name))
+        disk.list()?
+            .iter()
+            .filter(|(name, _)| is_stale(name))
+            .try_for_each(|(name, _)| disk.remove(name))
     }
 }
 
 /// The generation of a segment or a catalog.
 pub(crate) fn generation_of(name: &str) -> Option<u32> {
     let (generation, rest) = name.split_once('-')?;
-    generation.parse().ok().filter(|_| rest.ends_with(".log") || rest.starts_with("catalog.sqlite"))
+    generation
+        .parse()
+        .ok()
+        .filter(|_| rest.ends_with(".log") || rest.starts_with("catalog.sqlite"))
 }

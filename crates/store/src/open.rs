@@ -36,7 +36,10 @@ pub struct StoreOptions {
 
 impl Default for StoreOptions {
     fn default() -> StoreOptions {
-        StoreOptions { hash: None, maxdirent: 1024 }
+        StoreOptions {
+            hash: None,
+            maxdirent: 1024,
+        }
     }
 }
 
@@ -62,7 +65,12 @@ impl Writer {
             return Writer::create(disk, options);
         }
         let is_marked = files.iter().any(|(name, _)| name == audit::MARK);
-        let mut writer = Writer::load(disk, options, if is_marked { Verify::All } else { Verify::Latest }, &mut Err)?;
+        let mut writer = Writer::load(
+            disk,
+            options,
+            if is_marked { Verify::All } else { Verify::Latest },
+            &mut Err,
+        )?;
         if let Some(wanted) = options.hash.filter(|&wanted| wanted != writer.hash()) {
             let cause = format_args!(
                 "the store uses {}; to change to {wanted}, restore a dump of it into a new one",
@@ -71,7 +79,11 @@ impl Writer {
             return Err(Error::invalid(cause));
         }
         writer.appender.trim()?;
-        writer.appender.log.manifest.remove_other_generations(&*writer.appender.disk)?;
+        writer
+            .appender
+            .log
+            .manifest
+            .remove_other_generations(&*writer.appender.disk)?;
         if is_marked {
             writer.appender.disk.remove(audit::MARK)?;
         }
@@ -83,12 +95,23 @@ impl Writer {
         let log = Log::open(&*disk, manifest, &[])?;
         let (mut head, mut appender) = (View::new(log.clone()), Appender::new(disk.clone(), log, 0));
         let (primary, mut encoded) = (Namespace::new(UserId::UNKNOWN), Vec::new());
-        primary.encode(PRIMARY, &mut Encoder { placer: &mut Verbatim, out: &mut encoded })?;
+        primary.encode(
+            PRIMARY,
+            &mut Encoder {
+                placer: &mut Verbatim,
+                out: &mut encoded,
+            },
+        )?;
         head.set(PRIMARY.into(), Some(primary));
         appender.add(RecordItem::Namespaces, &encoded);
         appender.flush()?;
         manifest.write(&*disk)?;
-        Ok(Writer::new(options, head, appender, Catalog::new(disk, manifest.catalog_name())))
+        Ok(Writer::new(
+            options,
+            head,
+            appender,
+            Catalog::new(disk, manifest.catalog_name()),
+        ))
     }
 
     /// Reads a store without changing it.
@@ -104,9 +127,14 @@ impl Writer {
         }
         let manifest = Manifest::read(&*disk)?;
         let log = Log::open(&*disk, manifest, &files)?;
-        let (mut head, mut catalog) = (View::new(log.clone()), Catalog::new(disk.clone(), manifest.catalog_name()));
+        let (mut head, mut catalog) = (
+            View::new(log.clone()),
+            Catalog::new(disk.clone(), manifest.catalog_name()),
+        );
         // A full disk can leave the catalog empty, and to open that would write to it.
-        let has_catalog = files.iter().any(|(name, size)| *name == manifest.catalog_name() && *size > 0);
+        let has_catalog = files
+            .iter()
+            .any(|(name, size)| *name == manifest.catalog_name() && *size > 0);
         let checkpoint = if has_catalog { catalog.load() } else { Ok(None) };
         let checkpoint = checkpoint.or_else(|error| on_damage(error).map(|()| None))?;
         let checkpointed = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.position);
@@ -116,27 +144,43 @@ impl Writer {
         let segments = log.spans()?;
         let ends = std::iter::once(0).chain(segments.iter().map(|segment| segment.end));
         // The scan finds the later gaps.
-        if let Some((end, _)) = ends.zip(&segments).find(|(end, next)| *end < next.start.min(manifest.start)) {
+        if let Some((end, _)) = ends
+            .zip(&segments)
+            .find(|(end, next)| *end < next.start.min(manifest.start))
+        {
             on_damage(log.damaged(end, "a part of the log is missing"))?;
         }
-        let unverified = if verify == Verify::All { 0 } else { audit::first_verified(&segments, checkpointed) };
+        let unverified = if verify == Verify::All {
+            0
+        } else {
+            audit::first_verified(&segments, checkpointed)
+        };
         let mut scan = Scan::new(&log, checkpointed)?.skip_to(unverified);
         while let Some(scanned) = scan.next()? {
             match scanned {
                 Scanned::Record(address, _) if address < checkpointed => {}
                 Scanned::Record(address, body) => {
-                    replay(body, &mut head, &mut catalog, &mut |cause| on_damage(log.damaged(address, cause)))?;
+                    replay(body, &mut head, &mut catalog, &mut |cause| {
+                        on_damage(log.damaged(address, cause))
+                    })?;
                 }
                 Scanned::Damage(error) => {
                     on_damage(error)?;
-                    head.namespaces.entry(PRIMARY.into()).or_insert_with(|| Namespace::new(UserId::UNKNOWN));
+                    head.namespaces
+                        .entry(PRIMARY.into())
+                        .or_insert_with(|| Namespace::new(UserId::UNKNOWN));
                 }
             }
         }
         let appender = Appender::new(disk, log.clone(), scan.position());
         // This count makes the first commit spill the nodes that the replay left in memory.
         let edits_since_spill = usize::MAX / 2;
-        Ok(Writer { checkpointed, unverified, edits_since_spill, ..Writer::new(options, head, appender, catalog) })
+        Ok(Writer {
+            checkpointed,
+            unverified,
+            edits_since_spill,
+            ..Writer::new(options, head, appender, catalog)
+        })
     }
 }
 
@@ -147,9 +191,9 @@ fn replay(body: &[u8], head: &mut View, catalog: &mut Catalog, on_damage: OnDama
             Err(cause) => return on_damage(cause.into()),
             Ok((RecordItem::Data, _)) => Ok(()),
             Ok((RecordItem::Transaction, edits)) => replay_transaction(edits, head, catalog),
-            Ok((RecordItem::Namespaces, all)) => {
-                Namespace::unpack_all(all).map(|all| head.namespaces.extend(all)).map_err(Error::from)
-            }
+            Ok((RecordItem::Namespaces, all)) => Namespace::unpack_all(all)
+                .map(|all| head.namespaces.extend(all))
+                .map_err(Error::from),
             Ok((RecordItem::Blob, blob)) => replay_blob(blob, catalog).map_err(Error::from),
         };
         replayed.or_else(&mut *on_damage)?;

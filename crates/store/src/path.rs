@@ -26,19 +26,34 @@ pub fn normalize(path: &str) -> Result<Cow<'_, str>, Error> {
     if is_normal {
         return Ok(path.into());
     }
-    Ok(path.split('.').filter(|name| !name.is_empty()).collect::<Vec<_>>().join(".").into())
+    Ok(path
+        .split('.')
+        .filter(|name| !name.is_empty())
+        .collect::<Vec<_>>()
+        .join(".")
+        .into())
 }
 
 pub(crate) fn check_text(text: &str) -> Result<(), Error> {
     if text.len() > MAX_KEY_SIZE {
-        let cause = format_args!("{text:.40}... has {} bytes, and a key may have {MAX_KEY_SIZE}", text.len());
+        let cause = format_args!(
+            "{text:.40}... has {} bytes, and a key may have {MAX_KEY_SIZE}",
+            text.len()
+        );
         return Err(Error::new(Errno::ENAMETOOLONG, cause));
     }
-    if text.contains('\0') { Err(Error::invalid(format_args!("{text:?}: a key cannot hold a NUL"))) } else { Ok(()) }
+    if text.contains('\0') {
+        Err(Error::invalid(format_args!("{text:?}: a key cannot hold a NUL")))
+    } else {
+        Ok(())
+    }
 }
 
 pub(crate) fn check_link(link: &Symlink) -> Result<(), Error> {
-    link.namespace.iter().chain([&link.target]).try_for_each(|text| check_text(text))
+    link.namespace
+        .iter()
+        .chain([&link.target])
+        .try_for_each(|text| check_text(text))
 }
 
 /// Checks that an entry with `depth` levels below it may be put at the normalized `path`.
@@ -52,7 +67,10 @@ pub(crate) fn check_depth(path: &str, depth: u8) -> Result<(), Error> {
 }
 
 pub(crate) fn too_deep() -> Error {
-    Error::new(Errno::ENAMETOOLONG, format_args!("directories may nest only {MAX_KEY_DEPTH} deep"))
+    Error::new(
+        Errno::ENAMETOOLONG,
+        format_args!("directories may nest only {MAX_KEY_DEPTH} deep"),
+    )
 }
 
 pub(crate) fn link_loop(key: &Key) -> Error {
@@ -65,20 +83,32 @@ pub(crate) fn missing(key: &Key) -> Error {
 
 /// Whether removing a key can free much. The services remove a small key from the record of every job (RFC 16).
 pub(crate) fn may_hold_much(key: &Key) -> bool {
-    let in_record = key.path.strip_prefix("job.").and_then(|rest| rest.splitn(5, '.').nth(4));
+    let in_record = key
+        .path
+        .strip_prefix("job.")
+        .and_then(|rest| rest.splitn(5, '.').nth(4));
     !matches!(in_record, Some("exec" | "R"))
 }
 
 /// The first name of a normal path, and the rest.
 pub(crate) fn split_first(path: &str) -> (&str, &str) {
-    path.bytes().position(|byte| byte == b'.').map_or((path, ""), |dot| (&path[..dot], &path[dot + 1..]))
+    path.bytes()
+        .position(|byte| byte == b'.')
+        .map_or((path, ""), |dot| (&path[..dot], &path[dot + 1..]))
 }
 
 pub(crate) fn join(parent: &str, name: &str) -> String {
-    if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
+    if parent.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{parent}.{name}")
+    }
 }
 
 /// The key that results from following a link in `namespace`, and appending `rest` to its target.
 pub(crate) fn follow(link: &Symlink, namespace: &str, rest: &str) -> Key {
-    Key::new(link.namespace.as_deref().unwrap_or(namespace).to_owned(), join(&link.target, rest))
+    Key::new(
+        link.namespace.as_deref().unwrap_or(namespace).to_owned(),
+        join(&link.target, rest),
+    )
 }

@@ -44,8 +44,16 @@ impl StoreTransaction {
 impl Writer {
     /// The size of a full reserve for a log of this size.
     fn reserve_for(&self, log_size: u64) -> u64 {
-        let largest = if self.is_durable() { RESERVE_SIZES.end } else { LARGEST_UNSYNCED_RESERVE };
-        if log_size < SHORT_LOG { 0 } else { (RESERVE_SIZES.start + log_size / 16).min(largest) }
+        let largest = if self.is_durable() {
+            RESERVE_SIZES.end
+        } else {
+            LARGEST_UNSYNCED_RESERVE
+        };
+        if log_size < SHORT_LOG {
+            0
+        } else {
+            (RESERVE_SIZES.start + log_size / 16).min(largest)
+        }
     }
 
     /// Fits the reserve to the log and the record that is about to be written, if they have grown enough to matter.
@@ -78,10 +86,14 @@ impl Writer {
         let is_full = |result: &Result<Commit, Error>| result.as_ref().is_err_and(|error| error.errno == Errno::ENOSPC);
         // The shares are fractions of the reserve that was really allocated, which on a nearly full disk is less than
         // the wanted size.
-        let whole = self.reserve_for(self.log_size()).min(self.largest_reserve.max(self.appender.disk.reserve()));
+        let whole = self
+            .reserve_for(self.log_size())
+            .min(self.largest_reserve.max(self.appender.disk.reserve()));
         self.largest_reserve = whole;
         for (transaction, result) in transactions.iter().zip(results) {
-            let Some(kept) = transaction.reserve_to_keep(whole).filter(|_| is_full(result)) else { continue };
+            let Some(kept) = transaction.reserve_to_keep(whole).filter(|_| is_full(result)) else {
+                continue;
+            };
             let alone = std::slice::from_ref(transaction);
             // The group may have failed only for the size of its other transactions.
             if transactions.len() > 1 {
@@ -89,7 +101,10 @@ impl Writer {
             }
             // Release just enough of the reserve for this record, which can touch a partial block at each end.
             let disk = &self.appender.disk;
-            let left = disk.reserve().checked_sub(self.refused_size + 2 * BLOCK_SIZE).filter(|left| *left >= kept);
+            let left = disk
+                .reserve()
+                .checked_sub(self.refused_size + 2 * BLOCK_SIZE)
+                .filter(|left| *left >= kept);
             if is_full(result) && left.is_some_and(|left| disk.set_reserve(left).is_ok()) {
                 self.reserve_due = self.log_size() + self.refused_size + SHORT_LOG;
                 *result = self.commit_group(alone, Versions::Each).remove(0);
@@ -124,9 +139,16 @@ impl Writer {
         // The catalog must not outlive the blobs that it lists.
         self.catalog = Catalog::new(disk.clone(), manifest.catalog_name());
         self.checkpointed = 0;
-        self.unhashed = self.head.namespaces().map(|(_, namespace)| namespace.root.clone()).collect();
+        self.unhashed = self
+            .head
+            .namespaces()
+            .map(|(_, namespace)| namespace.root.clone())
+            .collect();
         let files = disk.list()?;
-        for (name, _) in files.iter().filter(|(name, _)| name.starts_with(&manifest.catalog_name())) {
+        for (name, _) in files
+            .iter()
+            .filter(|(name, _)| name.starts_with(&manifest.catalog_name()))
+        {
             disk.remove(name)?;
         }
         self.adopt(manifest, &files)
@@ -137,10 +159,18 @@ impl Writer {
         let log = Log::open(&*disk, manifest, files)?;
         self.manifest_in_doubt = true;
         manifest.write(&*disk).map_err(log::unwritten)?;
-        let head = View { namespaces: self.head.namespaces.clone(), ..View::new(log.clone()) };
-        let (appender, catalog) =
-            (Appender::new(disk.clone(), log, self.log_size()), Catalog::new(disk, manifest.catalog_name()));
-        *self = Writer { checkpointed: manifest.start, ..Writer::new(self.options, head, appender, catalog) };
+        let head = View {
+            namespaces: self.head.namespaces.clone(),
+            ..View::new(log.clone())
+        };
+        let (appender, catalog) = (
+            Appender::new(disk.clone(), log, self.log_size()),
+            Catalog::new(disk, manifest.catalog_name()),
+        );
+        *self = Writer {
+            checkpointed: manifest.start,
+            ..Writer::new(self.options, head, appender, catalog)
+        };
         Ok(())
     }
 
@@ -163,13 +193,21 @@ struct Blocks(Vec<(u64, Vec<bool>)>);
 impl Blocks {
     fn new(segments: Vec<Range<u64>>, start: u64) -> Blocks {
         let count = |segment: &Range<u64>| segment.end.min(start).saturating_sub(segment.start) / BLOCK_SIZE;
-        Blocks(segments.iter().map(|segment| (segment.start, vec![false; count(segment) as usize])).collect())
+        Blocks(
+            segments
+                .iter()
+                .map(|segment| (segment.start, vec![false; count(segment) as usize]))
+                .collect(),
+        )
     }
 
     fn keep(&mut self, range: Range<u64>) {
         let segments = self.0.partition_point(|(base, _)| *base <= range.start);
         if let Some((base, used)) = self.0[..segments].last_mut() {
-            let (first, end) = ((range.start - *base) / BLOCK_SIZE, (range.end - *base).div_ceil(BLOCK_SIZE));
+            let (first, end) = (
+                (range.start - *base) / BLOCK_SIZE,
+                (range.end - *base).div_ceil(BLOCK_SIZE),
+            );
             for is_used in used.iter_mut().take(end as usize).skip(first as usize) {
                 *is_used = true;
             }

@@ -38,7 +38,10 @@ pub(crate) fn store(appender: &mut Appender, bytes: &[u8]) -> Parts {
 }
 
 fn push(parts: &mut Parts, content: ValueContent) {
-    parts.push(ValuePart::Bytes { begins_write: parts.is_empty(), content });
+    parts.push(ValuePart::Bytes {
+        begins_write: parts.is_empty(),
+        content,
+    });
 }
 
 /// The shared pieces that were written lately, such as the environments of jobs.
@@ -60,7 +63,11 @@ impl SharedPieces {
         }
         for piece in value.0.iter().filter(|piece| !piece.bytes.is_empty()) {
             let is_shared = piece.shared && (INLINE_SIZE..SHARED_SIZE).contains(&piece.bytes.len());
-            let stored = if is_shared { self.share(appender, &piece.bytes) } else { store(appender, &piece.bytes) };
+            let stored = if is_shared {
+                self.share(appender, &piece.bytes)
+            } else {
+                store(appender, &piece.bytes)
+            };
             for part in stored {
                 if let ValuePart::Bytes { content, .. } = part {
                     push(&mut parts, content);
@@ -87,7 +94,8 @@ impl SharedPieces {
         }
         self.size += cost;
         // A copy, since the piece may be a slice of a large message.
-        self.known.insert(checksum, (Bytes::copy_from_slice(bytes), parts.clone()));
+        self.known
+            .insert(checksum, (Bytes::copy_from_slice(bytes), parts.clone()));
         parts
     }
 }
@@ -102,7 +110,11 @@ pub(crate) struct Spill<'a> {
 
 impl<'a> Spill<'a> {
     pub fn new(appender: &'a mut Appender) -> Spill<'a> {
-        Spill { appender, placed: FxHashMap::default(), digests: Vec::new() }
+        Spill {
+            appender,
+            placed: FxHashMap::default(),
+            digests: Vec::new(),
+        }
     }
 }
 
@@ -117,13 +129,21 @@ impl Placer for Spill<'_> {
             return Ok(*stored);
         }
         let start = scratch.len();
-        let depth = Encoder { placer: self, out: scratch }.node(node)?;
-        let stored = Stored { extent: self.appender.add_data(&scratch[start..]), depth };
+        let depth = Encoder {
+            placer: self,
+            out: scratch,
+        }
+        .node(node)?;
+        let stored = Stored {
+            extent: self.appender.add_data(&scratch[start..]),
+            depth,
+        };
         scratch.truncate(start);
         if is_shared {
             self.placed.insert(link.id(), stored);
         }
-        self.digests.extend(node.digest.get().map(|digest| (stored.extent.address, *digest)));
+        self.digests
+            .extend(node.digest.get().map(|digest| (stored.extent.address, *digest)));
         Ok(stored)
     }
 }

@@ -28,7 +28,11 @@ pub struct Namespace {
 
 impl Namespace {
     pub(crate) fn new(owner: UserId) -> Namespace {
-        Namespace { owner, version: 0, root: Directory::default() }
+        Namespace {
+            owner,
+            version: 0,
+            root: Directory::default(),
+        }
     }
 
     pub(crate) fn encode(&self, name: &str, encoder: &mut Encoder) -> Result<(), Error> {
@@ -43,7 +47,14 @@ impl Namespace {
         let (input, mut all) = (&mut Unpacker::new(bytes), Vec::new());
         while !input.rest().is_empty() {
             let (name, owner) = (input.text()?.into(), UserId(input.number()?));
-            all.push((name, Namespace { owner, version: input.number()?, root: Directory::unpack(input)? }));
+            all.push((
+                name,
+                Namespace {
+                    owner,
+                    version: input.number()?,
+                    root: Directory::unpack(input)?,
+                },
+            ));
         }
         Ok(all)
     }
@@ -89,7 +100,10 @@ pub struct View {
 
 impl View {
     pub(crate) fn new(log: Arc<Log>) -> View {
-        View { namespaces: BTreeMap::new(), reader: ValueReader(Nodes::new(log)) }
+        View {
+            namespaces: BTreeMap::new(),
+            reader: ValueReader(Nodes::new(log)),
+        }
     }
 
     pub(crate) fn nodes(&self) -> &Nodes {
@@ -107,7 +121,9 @@ impl View {
 
     /// Every namespace, by name.
     pub fn namespaces(&self) -> impl ExactSizeIterator<Item = (&str, &Namespace)> {
-        self.namespaces.iter().map(|(name, namespace)| (name.as_str(), namespace))
+        self.namespaces
+            .iter()
+            .map(|(name, namespace)| (name.as_str(), namespace))
     }
 
     /// A namespace that the caller may use.
@@ -171,25 +187,44 @@ impl View {
 
     /// The whole of a value.
     pub fn get(&self, key: &Key, cred: Cred) -> Result<Bytes, Error> {
-        self.reader.read(&self.value(key, cred)?, 0, u64::MAX).map_err(|error| error.context(key))
+        self.reader
+            .read(&self.value(key, cred)?, 0, u64::MAX)
+            .map_err(|error| error.context(key))
     }
 
     /// The entries of a directory, sorted by name.
     pub fn list(&self, key: &Key, cred: Cred) -> Result<Vec<ListEntry>, Error> {
-        let entries = self.find(key, LastLink::Follow, cred)?.into_directory(key)?.entries(self.nodes())?;
-        Ok(entries.into_iter().map(|(name, entry)| ListEntry { name: name.into(), kind: entry.kind() }).collect())
+        let entries = self
+            .find(key, LastLink::Follow, cred)?
+            .into_directory(key)?
+            .entries(self.nodes())?;
+        Ok(entries
+            .into_iter()
+            .map(|(name, entry)| ListEntry {
+                name: name.into(),
+                kind: entry.kind(),
+            })
+            .collect())
     }
 }
 
 impl TreeEntry {
     /// The value that was found at `key`, or `EISDIR`.
     pub fn into_value(self, key: &Key) -> Result<StoredValue, Error> {
-        if let TreeEntry::Value(value) = self { Ok(value) } else { Err(is_directory(key)) }
+        if let TreeEntry::Value(value) = self {
+            Ok(value)
+        } else {
+            Err(is_directory(key))
+        }
     }
 
     /// The directory that was found at `key`, or `ENOTDIR`.
     pub fn into_directory(self, key: &Key) -> Result<Directory, Error> {
-        if let TreeEntry::Directory(directory) = self { Ok(directory) } else { Err(not_directory(key)) }
+        if let TreeEntry::Directory(directory) = self {
+            Ok(directory)
+        } else {
+            Err(not_directory(key))
+        }
     }
 }
 
@@ -201,7 +236,9 @@ pub(crate) fn admit(cred: Cred, name: &str, namespace: &Namespace) -> Result<(),
     if cred.is_confined() && name != PRIMARY {
         return Err(no_namespace(name));
     }
-    Err(Error::denied(format_args!("the namespace {name} belongs to another user")))
+    Err(Error::denied(format_args!(
+        "the namespace {name} belongs to another user"
+    )))
 }
 
 /// The error for a namespace that does not exist.

@@ -48,7 +48,11 @@ pub struct StoreTransaction {
 impl StoreTransaction {
     /// An ordinary transaction.
     pub fn new(ops: Vec<Op>, cred: Cred) -> StoreTransaction {
-        StoreTransaction { ops, cred, ends_job: false }
+        StoreTransaction {
+            ops,
+            cred,
+            ends_job: false,
+        }
     }
 
     /// Whether it reads the content store, which may take long.
@@ -58,11 +62,26 @@ impl StoreTransaction {
 
     /// The number of bytes in its values.
     pub fn size(&self) -> usize {
-        self.ops.iter().map(|op| if let Op::Put(_, value) | Op::Append(_, value) = op { value.size() } else { 0 }).sum()
+        self.ops
+            .iter()
+            .map(|op| {
+                if let Op::Put(_, value) | Op::Append(_, value) = op {
+                    value.size()
+                } else {
+                    0
+                }
+            })
+            .sum()
     }
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = &TreeObject> {
-        self.ops.iter().filter_map(|op| if let Op::PutObject(_, object) = op { Some(object) } else { None })
+        self.ops.iter().filter_map(|op| {
+            if let Op::PutObject(_, object) = op {
+                Some(object)
+            } else {
+                None
+            }
+        })
     }
 }
 
@@ -105,8 +124,11 @@ pub struct Writer {
 impl Writer {
     pub(crate) fn new(options: StoreOptions, head: View, appender: Appender, catalog: Catalog) -> Writer {
         let is_collected = appender.log.manifest.is_collected();
-        let unhashed =
-            head.namespaces().filter(|_| is_collected).map(|(_, namespace)| namespace.root.clone()).collect();
+        let unhashed = head
+            .namespaces()
+            .filter(|_| is_collected)
+            .map(|(_, namespace)| namespace.root.clone())
+            .collect();
         Writer {
             options,
             head,
@@ -140,7 +162,10 @@ impl Writer {
     /// checksums.
     pub fn identity(&self) -> StoreIdentity {
         let store = objects::digest(HashAlgorithm::Sha256, self.appender.log.manifest.id.as_bytes()).to_string();
-        StoreIdentity { store, durable: self.is_durable() }
+        StoreIdentity {
+            store,
+            durable: self.is_durable(),
+        }
     }
 
     /// Whether commits are synced.
@@ -206,12 +231,17 @@ impl Writer {
         let is_joined = versions == Versions::Last && transactions.len() > 1;
         let mut results: Vec<_> = match is_joined.then(|| self.stage(transactions, &mut undo)) {
             Some(Ok(commits)) => commits.into_iter().map(Ok).collect(),
-            None | Some(Err(_)) => {
-                transactions.chunks(1).map(|one| Ok(self.stage(one, &mut undo)?.remove(0))).collect()
-            }
+            None | Some(Err(_)) => transactions
+                .chunks(1)
+                .map(|one| Ok(self.stage(one, &mut undo)?.remove(0)))
+                .collect(),
         };
         let spill = self.edits_since_spill >= SPILL_EDITS;
-        let written = if spill { self.spill(undo) } else { self.flush_or_undo(undo).map(|()| Vec::new()) };
+        let written = if spill {
+            self.spill(undo)
+        } else {
+            self.flush_or_undo(undo).map(|()| Vec::new())
+        };
         match written {
             Ok(spilled) => {
                 // Readers get the spilled namespaces, so that they drop their references to the nodes in memory too.
@@ -226,7 +256,8 @@ impl Writer {
 
     /// Commits one transaction of the instance owner.
     pub fn apply(&mut self, ops: Vec<Op>) -> Result<Commit, Error> {
-        self.commit(&[StoreTransaction::new(ops, crate::OWNER)], Versions::Each).remove(0)
+        self.commit(&[StoreTransaction::new(ops, crate::OWNER)], Versions::Each)
+            .remove(0)
     }
 
     /// Records the present state, so that the next start replays nothing.
@@ -236,7 +267,10 @@ impl Writer {
             return Ok(());
         }
         let namespaces = self.head.encode(&mut Verbatim)?;
-        self.catalog.save(&Checkpoint { position: self.appender.end(), namespaces })?;
+        self.catalog.save(&Checkpoint {
+            position: self.appender.end(),
+            namespaces,
+        })?;
         self.checkpointed = self.appender.end();
         Ok(())
     }
@@ -286,7 +320,13 @@ impl Writer {
         for (name, namespace) in self.head.namespaces() {
             if let Some(NodeLink::Memory(_)) = namespace.root.link {
                 undo.save(name, Some(namespace));
-                namespace.encode(name, &mut Encoder { placer: &mut spill, out: &mut encoded })?;
+                namespace.encode(
+                    name,
+                    &mut Encoder {
+                        placer: &mut spill,
+                        out: &mut encoded,
+                    },
+                )?;
             }
         }
         let (digests, spilled) = (spill.digests, Namespace::unpack_all(&encoded)?);
@@ -295,7 +335,11 @@ impl Writer {
         }
         self.flush_or_undo(undo)?;
         self.head.namespaces.extend(spilled.iter().cloned());
-        self.catalog.digests.extend(digests.into_iter().map(|(node, digest)| (catalog::DigestKey::Node(node), digest)));
+        self.catalog.digests.extend(
+            digests
+                .into_iter()
+                .map(|(node, digest)| (catalog::DigestKey::Node(node), digest)),
+        );
         self.edits_since_spill = 0;
         Ok(spilled)
     }
@@ -304,7 +348,9 @@ impl Writer {
     fn stage(&mut self, group: &[StoreTransaction], undo: &mut Undo) -> Result<Vec<Commit>, Error> {
         let (mark, edits_before) = (self.appender.mark(), self.edits_since_spill);
         let (mut draft, mut encoded) = (Draft::default(), Vec::new());
-        let staged = group.iter().map(|transaction| self.stage_ops(transaction, &mut draft, &mut encoded));
+        let staged = group
+            .iter()
+            .map(|transaction| self.stage_ops(transaction, &mut draft, &mut encoded));
         let versions = match staged.collect::<Result<Vec<_>, _>>() {
             Ok(versions) => versions,
             Err(error) => {
@@ -319,7 +365,13 @@ impl Writer {
             self.appender.add(RecordItem::Transaction, &encoded);
         }
         let mut changes = draft.finish(&self.head, undo);
-        Ok(versions.into_iter().map(|version| Commit { version, ..mem::take(&mut changes) }).collect())
+        Ok(versions
+            .into_iter()
+            .map(|version| Commit {
+                version,
+                ..mem::take(&mut changes)
+            })
+            .collect())
     }
 
     /// Gives the version that answers the transaction.
@@ -333,7 +385,10 @@ impl Writer {
         for op in ops {
             check_allowed(op, *cred)?;
             for edit in self.edits_for(op)?.into_iter().flatten() {
-                edit.encode(&mut Encoder { placer: &mut Spill::new(&mut self.appender), out })?;
+                edit.encode(&mut Encoder {
+                    placer: &mut Spill::new(&mut self.appender),
+                    out,
+                })?;
                 self.edits_since_spill += 1;
                 self.catalog.count_removal(&edit);
                 draft.apply(&mut self.head, edit, *cred)?;
@@ -342,8 +397,12 @@ impl Writer {
                 }
             }
         }
-        let last = draft.touched()[earlier..].last().and_then(|(key, _)| self.head.namespaces.get(&*key.namespace));
-        Ok(last.or_else(|| self.head.namespaces.get(PRIMARY)).map_or(0, |namespace| namespace.version))
+        let last = draft.touched()[earlier..]
+            .last()
+            .and_then(|(key, _)| self.head.namespaces.get(&*key.namespace));
+        Ok(last
+            .or_else(|| self.head.namespaces.get(PRIMARY))
+            .map_or(0, |namespace| namespace.version))
     }
 
     /// The namespace of a job must fit below the job's directory, where it goes when the job ends.
@@ -357,7 +416,10 @@ impl Writer {
                 .get(&*written.namespace)
                 .is_some_and(|guest| usize::from(guest.root.depth()) > MAX_GUEST_DEPTH)
         {
-            let cause = format_args!("{:.80}: a job's directories may nest only {MAX_GUEST_DEPTH} deep", written.path);
+            let cause = format_args!(
+                "{:.80}: a job's directories may nest only {MAX_GUEST_DEPTH} deep",
+                written.path
+            );
             return Err(Error::new(Errno::ENAMETOOLONG, cause));
         }
         Ok(())
@@ -366,9 +428,10 @@ impl Writer {
     fn edits_for(&mut self, op: &Op) -> Result<[Option<Edit>; 2], Error> {
         let mut parts = |value| self.shared.stage(&mut self.appender, value);
         let edit = match op {
-            Op::Put(key, value) => {
-                Edit::Set(key.clone(), TreeEntry::Value(StoredValue::default().extended(&parts(value))))
-            }
+            Op::Put(key, value) => Edit::Set(
+                key.clone(),
+                TreeEntry::Value(StoredValue::default().extended(&parts(value))),
+            ),
             Op::Append(key, value) => Edit::Append(key.clone(), StoredValue(parts(value).as_slice().into())),
             Op::Unlink(key) => Edit::Unlink(key.clone()),
             Op::Prune(key) => Edit::Prune(key.clone()),
@@ -377,13 +440,17 @@ impl Writer {
                 path::check_link(link)?;
                 Edit::Set(key.clone(), TreeEntry::Symlink(Arc::new(link.clone())))
             }
-            Op::PutObject(key, object) => {
-                Edit::Set(key.clone(), self.import(object.clone()).map_err(|error| error.context(key))?)
-            }
+            Op::PutObject(key, object) => Edit::Set(
+                key.clone(),
+                self.import(object.clone()).map_err(|error| error.context(key))?,
+            ),
             Op::Copy(from, to) => Edit::Copy(from.clone(), to.clone()),
             Op::Move(from, to) => {
                 return match self.head.find(from, LastLink::Keep, OWNER) {
-                    Ok(_) => Ok([Some(Edit::Copy(from.clone(), to.clone())), Some(Edit::Unlink(from.clone()))]),
+                    Ok(_) => Ok([
+                        Some(Edit::Copy(from.clone(), to.clone())),
+                        Some(Edit::Unlink(from.clone())),
+                    ]),
                     Err(error) if [Errno::ENOENT, Errno::ENOTDIR].contains(&error.errno) => Ok([None, None]),
                     Err(error) => Err(error),
                 };
@@ -406,8 +473,15 @@ impl Writer {
 
 /// Guests may not write links or references, which could make the owner's services read another user's data for them.
 fn check_allowed(op: &Op, cred: Cred) -> Result<(), Error> {
-    if cred.is_owner() || matches!(op, Op::Put(..) | Op::Append(..) | Op::Unlink(_) | Op::Prune(_) | Op::Mkdir(_)) {
+    if cred.is_owner()
+        || matches!(
+            op,
+            Op::Put(..) | Op::Append(..) | Op::Unlink(_) | Op::Prune(_) | Op::Mkdir(_)
+        )
+    {
         return Ok(());
     }
-    Err(Error::denied("a guest may only put, append, unlink and make directories"))
+    Err(Error::denied(
+        "a guest may only put, append, unlink and make directories",
+    ))
 }

@@ -23,13 +23,19 @@ pub fn read_from(source: impl Read) -> io::Result<Vec<u8>> {
 pub fn read_within(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::new(ErrorKind::FileTooLarge, format!("it is larger than {} MiB", limit >> 20)));
+        return Err(io::Error::new(
+            ErrorKind::FileTooLarge,
+            format!("it is larger than {} MiB", limit >> 20),
+        ));
     }
     Ok(bytes)
 }
 
 /// Reads text of any length as UTF-8. A byte order mark is dropped, and after that of UTF-16 the text is converted.
 pub fn text_stream(source: impl Read) -> impl BufRead {
-    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source);
     BufReader::with_capacity(1 << 16, decoded)
 }

@@ -32,7 +32,11 @@ fn at(path: &Path, cause: impl Display) -> ReadError {
 /// Reads JSON documents that follow one another.
 pub fn read_documents<T: DeserializeOwned>(mut source: impl Read) -> Result<Vec<T>, ReadError> {
     let mut head = Vec::new();
-    source.by_ref().take(SHORT as u64).read_to_end(&mut head).map_err(failure)?;
+    source
+        .by_ref()
+        .take(SHORT as u64)
+        .read_to_end(&mut head)
+        .map_err(failure)?;
     if head.len() == SHORT {
         let documents = Deserializer::from_reader(crate::input::text_stream(head.chain(source))).into_iter();
         return documents.collect::<Result<_, _>>().map_err(failure);
@@ -45,9 +49,19 @@ pub fn read_documents<T: DeserializeOwned>(mut source: impl Read) -> Result<Vec<
         match stream.next() {
             Some(Ok(document)) => documents.push(document),
             Some(Err(error)) => {
-                let path = json::parse::<T>(&bytes[start..]).err().map(|located| located.path).unwrap_or_default();
-                let place = [(!documents.is_empty()).then(|| format!("document {}", documents.len() + 1)), Some(path)];
-                let words = place.into_iter().flatten().filter(|words| !words.is_empty()).chain([error.to_string()]);
+                let path = json::parse::<T>(&bytes[start..])
+                    .err()
+                    .map(|located| located.path)
+                    .unwrap_or_default();
+                let place = [
+                    (!documents.is_empty()).then(|| format!("document {}", documents.len() + 1)),
+                    Some(path),
+                ];
+                let words = place
+                    .into_iter()
+                    .flatten()
+                    .filter(|words| !words.is_empty())
+                    .chain([error.to_string()]);
                 return Err(ReadError(words.collect::<Vec<_>>().join(": ")));
             }
             None => return Ok(documents),
@@ -60,7 +74,10 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, ReadError> {
     let file = File::open(path).map_err(|error| at(path, error))?;
     match <[T; 1]>::try_from(read_documents(file).map_err(|error| at(path, error))?) {
         Ok([document]) => Ok(document),
-        Err(documents) => Err(at(path, format_args!("expected one JSON document, found {}", documents.len()))),
+        Err(documents) => Err(at(
+            path,
+            format_args!("expected one JSON document, found {}", documents.len()),
+        )),
     }
 }
 
@@ -81,7 +98,9 @@ mod tests {
             assert_eq!(read_documents::<Vec<u8>>(text.as_bytes()).unwrap(), [[1], [2]]);
             let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
             assert_eq!(read_documents::<Vec<u8>>(&utf16[..]).unwrap(), [[1], [2]]);
-            let error = read_documents::<Vec<u8>>(format!("{text}\n[3, -4]").as_bytes()).unwrap_err().to_string();
+            let error = read_documents::<Vec<u8>>(format!("{text}\n[3, -4]").as_bytes())
+                .unwrap_err()
+                .to_string();
             assert!(error.contains("`-4`, expected u8 at line 3"), "{error}");
             assert_eq!(error.starts_with("document 3: [1]: "), padding == 1, "{error}");
         }

@@ -60,7 +60,11 @@ impl LimitKind {
     /// The limit of this process.
     pub fn current(self) -> Limit {
         let Rlimit { current, maximum } = getrlimit(NAMES[self.0].1);
-        Limit { kind: self, soft: current, hard: maximum }
+        Limit {
+            kind: self,
+            soft: current,
+            hard: maximum,
+        }
     }
 }
 
@@ -69,7 +73,9 @@ impl FromStr for LimitKind {
 
     fn from_str(name: &str) -> Result<Self, UnknownLimit> {
         let known = if name == "ofile" { "nofile" } else { name };
-        LimitKind::all().find(|kind| kind.name() == known).ok_or_else(|| UnknownLimit(name.to_owned()))
+        LimitKind::all()
+            .find(|kind| kind.name() == known)
+            .ok_or_else(|| UnknownLimit(name.to_owned()))
     }
 }
 
@@ -91,7 +97,13 @@ impl Limit {
 
     /// Makes this the limit of the calling process. It is one system call and allocates nothing.
     pub fn apply(self) -> io::Result<()> {
-        Ok(setrlimit(NAMES[self.kind.0].1, Rlimit { current: self.soft, maximum: self.hard })?)
+        Ok(setrlimit(
+            NAMES[self.kind.0].1,
+            Rlimit {
+                current: self.soft,
+                maximum: self.hard,
+            },
+        )?)
     }
 }
 
@@ -116,7 +128,11 @@ mod tests {
 
     #[test]
     fn a_soft_value_stops_at_the_hard_one() {
-        let limit = Limit { kind: LimitKind(0), soft: Some(1), hard: Some(10) };
+        let limit = Limit {
+            kind: LimitKind(0),
+            soft: Some(1),
+            hard: Some(10),
+        };
         assert_eq!(limit.with_soft(Some(5)).soft, Some(5));
         assert_eq!(limit.with_soft(Some(50)).soft, Some(10));
         assert_eq!(limit.with_soft(None).soft, Some(10));

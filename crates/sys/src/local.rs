@@ -30,7 +30,9 @@ pub fn correct_hostname(environment: &mut SpawnEnvironment) {
 
 /// Creates the directory that `TMPDIR` names, or else replaces the variable. A relative path starts at `cwd`.
 pub fn prepare_tmpdir(environment: &mut SpawnEnvironment, cwd: Option<&Path>) -> Result<(), TmpdirReplaced> {
-    let Some(value) = environment.get("TMPDIR").filter(|value| !value.is_empty()) else { return Ok(()) };
+    let Some(value) = environment.get("TMPDIR").filter(|value| !value.is_empty()) else {
+        return Ok(());
+    };
     let path = cwd.unwrap_or(Path::new("")).join(OsStr::from_bytes(value));
     if let Err(error) = ensure_writable_directory(&path) {
         environment.set("TMPDIR", DEFAULT_TMPDIR);
@@ -42,14 +44,22 @@ pub fn prepare_tmpdir(environment: &mut SpawnEnvironment, cwd: Option<&Path>) ->
 /// Where this process puts temporary files: `TMPDIR`, which is created if it is missing, or else [`DEFAULT_TMPDIR`].
 pub fn tmpdir() -> PathBuf {
     let path = env::temp_dir();
-    if path.is_absolute() && ensure_writable_directory(&path).is_ok() { path } else { DEFAULT_TMPDIR.into() }
+    if path.is_absolute() && ensure_writable_directory(&path).is_ok() {
+        path
+    } else {
+        DEFAULT_TMPDIR.into()
+    }
 }
 
 /// Like [`tmpdir`], for a directory that will hold a socket, whose address must be short and be text.
 pub fn socket_tmpdir() -> PathBuf {
     // A socket's path has at most 107 bytes, and the names of its directory and of itself need some of them.
     const MAX_BYTES: usize = 60;
-    if env::temp_dir().to_str().is_some_and(|path| path.len() <= MAX_BYTES) { tmpdir() } else { DEFAULT_TMPDIR.into() }
+    if env::temp_dir().to_str().is_some_and(|path| path.len() <= MAX_BYTES) {
+        tmpdir()
+    } else {
+        DEFAULT_TMPDIR.into()
+    }
 }
 
 fn ensure_writable_directory(path: &Path) -> io::Result<()> {

@@ -17,12 +17,26 @@ pub struct Peer {
 
 /// Asks the kernel who is at the other end of a local socket.
 pub fn peer_of(socket: impl AsFd) -> io::Result<Peer> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
     let (socket, mut length) = (socket.as_fd().as_raw_fd(), size_of::<libc::ucred>() as libc::socklen_t);
     // SAFETY: the kernel writes at most `length` bytes, which is the size of `peer`.
-    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length) }
-    {
-        0 => Ok(Peer { pid: peer.pid.cast_unsigned(), uid: peer.uid }),
+    match unsafe {
+        libc::getsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut length,
+        )
+    } {
+        0 => Ok(Peer {
+            pid: peer.pid.cast_unsigned(),
+            uid: peer.uid,
+        }),
         _ => Err(io::Error::last_os_error()),
     }
 }

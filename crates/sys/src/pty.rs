@@ -30,5 +30,13 @@ impl Pty {
 
 /// Sets a terminal's size, which sends SIGWINCH to the program in its foreground.
 pub fn resize(terminal: impl AsFd, rows: u16, columns: u16) -> io::Result<()> {
-    Ok(tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?)
+    Ok(tcsetwinsize(
+        terminal,
+        Winsize {
+            ws_row: rows,
+            ws_col: columns,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
+    )?)
 }

@@ -32,11 +32,19 @@ pub fn reap_main_thread_child() -> Option<u32> {
 /// the children of all threads.
 pub fn main_thread_children() -> Vec<u32> {
     let this_thread = WaitIdOptions::from_bits_retain(libc::__WNOTHREAD.cast_unsigned());
-    if waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT | this_thread).is_err()
+    if waitid(
+        WaitId::All,
+        WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT | this_thread,
+    )
+    .is_err()
     {
         return Vec::new();
     }
-    if *KERNEL_LISTS_CHILDREN { read_pids(OWN_CHILDREN.as_ref()) } else { children_of(std::process::id()) }
+    if *KERNEL_LISTS_CHILDREN {
+        read_pids(OWN_CHILDREN.as_ref())
+    } else {
+        children_of(std::process::id())
+    }
 }
 
 /// The processes of a session. Its id is not used again while it has a member, even if its leader is dead.
@@ -53,7 +61,9 @@ pub fn group_members(group: u32) -> Vec<u32> {
 pub fn initial_variable(pid: u32, name: &str) -> Option<Vec<u8>> {
     let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let mut entries = environment.split(|byte| *byte == 0);
-    entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(<[u8]>::to_vec)
+    entries
+        .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        .map(<[u8]>::to_vec)
 }
 
 /// Calls `visit` for a process and each of its descendants. It lists the children of a process after visiting it.
@@ -79,12 +89,21 @@ fn children_of(pid: u32) -> Vec<u32> {
     if !*KERNEL_LISTS_CHILDREN {
         return processes_with(Field::Parent, pid);
     }
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads.flat_map(|thread| read_pids(&thread.path().join("children"))).collect()
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    threads
+        .flat_map(|thread| read_pids(&thread.path().join("children")))
+        .collect()
 }
 
 fn read_pids(path: &Path) -> Vec<u32> {
-    fs::read_to_string(path).unwrap_or_default().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    fs::read_to_string(path)
+        .unwrap_or_default()
+        .split_whitespace()
+        .filter_map(|pid| pid.parse().ok())
+        .collect()
 }
 
 fn processes_with(field: Field, value: u32) -> Vec<u32> {

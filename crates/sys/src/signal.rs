@@ -18,7 +18,9 @@ pub fn kill_group(group: u32, signal: i32) -> io::Result<()> {
 
 /// Sends a process `SIGUSR1` with another signal's number attached, which it finds in [`Received::wrapped`].
 pub fn send_wrapped(pid: u32, signal: i32) -> io::Result<()> {
-    let value = libc::sigval { sival_ptr: std::ptr::without_provenance_mut(WRAPPED + signal as usize) };
+    let value = libc::sigval {
+        sival_ptr: std::ptr::without_provenance_mut(WRAPPED + signal as usize),
+    };
     // SAFETY: the kernel only copies the value, and nobody follows it as a pointer.
     if unsafe { libc::sigqueue(target(pid)?, libc::SIGUSR1, value) } == 0 {
         Ok(())
@@ -39,7 +41,11 @@ impl Handlers {
     pub fn of(pid: u32) -> Option<Handlers> {
         let [caught, blocked] = masks_of(pid, ["SigCgt:", "SigBlk:"])?;
         // A process that blocks even SIGSEGV has blocked everything for a moment, as shells do around a fork.
-        Some(Handlers(if Handlers(blocked).contains(libc::SIGSEGV) { caught } else { caught | blocked }))
+        Some(Handlers(if Handlers(blocked).contains(libc::SIGSEGV) {
+            caught
+        } else {
+            caught | blocked
+        }))
     }
 
     /// Whether the process takes this signal.
@@ -71,19 +77,27 @@ fn is_in_mask(signal: i32, mask: u64) -> bool {
 /// The system's words for a standard signal, such as `Segmentation fault`.
 pub fn description(signal: i32) -> Option<String> {
     // SAFETY: for a standard signal, strsignal returns a constant string that ends in NUL.
-    let text =
-        (1..=libc::SIGSYS).contains(&signal).then(|| unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal)) })?;
+    let text = (1..=libc::SIGSYS)
+        .contains(&signal)
+        .then(|| unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal)) })?;
     Some(text.to_string_lossy().into_owned())
 }
 
 /// To kill(2), 0 and -1 mean whole classes of processes, which no caller wants.
 fn target(pid: u32) -> io::Result<i32> {
-    i32::try_from(pid).ok().filter(|pid| *pid > 1).ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))
+    i32::try_from(pid)
+        .ok()
+        .filter(|pid| *pid > 1)
+        .ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))
 }
 
 fn send(target: i32, signal: i32) -> io::Result<()> {
     // SAFETY: kill takes no pointer.
-    if unsafe { libc::kill(target, signal) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if unsafe { libc::kill(target, signal) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 macro_rules! named {
@@ -103,15 +117,24 @@ pub struct UnknownSignal(String);
 /// Reads `SIGUSR1`, `USR1`, `usr1` or `10`.
 pub fn parse(text: &str) -> Result<i32, UnknownSignal> {
     let typed = text.to_ascii_uppercase();
-    let named =
-        NAMES.iter().find(|(name, _)| *name == typed || name["SIG".len()..] == typed).map(|&(_, number)| number);
-    let numbered = || text.parse().ok().filter(|number| (1..=libc::SIGRTMAX()).contains(number));
+    let named = NAMES
+        .iter()
+        .find(|(name, _)| *name == typed || name["SIG".len()..] == typed)
+        .map(|&(_, number)| number);
+    let numbered = || {
+        text.parse()
+            .ok()
+            .filter(|number| (1..=libc::SIGRTMAX()).contains(number))
+    };
     named.or_else(numbered).ok_or_else(|| UnknownSignal(text.to_owned()))
 }
 
 /// The name of a signal, such as `SIGTERM`. Real-time signals have none.
 pub fn name(signal: i32) -> Option<&'static str> {
-    NAMES.iter().find(|&&(_, number)| number == signal).map(|&(name, _)| name)
+    NAMES
+        .iter()
+        .find(|&&(_, number)| number == signal)
+        .map(|&(name, _)| name)
 }
 
 /// Whether this process ignores a signal, as one that `nohup` started ignores SIGHUP.
@@ -170,9 +193,17 @@ impl SignalQueue {
             for at in (0..length).step_by(RECORD) {
                 // SAFETY: the kernel writes whole records, and any bytes are a valid one.
                 let record = unsafe { records[at..].as_ptr().cast::<libc::signalfd_siginfo>().read_unaligned() };
-                let number = (record.ssi_ptr as usize).checked_sub(WRAPPED).filter(|number| (1..=64).contains(number));
-                let wrapped = number.filter(|_| record.ssi_code == libc::SI_QUEUE).map(|number| number as i32);
-                received.push(Received { signum: record.ssi_signo.cast_signed(), sender: record.ssi_pid, wrapped });
+                let number = (record.ssi_ptr as usize)
+                    .checked_sub(WRAPPED)
+                    .filter(|number| (1..=64).contains(number));
+                let wrapped = number
+                    .filter(|_| record.ssi_code == libc::SI_QUEUE)
+                    .map(|number| number as i32);
+                received.push(Received {
+                    signum: record.ssi_signo.cast_signed(),
+                    sender: record.ssi_pid,
+                    wrapped,
+                });
             }
             if length < records.len() {
                 return received;
@@ -203,9 +234,22 @@ fn disarm_reserved_signals() {
     // SAFETY: the handler does nothing, and `action` is larger than the structure that the kernel writes and reads.
     unsafe {
         let former = libc::signal(libc::SIGURG, do_nothing as extern "C" fn(i32) as libc::sighandler_t);
-        if libc::syscall(libc::SYS_rt_sigaction, libc::SIGURG, NONE, action.as_mut_ptr(), KERNEL_SET_BYTES) == 0 {
+        if libc::syscall(
+            libc::SYS_rt_sigaction,
+            libc::SIGURG,
+            NONE,
+            action.as_mut_ptr(),
+            KERNEL_SET_BYTES,
+        ) == 0
+        {
             for reserved in libc::SIGSYS + 1..libc::SIGRTMIN() {
-                libc::syscall(libc::SYS_rt_sigaction, reserved, action.as_ptr(), NONE, KERNEL_SET_BYTES);
+                libc::syscall(
+                    libc::SYS_rt_sigaction,
+                    reserved,
+                    action.as_ptr(),
+                    NONE,
+                    KERNEL_SET_BYTES,
+                );
             }
         }
         libc::signal(libc::SIGURG, former);
@@ -227,7 +271,11 @@ mod tests {
         for text in ["SIGKILL", "KILL", "kill", "9"] {
             assert_eq!(parse(text).map(name), Ok(Some("SIGKILL")));
         }
-        assert!(["", "SIG", "0", "-9", "65", "SIGSIGKILL"].iter().all(|text| parse(text).is_err()));
+        assert!(
+            ["", "SIG", "0", "-9", "65", "SIGSIGKILL"]
+                .iter()
+                .all(|text| parse(text).is_err())
+        );
     }
 
     #[test]

@@ -37,7 +37,10 @@ impl ProcessUsage {
             let touched = (usage.ru_minflt + usage.ru_majflt) as u64 * page_size() as u64;
             max_rss = max_rss.min(touched);
         }
-        ProcessUsage { cpu_time: time(usage.ru_utime) + time(usage.ru_stime), max_rss }
+        ProcessUsage {
+            cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
+            max_rss,
+        }
     }
 
     /// The use so far of a running process and its descendants.
@@ -47,12 +50,20 @@ impl ProcessUsage {
         // A parent is read before its children, so a child that it collects meanwhile is not counted twice.
         reap::visit_tree(root, |pid| {
             let Some(stat) = ProcStat::of(pid) else { return };
-            for field in [Field::UserTime, Field::SystemTime, Field::ChildrenUserTime, Field::ChildrenSystemTime] {
+            for field in [
+                Field::UserTime,
+                Field::SystemTime,
+                Field::ChildrenUserTime,
+                Field::ChildrenSystemTime,
+            ] {
                 ticks += stat.number(field).unwrap_or(0);
             }
             max_rss = max_rss.max(peak_rss(pid).unwrap_or(0));
         });
-        ProcessUsage { cpu_time: Duration::from_millis(ticks * 1000 / clock_ticks_per_second()), max_rss }
+        ProcessUsage {
+            cpu_time: Duration::from_millis(ticks * 1000 / clock_ticks_per_second()),
+            max_rss,
+        }
     }
 }
 
@@ -82,7 +93,12 @@ fn own_rss() -> Option<u64> {
     static STATM: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/statm").ok());
     let mut buffer = [0; 128];
     let length = STATM.as_ref()?.read_at(&mut buffer, 0).ok()?;
-    let pages: u64 = str::from_utf8(&buffer[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+    let pages: u64 = str::from_utf8(&buffer[..length])
+        .ok()?
+        .split(' ')
+        .nth(1)?
+        .parse()
+        .ok()?;
     Some(pages * page_size() as u64)
 }
 
@@ -113,6 +129,9 @@ mod tests {
         assert!(peak_of(":") < 8 * MIB, "while the parent is large");
         drop(held);
         let peak = peak_of("dd if=/dev/zero of=/dev/null bs=32M count=1 2>/dev/null");
-        assert!((32 * MIB..48 * MIB).contains(&peak), "{peak} after the parent was large");
+        assert!(
+            (32 * MIB..48 * MIB).contains(&peak),
+            "{peak} after the parent was large"
+        );
     }
 }

@@ -37,7 +37,9 @@ pub fn groups_of(user: UserId) -> Vec<String> {
         |entry, buffer, size, found| unsafe { libc::getpwuid_r(user.0, entry, buffer, size, found) },
         |entry: &libc::passwd| (unsafe { CStr::from_ptr(entry.pw_name) }.to_owned(), entry.pw_gid),
     );
-    let Some((name, primary)) = account else { return Vec::new() };
+    let Some((name, primary)) = account else {
+        return Vec::new();
+    };
     let (mut groups, mut count) = (Vec::new(), 0);
     // SAFETY: the name is a C string, and `groups` has room for `count` ids.
     while unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &raw mut count) } < 0

@@ -147,6 +147,9 @@ mod tests {
         assert_eq!(Unpacker::new(&[0xff; 11]).number::<u64>(), Err(Malformed));
         assert_eq!(Unpacker::new(&[0x80, 2]).number::<u8>(), Err(Malformed));
         assert_eq!(Unpacker::new(&[5, 1]).bytes(), Err(Malformed));
-        assert_eq!(Unpacker::new(&[0xff, 0xff, 0xff, 0x7f]).list::<_, Vec<_>>(Unpacker::byte), Err(Malformed));
+        assert_eq!(
+            Unpacker::new(&[0xff, 0xff, 0xff, 0x7f]).list::<_, Vec<_>>(Unpacker::byte),
+            Err(Malformed)
+        );
     }
 }

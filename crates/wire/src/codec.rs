@@ -78,9 +78,18 @@ fn route_and_topic(message: &Message, mut sink: impl FnMut(&[u8])) -> u8 {
 fn header(message: &Message, parts: u8) -> [u8; HEADER_BYTES] {
     let mut flags = message.flags.0 | parts;
     let (kind, first, second) = match message.kind {
-        Kind::Request { target: Target::Any, tag } => (1, ANY_RANK, tag.0),
-        Kind::Request { target: Target::Rank(rank), tag } => (1, rank.0, tag.0),
-        Kind::Request { target: Target::Upstream(rank), tag } => {
+        Kind::Request {
+            target: Target::Any,
+            tag,
+        } => (1, ANY_RANK, tag.0),
+        Kind::Request {
+            target: Target::Rank(rank),
+            tag,
+        } => (1, rank.0, tag.0),
+        Kind::Request {
+            target: Target::Upstream(rank),
+            tag,
+        } => {
             flags |= UPSTREAM;
             (1, rank.0, tag.0)
         }
@@ -113,15 +122,29 @@ pub fn from_frames(frames: &[Bytes]) -> Result<Message, CodecError> {
         }
         route.reverse();
     }
-    let mut part = |flag, missing| (flags & flag != 0).then(|| rest.next().ok_or(Malformed(missing))).transpose();
+    let mut part = |flag, missing| {
+        (flags & flag != 0)
+            .then(|| rest.next().ok_or(Malformed(missing)))
+            .transpose()
+    };
     let topic = part(HAS_TOPIC, "the topic is missing")?.map_or(Ok(&[][..]), |frame| name(frame))?;
-    let topic = str::from_utf8(topic).map_err(|_| Malformed("the topic is not UTF-8"))?.to_owned().into();
+    let topic = str::from_utf8(topic)
+        .map_err(|_| Malformed("the topic is not UTF-8"))?
+        .to_owned()
+        .into();
     let payload = part(HAS_PAYLOAD, "the payload is missing")?.cloned().into();
     if rest.next().is_some() {
         return Err(Malformed("it has more frames than its flags announce"));
     }
     let flags = Flags(flags & !(HAS_TOPIC | HAS_PAYLOAD | HAS_ROUTE | UPSTREAM));
-    Ok(Message { kind, flags, cred, route, topic, payload })
+    Ok(Message {
+        kind,
+        flags,
+        cred,
+        route,
+        topic,
+        payload,
+    })
 }
 
 /// A topic or a hop, without the NUL that older senders end it with.
@@ -138,17 +161,39 @@ fn parse_header(mut header: &[u8]) -> Result<(Kind, u8, Cred), CodecError> {
         return Err(CodecError::Malformed("its last frame is not a version 1 header"));
     }
     let (kind, flags) = (header.get_u8(), header.get_u8());
-    let cred = Cred { userid: UserId(header.get_u32()), roles: Roles(header.get_u32()) };
+    let cred = Cred {
+        userid: UserId(header.get_u32()),
+        roles: Roles(header.get_u32()),
+    };
     let (first, second) = (header.get_u32(), header.get_u32());
     let tag = Matchtag(second);
     let kind = match kind {
-        1 if first == ANY_RANK => Kind::Request { target: Target::Any, tag },
-        1 if flags & UPSTREAM != 0 => Kind::Request { target: Target::Upstream(Rank(first)), tag },
-        1 => Kind::Request { target: Target::Rank(Rank(first)), tag },
-        2 => Kind::Response { error: (first != 0).then_some(Errno(first)), tag },
+        1 if first == ANY_RANK => Kind::Request {
+            target: Target::Any,
+            tag,
+        },
+        1 if flags & UPSTREAM != 0 => Kind::Request {
+            target: Target::Upstream(Rank(first)),
+            tag,
+        },
+        1 => Kind::Request {
+            target: Target::Rank(Rank(first)),
+            tag,
+        },
+        2 => Kind::Response {
+            error: (first != 0).then_some(Errno(first)),
+            tag,
+        },
         4 => Kind::Event { sequence: first },
-        8 => Kind::Control { signal: first, status: second },
-        _ => return Err(CodecError::Malformed("its type is not request, response, event or control")),
+        8 => Kind::Control {
+            signal: first,
+            status: second,
+        },
+        _ => {
+            return Err(CodecError::Malformed(
+                "its type is not request, response, event or control",
+            ));
+        }
     };
     Ok((kind, flags, cred))
 }
@@ -183,7 +228,14 @@ fn append_payload(payload: &Payload, out: &mut Vec<u8>) -> bool {
     out.resize(prefix.end, 0);
     let is_present = payload.append_to(out);
     let length = out.len() - prefix.end;
-    out.splice(prefix, if is_present { frame_prefix(length) } else { SmallVec::new() });
+    out.splice(
+        prefix,
+        if is_present {
+            frame_prefix(length)
+        } else {
+            SmallVec::new()
+        },
+    );
     is_present
 }
 
@@ -224,7 +276,11 @@ impl Decoder {
     /// Each message has an allocation of its own, so a service that keeps a payload keeps nothing else alive. After
     /// an error the stream is of no further use.
     pub fn feed(&mut self, bytes: &[u8], mut sink: impl FnMut(Message)) -> Result<(), CodecError> {
-        self.feed_within(bytes, usize::MAX, |(Decoded::Whole(message) | Decoded::Skipped(message, _))| sink(message))
+        self.feed_within(
+            bytes,
+            usize::MAX,
+            |(Decoded::Whole(message) | Decoded::Skipped(message, _))| sink(message),
+        )
     }
 
     /// Like [`Decoder::feed`], but skips a message that begins here and has over `room` and [`SMALL_BYTES`] bytes.
@@ -247,7 +303,9 @@ impl Decoder {
                 && let Some(total) = announced_bytes(bytes)?.filter(|&total| total <= room)
                 && let Some((whole, rest)) = bytes.split_at_checked(total)
             {
-                sink(Decoded::Whole(decode_body(Bytes::copy_from_slice(&whole[PREFIX_BYTES..]))?));
+                sink(Decoded::Whole(decode_body(Bytes::copy_from_slice(
+                    &whole[PREFIX_BYTES..],
+                ))?));
                 bytes = rest;
                 continue;
             }
@@ -264,7 +322,10 @@ impl Decoder {
                     )?));
                 }
                 Some(total) if total > room && self.partial.len() == PREFIX_BYTES => {
-                    self.skip = Some(Skip { total, left: total - PREFIX_BYTES });
+                    self.skip = Some(Skip {
+                        total,
+                        left: total - PREFIX_BYTES,
+                    });
                 }
                 _ => {}
             }
@@ -274,13 +335,19 @@ impl Decoder {
 
     /// The size of the message that has begun to arrive, if it is being kept.
     pub fn expected(&self) -> usize {
-        announced_bytes(&self.partial).ok().flatten().filter(|_| self.skip.is_none()).unwrap_or(0)
+        announced_bytes(&self.partial)
+            .ok()
+            .flatten()
+            .filter(|_| self.skip.is_none())
+            .unwrap_or(0)
     }
 
     /// Consumes bytes of the message that is being skipped, and at its end returns it without its payload. An error
     /// response needs the route and topic at its start and the header at its end, so only those are kept.
     fn skip_bytes(&mut self, bytes: &mut &[u8]) -> Result<Option<Decoded>, CodecError> {
-        let Some(Skip { total, left }) = &mut self.skip else { return Ok(None) };
+        let Some(Skip { total, left }) = &mut self.skip else {
+            return Ok(None);
+        };
         let (count, is_kept) = match (SMALL_BYTES / 2).saturating_sub(self.partial.len()) {
             0 if *left > HEADER_BYTES => (*left - HEADER_BYTES, false),
             0 => (*left, true),
@@ -325,8 +392,16 @@ fn announced_bytes(mut bytes: &[u8]) -> Result<Option<usize>, CodecError> {
 fn next_frame(body: &mut Bytes) -> Result<Option<Bytes>, CodecError> {
     const CUT: CodecError = CodecError::Malformed("a frame is longer than the message");
     let Ok(short) = body.try_get_u8() else { return Ok(None) };
-    let length = if short == 0xff { body.try_get_u32().map_err(|_| CUT)? as usize } else { short.into() };
-    if length > body.len() { Err(CUT) } else { Ok(Some(body.split_to(length))) }
+    let length = if short == 0xff {
+        body.try_get_u32().map_err(|_| CUT)? as usize
+    } else {
+        short.into()
+    };
+    if length > body.len() {
+        Err(CUT)
+    } else {
+        Ok(Some(body.split_to(length)))
+    }
 }
 
 fn decode_body(mut body: Bytes) -> Result<Message, CodecError> {

@@ -49,16 +49,25 @@ pub struct Cred {
 
 impl Cred {
     /// The placeholder that a client sends, for the broker to fill in.
-    pub const UNKNOWN: Cred = Cred { userid: UserId(u32::MAX), roles: Roles::NONE };
+    pub const UNKNOWN: Cred = Cred {
+        userid: UserId(u32::MAX),
+        roles: Roles::NONE,
+    };
 
     /// The instance owner, on this broker.
     pub fn owner(userid: UserId) -> Cred {
-        Cred { userid, roles: Roles::OWNER.with(Roles::LOCAL) }
+        Cred {
+            userid,
+            roles: Roles::OWNER.with(Roles::LOCAL),
+        }
     }
 
     /// A guest, on this broker.
     pub fn guest(userid: UserId) -> Cred {
-        Cred { userid, roles: Roles::USER.with(Roles::LOCAL) }
+        Cred {
+            userid,
+            roles: Roles::USER.with(Roles::LOCAL),
+        }
     }
 
     /// Whether this is the instance owner.

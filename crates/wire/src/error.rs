@@ -43,7 +43,10 @@ pub struct Error {
 impl Error {
     /// An error with a number and a cause.
     pub fn new(errno: Errno, text: impl fmt::Display) -> Self {
-        Error { errno, text: text.to_string() }
+        Error {
+            errno,
+            text: text.to_string(),
+        }
     }
 
     /// `EINVAL`: the request is well formed, but its values are wrong.
@@ -79,7 +82,10 @@ impl Error {
 
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
-        Error { errno, text: String::new() }
+        Error {
+            errno,
+            text: String::new(),
+        }
     }
 }
 
@@ -94,7 +100,11 @@ impl From<io::Error> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.text.is_empty() { self.errno.fmt(f) } else { f.write_str(&self.text) }
+        if self.text.is_empty() {
+            self.errno.fmt(f)
+        } else {
+            f.write_str(&self.text)
+        }
     }
 }
 

@@ -11,8 +11,14 @@ use ferroflux_job::{JobRecord, object};
 
 /// Applies the updates that `job` has had to `value`, which it has stored under `key`.
 pub fn with_updates(key: &str, value: Bytes, job: &JobRecord) -> Result<Bytes, Error> {
-    match (key, job.attempt().and_then(|attempt| attempt.updated_expiration), job.jobspec_updates()) {
-        ("R", Some(time), _) => with_expiration(&value, time.as_secs_f64()).map(Bytes::from).map_err(Error::invalid),
+    match (
+        key,
+        job.attempt().and_then(|attempt| attempt.updated_expiration),
+        job.jobspec_updates(),
+    ) {
+        ("R", Some(time), _) => with_expiration(&value, time.as_secs_f64())
+            .map(Bytes::from)
+            .map_err(Error::invalid),
         ("jobspec", _, Some(updates)) => {
             let mut jobspec: Json = serde_json::from_slice(&value).map_err(Error::invalid)?;
             object::apply_updates(&mut jobspec, updates).map_err(Error::invalid)?;

@@ -125,7 +125,14 @@ pub struct Message {
 impl Message {
     /// A message with no flags, credentials or route.
     pub fn new(kind: Kind, topic: impl Into<Topic>, payload: Payload) -> Message {
-        Message { kind, flags: Flags::NONE, cred: Cred::UNKNOWN, route: Route::new(), topic: topic.into(), payload }
+        Message {
+            kind,
+            flags: Flags::NONE,
+            cred: Cred::UNKNOWN,
+            route: Route::new(),
+            topic: topic.into(),
+            payload,
+        }
     }
 
     /// A request, with the topic and flags that its type declares.
@@ -140,7 +147,10 @@ impl Message {
             Mode::NoReply => Flags::NO_RESPONSE,
             Mode::Reply | Mode::Either | Mode::Keyed => Flags::NONE,
         };
-        Message { flags, ..Message::new(Kind::Request { target, tag }, R::TOPIC, payload) }
+        Message {
+            flags,
+            ..Message::new(Kind::Request { target, tag }, R::TOPIC, payload)
+        }
     }
 
     /// An event that has no sequence number yet.
@@ -160,15 +170,28 @@ impl Message {
             Ok(payload) => (None, Flags(flags.0 & Flags::STREAMING.0), payload),
             Err(Error { errno, text }) => {
                 let text = (!text.is_empty()).then(|| Bytes::from(text + "\0"));
-                (Some(if errno.0 == 0 { Errno::EIO } else { errno }), Flags::NONE, text.into())
+                (
+                    Some(if errno.0 == 0 { Errno::EIO } else { errno }),
+                    Flags::NONE,
+                    text.into(),
+                )
             }
         };
-        Message { kind: Kind::Response { error, tag }, flags, cred: Cred::UNKNOWN, route, topic, payload }
+        Message {
+            kind: Kind::Response { error, tag },
+            flags,
+            cred: Cred::UNKNOWN,
+            route,
+            topic,
+            payload,
+        }
     }
 
     /// The response to this message, unless it is not a request or wants none.
     pub fn answer(self, result: Result<Payload, Error>) -> Option<Message> {
-        let Kind::Request { tag, .. } = self.kind else { return None };
+        let Kind::Request { tag, .. } = self.kind else {
+            return None;
+        };
         let wanted = !self.flags.contains(Flags::NO_RESPONSE);
         wanted.then(|| Message::response(self.route, self.topic, tag, self.flags, result))
     }
@@ -203,8 +226,13 @@ impl Message {
 
     /// The payload as a `T`, or the error that a response carries.
     pub fn into_result<T: Body>(self) -> Result<T, Error> {
-        let Kind::Response { error: Some(errno), .. } = self.kind else { return self.payload.into_body() };
+        let Kind::Response { error: Some(errno), .. } = self.kind else {
+            return self.payload.into_body();
+        };
         let text = self.payload.to_bytes().unwrap_or_default();
-        Err(Error::new(errno, String::from_utf8_lossy(text.strip_suffix(b"\0").unwrap_or(&text))))
+        Err(Error::new(
+            errno,
+            String::from_utf8_lossy(text.strip_suffix(b"\0").unwrap_or(&text)),
+        ))
     }
 }

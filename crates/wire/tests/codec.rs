@@ -22,14 +22,22 @@ fn decode(chunks: &[&[u8]]) -> Result<Vec<Message>, CodecError> {
 }
 
 fn framed(body: &[u8]) -> Vec<u8> {
-    [&STREAM_MAGIC.to_ne_bytes()[..], &(body.len() as u32).to_be_bytes(), body].concat()
+    [
+        &STREAM_MAGIC.to_ne_bytes()[..],
+        &(body.len() as u32).to_be_bytes(),
+        body,
+    ]
+    .concat()
 }
 
 const HEADER: &[u8] = b"\x14\x8e\x01\x01\x0b\xff\xff\xff\xff\0\0\0\0\xff\xff\xff\xff\0\0\0\x07";
 
 #[test]
 fn a_request_has_the_bytes_of_the_rfc() {
-    let kind = Kind::Request { target: Target::Any, tag: Matchtag(7) };
+    let kind = Kind::Request {
+        target: Target::Any,
+        tag: Matchtag(7),
+    };
     let (request, mut bytes) = (Message::new(kind, "a.b", Payload::Bytes("{}\0".into())), Vec::new());
     encode(&request, &mut bytes).unwrap();
     assert_eq!(bytes, framed(&[b"\0\x03a.b\x03{}\0", HEADER].concat()));
@@ -40,8 +48,13 @@ fn a_request_has_the_bytes_of_the_rfc() {
 fn older_senders_are_understood() {
     let mut bytes = framed(&[b"\x02r\0\0\x04a.b\0\x03{}\0", HEADER].concat());
     bytes[..4].reverse();
-    let [request] = &decode(&[&bytes]).unwrap()[..] else { panic!("one message") };
-    assert_eq!((&*request.topic, &request.route[..]), ("a.b", &[Hop::Foreign(b"r"[..].into())][..]));
+    let [request] = &decode(&[&bytes]).unwrap()[..] else {
+        panic!("one message")
+    };
+    assert_eq!(
+        (&*request.topic, &request.route[..]),
+        ("a.b", &[Hop::Foreign(b"r"[..].into())][..])
+    );
 }
 
 #[test]
@@ -65,7 +78,11 @@ fn broken_messages_are_refused_with_the_cause() {
 
 fn messages() -> impl Strategy<Value = Message> {
     let (rank, tag) = ((0..9_u32).prop_map(Rank), any::<u32>().prop_map(Matchtag));
-    let target = prop_oneof![Just(Target::Any), rank.clone().prop_map(Target::Rank), rank.prop_map(Target::Upstream)];
+    let target = prop_oneof![
+        Just(Target::Any),
+        rank.clone().prop_map(Target::Rank),
+        rank.prop_map(Target::Upstream)
+    ];
     let kind = prop_oneof![
         (target, tag.clone()).prop_map(|(target, tag)| Kind::Request { target, tag }),
         (proptest::option::of((1..200_u32).prop_map(Errno)), tag)
@@ -76,11 +93,24 @@ fn messages() -> impl Strategy<Value = Message> {
     let hop =
         "client-0?[0-9]-[0-9]{1,3}|module-1-2|broker-[0-9]|[a-f]{1,300}".prop_map(|text| Hop::parse(text.as_bytes()));
     let payload = proptest::option::of(proptest::collection::vec(any::<u8>(), 0..600).prop_map(Bytes::from));
-    let parts = (kind, "[a-z.]{0,20}", payload, proptest::collection::vec(hop, 0..4), any::<(usize, u32, u32)>());
+    let parts = (
+        kind,
+        "[a-z.]{0,20}",
+        payload,
+        proptest::collection::vec(hop, 0..4),
+        any::<(usize, u32, u32)>(),
+    );
     parts.prop_map(|(kind, topic, payload, route, (flags, user, roles))| Message {
         flags: [Flags::NONE, Flags::NO_RESPONSE, Flags::PRIVATE, Flags::STREAMING][flags % 4],
-        cred: Cred { userid: UserId(user), roles: Roles(roles) },
-        route: if matches!(kind, Kind::Request { .. } | Kind::Response { .. }) { route.into() } else { Route::new() },
+        cred: Cred {
+            userid: UserId(user),
+            roles: Roles(roles),
+        },
+        route: if matches!(kind, Kind::Request { .. } | Kind::Response { .. }) {
+            route.into()
+        } else {
+            Route::new()
+        },
         ..Message::new(kind, topic, payload.into())
     })
 }
@@ -122,19 +152,37 @@ fn a_log_record_has_its_severity_where_flux_core_puts_it() {
 #[test]
 fn a_message_with_no_room_is_skipped_but_for_its_address() {
     use ferroflux_wire::codec::Decoded;
-    let kind = Kind::Request { target: Target::Any, tag: Matchtag(7) };
-    let bare = Message { route: [Hop::parse(b"r")].into_iter().collect(), ..Message::new(kind, "a.b", Payload::None) };
+    let kind = Kind::Request {
+        target: Target::Any,
+        tag: Matchtag(7),
+    };
+    let bare = Message {
+        route: [Hop::parse(b"r")].into_iter().collect(),
+        ..Message::new(kind, "a.b", Payload::None)
+    };
     let mut bytes = Vec::new();
-    encode(&Message { payload: Payload::Bytes(vec![1; 100_000].into()), ..bare.clone() }, &mut bytes).unwrap();
+    encode(
+        &Message {
+            payload: Payload::Bytes(vec![1; 100_000].into()),
+            ..bare.clone()
+        },
+        &mut bytes,
+    )
+    .unwrap();
     let size = bytes.len();
     encode(&bare, &mut bytes).unwrap();
     for chunk_size in [1, 4099, bytes.len()] {
         let (mut decoder, mut arrivals) = (Decoder::default(), Vec::new());
         for chunk in bytes.chunks(chunk_size) {
-            decoder.feed_within(chunk, size - 1, |decoded| arrivals.push(decoded)).unwrap();
+            decoder
+                .feed_within(chunk, size - 1, |decoded| arrivals.push(decoded))
+                .unwrap();
             assert!(decoder.expected() < 100);
         }
-        assert_eq!(arrivals, [Decoded::Skipped(bare.clone(), size), Decoded::Whole(bare.clone())]);
+        assert_eq!(
+            arrivals,
+            [Decoded::Skipped(bare.clone(), size), Decoded::Whole(bare.clone())]
+        );
     }
 }
 
@@ -142,14 +190,24 @@ fn a_message_with_no_room_is_skipped_but_for_its_address() {
 fn a_typed_payload_of_any_length_is_sent_as_its_bytes_would_be() {
     let sent = |payload: Payload| {
         let mut stream = b"earlier".to_vec();
-        encode(&Message::new(Kind::Event { sequence: 1 }, "a.b".to_owned(), payload), &mut stream).unwrap();
+        encode(
+            &Message::new(Kind::Event { sequence: 1 }, "a.b".to_owned(), payload),
+            &mut stream,
+        )
+        .unwrap();
         stream
     };
     let mut payloads = vec![Payload::of(Empty)];
     for length in [0, 1, 253, 254, 255, 70_000] {
         let data = Bytes::from(vec![7; length]);
-        payloads
-            .extend([Payload::of(Raw(data.clone())), Payload::of(Chunk { data, end: length == 1, is_requeue: false })]);
+        payloads.extend([
+            Payload::of(Raw(data.clone())),
+            Payload::of(Chunk {
+                data,
+                end: length == 1,
+                is_requeue: false,
+            }),
+        ]);
     }
     for payload in payloads {
         let bytes = payload.to_bytes();

@@ -41,7 +41,10 @@ pub enum CertificateError {
 
 impl Certificate {
     pub fn new(keys: KeyPair) -> Self {
-        Self { keys, metadata: BTreeMap::new() }
+        Self {
+            keys,
+            metadata: BTreeMap::new(),
+        }
     }
 
     pub fn keys(&self) -> &KeyPair {
@@ -62,17 +65,30 @@ impl Certificate {
 
     /// Reads a certificate, and refuses one that its group or others may read or write.
     pub fn load(path: &Path) -> Result<Self, CertificateError> {
-        let io = |error| CertificateError::Io { path: path.to_owned(), error };
-        let malformed = |reason| CertificateError::Malformed { path: path.to_owned(), reason };
+        let io = |error| CertificateError::Io {
+            path: path.to_owned(),
+            error,
+        };
+        let malformed = |reason| CertificateError::Malformed {
+            path: path.to_owned(),
+            reason,
+        };
         // Without O_NONBLOCK, opening a FIFO would wait for a writer.
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(io)?;
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+            .map_err(io)?;
         let status = file.metadata().map_err(io)?;
         if !status.is_file() {
             return Err(io(io::Error::other("not a regular file")));
         }
         let mode = status.permissions().mode() & 0o7777;
         if mode & 0o066 != 0 {
-            return Err(CertificateError::Exposed { path: path.to_owned(), mode });
+            return Err(CertificateError::Exposed {
+                path: path.to_owned(),
+                mode,
+            });
         }
         let mut bytes = Vec::new();
         file.take(MAX_FILE_SIZE).read_to_end(&mut bytes).map_err(io)?;
@@ -81,12 +97,22 @@ impl Certificate {
 
     /// Writes the certificate to a new file that only its owner can read. An existing file is an error, and is kept.
     pub fn create(&self, path: &Path) -> Result<(), CertificateError> {
-        let io = |error| CertificateError::Io { path: path.to_owned(), error };
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(path).map_err(io)?;
-        file.write_all(self.to_text().as_bytes()).and_then(|()| file.sync_all()).map_err(|error| {
-            let _ = fs::remove_file(path);
-            io(error)
-        })
+        let io = |error| CertificateError::Io {
+            path: path.to_owned(),
+            error,
+        };
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)
+            .map_err(io)?;
+        file.write_all(self.to_text().as_bytes())
+            .and_then(|()| file.sync_all())
+            .map_err(|error| {
+                let _ = fs::remove_file(path);
+                io(error)
+            })
     }
 
     fn to_text(&self) -> String {
@@ -101,7 +127,10 @@ impl Certificate {
 }
 
 fn is_name(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "$-_@.&+/".contains(c))
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "$-_@.&+/".contains(c))
 }
 
 /// Errors name a line but never quote it, since it may hold the secret key.
@@ -115,7 +144,9 @@ fn parse(text: &str) -> Result<Certificate, String> {
             "curve" => section = Some(&mut curve),
             line => {
                 let (name, value) = entry(line).ok_or(format!("line {number} is not a section or NAME = \"VALUE\""))?;
-                let section = section.as_mut().ok_or(format!("line {number} comes before any section"))?;
+                let section = section
+                    .as_mut()
+                    .ok_or(format!("line {number} comes before any section"))?;
                 if section.insert(name.to_owned(), value.to_owned()).is_some() {
                     return Err(format!("line {number} sets {name} again"));
                 }
@@ -170,9 +201,15 @@ mod tests {
         let good = text(PUBLIC, SECRET);
         for (text, reason) in [
             (String::new(), "it has no public-key in a curve section"),
-            (text(PUBLIC, &SECRET[1..]), "secret-key: a key must be 40 characters of Z85"),
+            (
+                text(PUBLIC, &SECRET[1..]),
+                "secret-key: a key must be 40 characters of Z85",
+            ),
             (text(SECRET, PUBLIC), "public-key does not belong to secret-key"),
-            (good[..good.len() - 2].to_owned(), "line 7 is not a section or NAME = \"VALUE\""),
+            (
+                good[..good.len() - 2].to_owned(),
+                "line 7 is not a section or NAME = \"VALUE\"",
+            ),
             (good.replace("metadata\n", ""), "line 3 comes before any section"),
             (good.repeat(2), "line 11 sets name again"),
         ] {
@@ -196,7 +233,10 @@ mod tests {
 
         for mode in [0o640, 0o604, 0o620] {
             fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
-            assert!(matches!(Certificate::load(&path), Err(CertificateError::Exposed { .. })));
+            assert!(matches!(
+                Certificate::load(&path),
+                Err(CertificateError::Exposed { .. })
+            ));
         }
     }
 }

@@ -57,7 +57,10 @@ impl KeyPair {
         let (mut public, mut secret): (Text, Text) = ([0; _], [0; _]);
         // SAFETY: both buffers have the 41 bytes that libzmq writes.
         retry(|| unsafe { ffi::zmq_curve_keypair(public.as_mut_ptr().cast(), secret.as_mut_ptr().cast()) })?;
-        Ok(Self { public: PublicKey(from_text(&public)?), secret: SecretKey(from_text(&secret)?) })
+        Ok(Self {
+            public: PublicKey(from_text(&public)?),
+            secret: SecretKey(from_text(&secret)?),
+        })
     }
 
     /// Works out the public key of `secret`.
@@ -65,7 +68,10 @@ impl KeyPair {
         let (mut public, text): (Text, _) = ([0; _], c_string(&secret.to_z85())?);
         // SAFETY: `public` has the 41 bytes that libzmq writes, and `text` is a key's 40 characters and a NUL.
         retry(|| unsafe { ffi::zmq_curve_public(public.as_mut_ptr().cast(), text.as_ptr()) })?;
-        Ok(Self { public: PublicKey(from_text(&public)?), secret })
+        Ok(Self {
+            public: PublicKey(from_text(&public)?),
+            secret,
+        })
     }
 
     pub fn public(&self) -> PublicKey {
@@ -82,7 +88,9 @@ fn encode(key: &Bytes) -> String {
 }
 
 fn decode(text: &str) -> Result<Bytes, KeyError> {
-    z85::decode(text).and_then(|bytes| bytes.try_into().ok()).ok_or(KeyError)
+    z85::decode(text)
+        .and_then(|bytes| bytes.try_into().ok())
+        .ok_or(KeyError)
 }
 
 fn from_text([text @ .., _]: &Text) -> Result<Bytes, Error> {

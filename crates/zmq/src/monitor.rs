@@ -76,13 +76,18 @@ impl Socket {
 
     /// The monitor's next event, if one waits. Call it until it gives `None`.
     pub fn next_event(&self) -> Result<Option<SocketEvent>, Error> {
-        let Some(SocketMonitor(receiver)) = self.monitor() else { return Ok(None) };
+        let Some(SocketMonitor(receiver)) = self.monitor() else {
+            return Ok(None);
+        };
         let mut frames = Vec::new();
         while receiver.recv(&mut frames)? {
             if let [head, endpoint] = frames.as_slice()
                 && let Some(kind) = decode(head)
             {
-                return Ok(Some(SocketEvent { kind, endpoint: String::from_utf8_lossy(endpoint).into_owned() }));
+                return Ok(Some(SocketEvent {
+                    kind,
+                    endpoint: String::from_utf8_lossy(endpoint).into_owned(),
+                }));
             }
         }
         Ok(None)

@@ -33,7 +33,12 @@ impl Socket {
     pub(crate) fn new(context: &Context, kind: c_int) -> Result<Self, Error> {
         // SAFETY: the context is live.
         let raw = NonNull::new(unsafe { ffi::zmq_socket(context.raw(), kind) }).ok_or_else(Error::last)?;
-        let mut socket = Self { raw, fd: -1, monitor: None, context: context.clone() };
+        let mut socket = Self {
+            raw,
+            fd: -1,
+            monitor: None,
+            context: context.clone(),
+        };
         socket.set_int(ffi::LINGER, 0)?;
         socket.fd = socket.get_int(ffi::FD)?;
         Ok(socket)
@@ -46,7 +51,10 @@ impl Socket {
         retry(|| unsafe { ffi::zmq_bind(self.raw(), endpoint.as_ptr()) })?;
         let mut bound = [0; 1024];
         self.get(ffi::LAST_ENDPOINT, &mut bound)?;
-        Ok(CStr::from_bytes_until_nul(&bound).map_err(|_| Error::INVALID)?.to_string_lossy().into_owned())
+        Ok(CStr::from_bytes_until_nul(&bound)
+            .map_err(|_| Error::INVALID)?
+            .to_string_lossy()
+            .into_owned())
     }
 
     /// Starts to connect to `endpoint`. libzmq keeps trying, and connects again after a loss.
@@ -90,7 +98,10 @@ impl Socket {
     /// Whether the socket can receive or send now. This also rearms its descriptor.
     pub fn events(&self) -> Result<Readiness, Error> {
         let events = self.get_int(ffi::EVENTS)?;
-        Ok(Readiness { readable: events & ffi::POLLIN != 0, writable: events & ffi::POLLOUT != 0 })
+        Ok(Readiness {
+            readable: events & ffi::POLLIN != 0,
+            writable: events & ffi::POLLOUT != 0,
+        })
     }
 
     pub(crate) fn context(&self) -> &Context {

@@ -7,18 +7,24 @@ const DIGITS: &[u8; 85] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOP
 pub fn encode(groups: &[[u8; 4]]) -> String {
     let digits = |group: &[u8; 4]| {
         let value = u32::from_be_bytes(*group);
-        (0..5).rev().map(move |place| char::from(DIGITS[(value / 85u32.pow(place) % 85) as usize]))
+        (0..5)
+            .rev()
+            .map(move |place| char::from(DIGITS[(value / 85u32.pow(place) % 85) as usize]))
     };
     groups.iter().flat_map(digits).collect()
 }
 
 /// Decodes `text`, if it is Z85.
 pub fn decode(text: &str) -> Option<Vec<u8>> {
-    let (groups, []) = text.as_bytes().as_chunks::<5>() else { return None };
+    let (groups, []) = text.as_bytes().as_chunks::<5>() else {
+        return None;
+    };
     let mut bytes = Vec::with_capacity(groups.len() * 4);
     for group in groups {
         let value = group.iter().try_fold(0u32, |value, digit| {
-            value.checked_mul(85)?.checked_add(DIGITS.iter().position(|known| known == digit)? as u32)
+            value
+                .checked_mul(85)?
+                .checked_add(DIGITS.iter().position(|known| known == digit)? as u32)
         })?;
         bytes.extend(value.to_be_bytes());
     }

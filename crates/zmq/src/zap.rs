@@ -35,7 +35,10 @@ impl Authenticator {
         socket.bind(ENDPOINT)?;
         // A socket's descriptor signals only after it has once been found empty.
         socket.events()?;
-        Ok(Self { socket, allowed: HashSet::new() })
+        Ok(Self {
+            socket,
+            allowed: HashSet::new(),
+        })
     }
 
     pub fn allow(&mut self, key: PublicKey) {
@@ -53,16 +56,23 @@ impl Authenticator {
         let admitted = key.is_some_and(|key| self.allowed.contains(&key));
         let (code, text) = if admitted { ("200", "OK") } else { ("400", "No access") };
         if let Err(SendError::Other(error)) =
-            self.socket.send([VERSION, field(1), code.as_bytes(), text.as_bytes(), b"", b""])
+            self.socket
+                .send([VERSION, field(1), code.as_bytes(), text.as_bytes(), b"", b""])
         {
             return Err(error);
         }
-        Ok(Some(ZapDecision { admitted, key, address: String::from_utf8_lossy(field(3)).into_owned() }))
+        Ok(Some(ZapDecision {
+            admitted,
+            key,
+            address: String::from_utf8_lossy(field(3)).into_owned(),
+        }))
     }
 }
 
 fn curve_key(request: &[Frame]) -> Option<PublicKey> {
-    let [version, _id, domain, _address, _routing_id, mechanism, key] = request else { return None };
+    let [version, _id, domain, _address, _routing_id, mechanism, key] = request else {
+        return None;
+    };
     let expected = **version == *VERSION && **domain == *DOMAIN && **mechanism == *b"CURVE";
     expected.then(|| key[..].try_into().ok().map(PublicKey::from_bytes))?
 }

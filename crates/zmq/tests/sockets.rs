@@ -25,7 +25,13 @@ impl Server {
         router.set_send_high_water_mark(Some(4)).unwrap();
         router.start_monitor().unwrap();
         let endpoint = router.bind(endpoint).unwrap();
-        Self { context, router, authenticator: Some(authenticator), endpoint, key: keys.public() }
+        Self {
+            context,
+            router,
+            authenticator: Some(authenticator),
+            endpoint,
+            key: keys.public(),
+        }
     }
 
     fn dial(&self, keys: &KeyPair, server: &PublicKey) -> Socket {
@@ -49,7 +55,11 @@ impl Server {
             if let Some(value) = ready() {
                 return value;
             }
-            assert_ne!(poll(&mut fds, Some(&Timespec { tv_sec: 60, tv_nsec: 0 })), Ok(0), "no descriptor signalled");
+            assert_ne!(
+                poll(&mut fds, Some(&Timespec { tv_sec: 60, tv_nsec: 0 })),
+                Ok(0),
+                "no descriptor signalled"
+            );
         }
     }
 
@@ -60,7 +70,8 @@ impl Server {
     }
 
     fn event(&self, socket: &Socket) -> EventKind {
-        self.until(socket.monitor().unwrap(), || socket.next_event().unwrap()).kind
+        self.until(socket.monitor().unwrap(), || socket.next_event().unwrap())
+            .kind
     }
 }
 
@@ -69,7 +80,11 @@ const LOOPBACK: &str = "tcp://127.0.0.1:*";
 #[test]
 fn a_listed_key_exchanges_messages_over_tcp_and_ipc() {
     let (dir, keys) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
-    for endpoint in [LOOPBACK, "tcp://lo:*", &format!("ipc://{}/socket", dir.path().display())] {
+    for endpoint in [
+        LOOPBACK,
+        "tcp://lo:*",
+        &format!("ipc://{}/socket", dir.path().display()),
+    ] {
         let server = Server::bind(endpoint, &keys);
         let dealer = server.dial(&keys, &server.key);
         let large = vec![7; 100_000];
@@ -93,8 +108,14 @@ fn an_unlisted_key_is_refused_and_named() {
     dealer.send(["hello"]).unwrap();
     let authenticator = server.authenticator.take().unwrap();
     let verdict = server.until(&authenticator, || authenticator.next_verdict().unwrap());
-    assert_eq!((verdict.admitted, verdict.key, &*verdict.address), (false, Some(stranger.public()), "127.0.0.1"));
-    assert_eq!(server.event(&dealer), EventKind::HandshakeFailed(HandshakeFailure::Unauthorized));
+    assert_eq!(
+        (verdict.admitted, verdict.key, &*verdict.address),
+        (false, Some(stranger.public()), "127.0.0.1")
+    );
+    assert_eq!(
+        server.event(&dealer),
+        EventKind::HandshakeFailed(HandshakeFailure::Unauthorized)
+    );
     assert!(!server.router.events().unwrap().readable);
 }
 
@@ -104,8 +125,17 @@ fn a_server_without_an_authenticator_admits_nobody() {
     let router = context.router().unwrap();
     router.set_curve_server(&keys).unwrap();
     let endpoint = router.bind(LOOPBACK).unwrap();
-    let server = Server { context, router, authenticator: None, endpoint, key: keys.public() };
-    assert!(matches!(server.event(&server.dial(&keys, &server.key)), EventKind::HandshakeFailed(_)));
+    let server = Server {
+        context,
+        router,
+        authenticator: None,
+        endpoint,
+        key: keys.public(),
+    };
+    assert!(matches!(
+        server.event(&server.dial(&keys, &server.key)),
+        EventKind::HandshakeFailed(_)
+    ));
 }
 
 #[test]
@@ -113,7 +143,10 @@ fn the_wrong_key_for_the_server_is_reported() {
     let keys = KeyPair::generate().unwrap();
     let server = Server::bind(LOOPBACK, &keys);
     let _dealer = server.dial(&keys, &keys.public());
-    assert_eq!(server.event(&server.router), EventKind::HandshakeFailed(HandshakeFailure::WrongKey));
+    assert_eq!(
+        server.event(&server.router),
+        EventKind::HandshakeFailed(HandshakeFailure::WrongKey)
+    );
 }
 
 #[test]
@@ -135,7 +168,10 @@ fn an_oversized_message_ends_the_connection() {
     let server = Server::bind(LOOPBACK, &keys);
     let dealer = server.dial(&keys, &server.key);
     dealer.send([vec![0; 2 << 20]]).unwrap();
-    assert_eq!([server.event(&dealer), server.event(&dealer)], [EventKind::Connected, EventKind::Disconnected]);
+    assert_eq!(
+        [server.event(&dealer), server.event(&dealer)],
+        [EventKind::Connected, EventKind::Disconnected]
+    );
 }
 
 #[test]

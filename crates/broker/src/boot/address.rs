@@ -13,7 +13,11 @@ const HINT: &str = "tbon.interface-hint";
 
 /// An address or the name of an interface, from this broker's hint or else that of the enclosing instance.
 pub fn choose(attributes: &mut Attributes) -> Result<String, Error> {
-    let inherited = || attributes.get("parent-uri").and_then(|_| Client::connect().ok()?.attr(HINT).ok());
+    let inherited = || {
+        attributes
+            .get("parent-uri")
+            .and_then(|_| Client::connect().ok()?.attr(HINT).ok())
+    };
     let hint = (attributes.get(HINT).map(str::to_owned))
         .or_else(|| env::var("FLUX_IPADDR_INTERFACE").ok())
         .or_else(|| env::var_os("FLUX_IPADDR_HOSTNAME").map(|_| "hostname".into()))
@@ -41,18 +45,28 @@ fn default_interface(routes: &str) -> Option<String> {
 
 fn address_of_host() -> Option<String> {
     let host = ferroflux_sys::hostname();
-    let addresses = (host, 0).to_socket_addrs().ok()?.map(|address| address.ip()).filter(IpAddr::is_ipv4);
-    addresses.min_by_key(IpAddr::is_loopback).map(|address| address.to_string())
+    let addresses = (host, 0)
+        .to_socket_addrs()
+        .ok()?
+        .map(|address| address.ip())
+        .filter(IpAddr::is_ipv4);
+    addresses
+        .min_by_key(IpAddr::is_loopback)
+        .map(|address| address.to_string())
 }
 
 /// Our address in a network such as `10.0.2.0/24`. Connecting a UDP socket picks it, and sends nothing.
 fn address_in(network: &str) -> Option<String> {
     let (base, bits) = network.split_once('/')?;
-    let mask = u32::MAX.checked_shl(32_u32.checked_sub(bits.parse().ok()?)?).unwrap_or(0);
+    let mask = u32::MAX
+        .checked_shl(32_u32.checked_sub(bits.parse().ok()?)?)
+        .unwrap_or(0);
     let base = base.parse::<Ipv4Addr>().ok()?.to_bits();
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
     socket.connect((Ipv4Addr::from_bits(base & mask | 1 & !mask), 1)).ok()?;
-    let IpAddr::V4(own) = socket.local_addr().ok()?.ip() else { return None };
+    let IpAddr::V4(own) = socket.local_addr().ok()?.ip() else {
+        return None;
+    };
     (own.to_bits() & mask == base & mask).then(|| own.to_string())
 }
 

@@ -65,7 +65,11 @@ impl Bootstrap {
                 hosts[rank.index()].1.push(index);
             }
         }
-        Ok((!hosts.is_empty()).then_some(ConfiguredHosts { table: self, hosts, ranks }))
+        Ok((!hosts.is_empty()).then_some(ConfiguredHosts {
+            table: self,
+            hosts,
+            ranks,
+        }))
     }
 }
 
@@ -89,7 +93,11 @@ impl ConfiguredHosts {
 
     /// The last value that a rank's entries give a key.
     fn value(&self, rank: Rank, key: impl Fn(&HostEntry) -> &Option<String>) -> Option<&str> {
-        self.hosts[rank.index()].1.iter().rev().find_map(|&index| key(&self.table.hosts[index]).as_deref())
+        self.hosts[rank.index()]
+            .1
+            .iter()
+            .rev()
+            .find_map(|&index| key(&self.table.hosts[index]).as_deref())
     }
 
     pub fn has_parents(&self) -> bool {
@@ -97,14 +105,21 @@ impl ConfiguredHosts {
     }
 
     pub fn parents(&self) -> Result<Vec<Rank>, Error> {
-        let parent = |rank| self.value(Rank(rank), |entry| &entry.parent).map_or(Ok(Rank::LEADER), |h| self.rank_of(h));
+        let parent = |rank| {
+            self.value(Rank(rank), |entry| &entry.parent)
+                .map_or(Ok(Rank::LEADER), |h| self.rank_of(h))
+        };
         (0..self.size()).map(parent).collect()
     }
 
     /// An endpoint of a rank, with `%h` and `%p` filled in.
     fn endpoint(&self, rank: Rank, key: &str, own: Option<&str>, default: &Option<String>) -> Result<String, Error> {
         let host = &self.hosts[rank.index()].0;
-        let missing = || invalid(format_args!("hosts: {host} has children, so it needs {key} or default_{key}"));
+        let missing = || {
+            invalid(format_args!(
+                "hosts: {host} has children, so it needs {key} or default_{key}"
+            ))
+        };
         let pattern = own.or(default.as_deref()).ok_or_else(missing)?;
         let port = match self.table.default_port {
             None if pattern.contains("%p") => return Err(invalid(format_args!("default_port: {pattern} needs it"))),
@@ -124,15 +139,25 @@ impl ConfiguredHosts {
         let certificate = match &self.table.curve_cert {
             Some(path) => Certificate::load(path).map_err(|error| invalid(format_args!("curve_cert: {error}")))?,
             None if self.size() == 1 => return Ok(None),
-            None => return Err(invalid("curve_cert is needed for several hosts; `flux keygen` makes one")),
+            None => {
+                return Err(invalid(
+                    "curve_cert is needed for several hosts; `flux keygen` makes one",
+                ));
+            }
         };
         if self.size() == 1 {
             return Ok(None);
         }
         let mut sockets = Sockets::new(certificate.keys().clone(), timing, self.table.enable_ipv6)?;
         let (key, table) = (sockets.public_key(), &self.table);
-        let address_of =
-            |rank| self.endpoint(rank, "connect", self.value(rank, |e| &e.connect), &table.default_connect);
+        let address_of = |rank| {
+            self.endpoint(
+                rank,
+                "connect",
+                self.value(rank, |e| &e.connect),
+                &table.default_connect,
+            )
+        };
         if !tree.children(rank).is_empty() {
             attributes.set("tbon.endpoint", address_of(rank)?);
             sockets.listen(&self.endpoint(

@@ -53,13 +53,20 @@ impl PmiLauncher {
             return Ok(None);
         };
         let socket = inherited::claim(fd).map_err(|error| failure(format_args!("PMI_FD={fd}: {error}")))?;
-        Ok(Some(PmiLauncher { rank: Rank(rank), size, pmi: Client::init(File::from(socket)).map_err(failure)? }))
+        Ok(Some(PmiLauncher {
+            rank: Rank(rank),
+            size,
+            pmi: Client::init(File::from(socket)).map_err(failure)?,
+        }))
     }
 
     /// Publishes a value, and waits until all have. It is in base64, since launchers differ in the characters they allow.
     fn exchange(&mut self, name: &str, value: &impl Serialize) -> Result<(), Error> {
         let text = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(value).map_err(failure)?);
-        self.pmi.put(&format!("{name}.{}", self.rank), &text).and_then(|()| self.pmi.barrier()).map_err(failure)
+        self.pmi
+            .put(&format!("{name}.{}", self.rank), &text)
+            .and_then(|()| self.pmi.barrier())
+            .map_err(failure)
     }
 
     fn read<T: DeserializeOwned>(&mut self, name: &str, rank: Rank) -> Result<T, Error> {
@@ -75,14 +82,23 @@ impl PmiLauncher {
         attributes: &mut Attributes,
     ) -> Result<Option<Sockets>, Error> {
         let mut hosts = Hostlist::from_iter((self.rank == Rank::LEADER).then_some(&place.hostname));
-        let sockets = (self.size > 1).then(|| self.meet_neighbours(place, timing, attributes)).transpose()?;
+        let sockets = (self.size > 1)
+            .then(|| self.meet_neighbours(place, timing, attributes))
+            .transpose()?;
         if self.rank == Rank::LEADER {
             for rank in (1..self.size).map(Rank) {
                 hosts.push(&self.read::<BusinessCard>("card", rank)?.host);
             }
-            let nodes = self.pmi.get(mapping::KEY).map_err(failure)?.and_then(|text| mapping::nodes(&text, self.size));
+            let nodes = self
+                .pmi
+                .get(mapping::KEY)
+                .map_err(failure)?
+                .and_then(|text| mapping::nodes(&text, self.size));
             if let Some(nodes) = nodes {
-                attributes.set("broker.mapping", Taskmap::from_runs(nodes.into_iter().map(|node| (node, 1))));
+                attributes.set(
+                    "broker.mapping",
+                    Taskmap::from_runs(nodes.into_iter().map(|node| (node, 1))),
+                );
             }
         }
         place.hosts = Arc::new(hosts);
@@ -97,8 +113,11 @@ impl PmiLauncher {
         attributes: &mut Attributes,
     ) -> Result<Sockets, Error> {
         let mut sockets = Sockets::new(KeyPair::generate().map_err(failure)?, timing, false)?;
-        let own =
-            BusinessCard { host: place.hostname.clone(), key: sockets.public_key().to_string(), machine: machine() };
+        let own = BusinessCard {
+            host: place.hostname.clone(),
+            key: sockets.public_key().to_string(),
+            machine: machine(),
+        };
         self.exchange("card", &own)?;
         let mut endpoints = Endpoints::default();
         for child in place.tree.children(self.rank) {
@@ -119,7 +138,10 @@ impl PmiLauncher {
         if let Some(parent) = place.tree.parent(self.rank) {
             let (card, endpoints): (BusinessCard, Endpoints) =
                 (self.read("card", parent)?, self.read("endpoints", parent)?);
-            let endpoint = endpoints.same_machine.filter(|_| card.machine == own.machine).or(endpoints.other_machines);
+            let endpoint = endpoints
+                .same_machine
+                .filter(|_| card.machine == own.machine)
+                .or(endpoints.other_machines);
             let endpoint = endpoint.ok_or_else(|| failure("the brokers differ in tbon.topo"))?;
             sockets.connect(&endpoint, &card.key.parse().map_err(failure)?, attributes)?;
         }
@@ -130,5 +152,9 @@ impl PmiLauncher {
 fn machine() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
     let boot = boot.unwrap_or_else(|_| ferroflux_sys::hostname());
-    format!("{}{}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
+    format!(
+        "{}{}",
+        boot.trim(),
+        fs::read_link("/proc/self/ns/net").unwrap_or_default().display()
+    )
 }

@@ -39,7 +39,11 @@ impl TreePosition {
     /// Formats ranks with their host names, for messages.
     pub fn describe(&self, ranks: &Idset) -> String {
         let hosts: Hostlist = ranks.ranks().filter_map(|rank| self.hosts.get(rank.index())).collect();
-        if hosts.is_empty() { format!("rank {ranks}") } else { format!("{hosts} (rank {ranks})") }
+        if hosts.is_empty() {
+            format!("rank {ranks}")
+        } else {
+            format!("{hosts} (rank {ranks})")
+        }
     }
 }
 
@@ -74,9 +78,20 @@ pub fn begin(config: &Config, attributes: &mut Attributes, may_nest: bool) -> Re
     let enclosing = may_nest.then(|| find_enclosing(size, attributes)).flatten();
     let (enclosing_job, enclosing) = enclosing.unzip();
     let is_launched = matches!(method, BootMethod::Launched(_));
-    let place = TreePosition { tree, hosts: Arc::new(hosts), hostname, enclosing_job, is_launched };
+    let place = TreePosition {
+        tree,
+        hosts: Arc::new(hosts),
+        hostname,
+        enclosing_job,
+        is_launched,
+    };
     describe(rank, &place.tree, attributes)?;
-    Ok(Boot { rank, place, enclosing, method })
+    Ok(Boot {
+        rank,
+        place,
+        enclosing,
+        method,
+    })
 }
 
 /// Takes the rank and the tree from a simulation.
@@ -87,14 +102,22 @@ pub fn simulate(role: &SimulatedSetup, attributes: &mut Attributes) -> Result<Tr
     attributes.set("broker.boot-method", if role.is_launched { "simple" } else { "config" });
     describe(role.rank, &role.tree, attributes)?;
     let (tree, hosts, is_launched) = (role.tree.clone(), role.hosts.clone(), role.is_launched);
-    Ok(TreePosition { tree, hosts, hostname, enclosing_job: None, is_launched })
+    Ok(TreePosition {
+        tree,
+        hosts,
+        hostname,
+        enclosing_job: None,
+        is_launched,
+    })
 }
 
 fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result<BootMethod, Error> {
     match (named, config.optional::<Bootstrap>("bootstrap")?) {
         (Some("single"), _) => Ok(BootMethod::Single),
         (Some("config") | None, Some(table)) => Ok(table.hosts()?.map_or(BootMethod::Single, BootMethod::Configured)),
-        (Some("config"), None) => Err(Error::invalid("broker.boot-method is config, but there is no [bootstrap]")),
+        (Some("config"), None) => Err(Error::invalid(
+            "broker.boot-method is config, but there is no [bootstrap]",
+        )),
         _ if !may_nest => Ok(BootMethod::Single),
         _ => match launched::PmiLauncher::from_env()? {
             None if named.is_some() => Err(Error::invalid("broker.boot-method is simple, but PMI_FD is not set")),
@@ -124,8 +147,15 @@ fn is_one_of_several_mpi_ranks() -> bool {
 }
 
 fn choose_tree(method: &BootMethod, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {
-    let default = if matches!(method, BootMethod::Configured(_)) { "custom" } else { "kary:32" };
-    let topo = attributes.get("tbon.fanout").map(|fanout| format!("kary:{fanout}")).or(tbon.topo);
+    let default = if matches!(method, BootMethod::Configured(_)) {
+        "custom"
+    } else {
+        "kary:32"
+    };
+    let topo = attributes
+        .get("tbon.fanout")
+        .map(|fanout| format!("kary:{fanout}"))
+        .or(tbon.topo);
     attributes.set_default("tbon.topo", topo.as_deref().unwrap_or(default));
     if let Some(hint) = tbon.interface_hint {
         attributes.set_default("tbon.interface-hint", hint);
@@ -133,7 +163,9 @@ fn choose_tree(method: &BootMethod, size: u32, tbon: Tbon, attributes: &mut Attr
     let tree = match (attributes.get("tbon.topo").unwrap_or(default), method) {
         ("custom", BootMethod::Configured(hosts)) => Tree::from_parents(hosts.parents()?),
         (name, BootMethod::Configured(hosts)) if hosts.has_parents() => {
-            return Err(Error::invalid(format_args!("tbon.topo is {name}, but bootstrap.hosts names parents")));
+            return Err(Error::invalid(format_args!(
+                "tbon.topo is {name}, but bootstrap.hosts names parents"
+            )));
         }
         ("custom", _) => Tree::named("kary:0", size),
         (name, _) => Tree::named(name, size),
@@ -165,7 +197,10 @@ fn describe(rank: Rank, tree: &Tree, attributes: &mut Attributes) -> Result<(), 
     attributes.set("broker.pid", std::process::id());
     attributes.set("broker.uuid", uuid::Uuid::new_v4());
     attributes.set("tbon.level", tree.level(rank));
-    attributes.set("tbon.maxlevel", (0..tree.size()).map(|rank| tree.level(Rank(rank))).max().unwrap_or(0));
+    attributes.set(
+        "tbon.maxlevel",
+        (0..tree.size()).map(|rank| tree.level(Rank(rank))).max().unwrap_or(0),
+    );
     attributes.set("tbon.descendants", tree.subtree(rank).len() - 1);
     attributes.set_default("instance-level", 0);
     attributes.set_default("jobid-path", "/");
@@ -173,7 +208,10 @@ fn describe(rank: Rank, tree: &Tree, attributes: &mut Attributes) -> Result<(), 
     attributes.set_default("broker.quorum", tree.size());
     match attributes.number("broker.quorum") {
         quorum if (1..=tree.size()).contains(&quorum) => Ok(()),
-        quorum => Err(Error::invalid(format_args!("broker.quorum: expected 1 to {}, found {quorum}", tree.size()))),
+        quorum => Err(Error::invalid(format_args!(
+            "broker.quorum: expected 1 to {}, found {quorum}",
+            tree.size()
+        ))),
     }
 }
 

@@ -13,7 +13,14 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, AttrGet { name }, _, _| {
         let missing = || Error::not_found(format_args!("no attribute is named {name:?}"));
         let value = broker.attributes.get(&name).ok_or_else(missing)?.to_owned();
-        Ok(AttrValue { value, flags: if broker.attributes.is_fixed(&name) { IMMUTABLE } else { 0 } })
+        Ok(AttrValue {
+            value,
+            flags: if broker.attributes.is_fixed(&name) {
+                IMMUTABLE
+            } else {
+                0
+            },
+        })
     });
     methods.answer(Access::Owner, |broker, AttrSet { name, value, force }, caller, _| {
         if matches!(caller.sender().0[..], [Hop::Module(..)]) {
@@ -23,6 +30,8 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
         broker.attributes.change(name, value, force).map(|()| Empty)
     });
     methods.answer(Access::Anyone, |broker, AttrList, _, _| {
-        Ok(AttrNames { names: broker.attributes.all().keys().cloned().collect() })
+        Ok(AttrNames {
+            names: broker.attributes.all().keys().cloned().collect(),
+        })
     });
 }

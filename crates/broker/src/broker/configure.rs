@@ -56,17 +56,32 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.defer(Access::Owner, |broker, request: ConfigLoad, caller, cx| {
         if broker.rank != Rank::LEADER {
             let caller = caller.clone();
-            cx.to(Rank::LEADER).call(request, move |_, result, cx| cx.respond(&caller, result));
+            cx.to(Rank::LEADER)
+                .call(request, move |_, result, cx| cx.respond(&caller, result));
             return Ok(());
         }
         let config = Some(Config::from_json(request.0).map_err(unchanged)?);
-        broker.queue_change(ConfigChange { config, reread: false, then: respond_to(caller) }, cx);
+        broker.queue_change(
+            ConfigChange {
+                config,
+                reread: false,
+                then: respond_to(caller),
+            },
+            cx,
+        );
         Ok(())
     });
     methods.defer(Access::Owner, |broker, ConfigReload, caller, cx| {
         let own = broker.config_source.reread().map_err(unchanged)?;
         if broker.rank == Rank::LEADER {
-            broker.queue_change(ConfigChange { config: own, reread: true, then: respond_to(caller) }, cx);
+            broker.queue_change(
+                ConfigChange {
+                    config: own,
+                    reread: true,
+                    then: respond_to(caller),
+                },
+                cx,
+            );
             return Ok(());
         }
         let respond = respond_to(caller);
@@ -118,7 +133,9 @@ impl Broker {
     fn begin_next_change(&mut self, cx: &mut Cx) {
         let next = self.config_changes.waiting.pop_front();
         self.config_changes.is_under_way = next.is_some();
-        let Some(ConfigChange { config, reread, then }) = next else { return };
+        let Some(ConfigChange { config, reread, then }) = next else {
+            return;
+        };
         let finish = |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
             then(broker, result, cx);
             // A direct call would recurse once for each waiting request that is refused at once.
@@ -135,7 +152,10 @@ impl Broker {
             return then(self, Err(unchanged(error)), cx);
         }
         let modules = self.modules_offering(ConfigCheck::TOPIC);
-        let request = ConfigCheck { config: config.to_json(), reread };
+        let request = ConfigCheck {
+            config: config.to_json(),
+            reread,
+        };
         call_each(modules, request, CALL_TIMEOUT, cx, move |broker, verdicts, cx| {
             let mut to_reload = Vec::new();
             for ((_, name), verdict) in verdicts {
@@ -158,12 +178,17 @@ impl Broker {
         let old = self.config.clone();
         let after_spreading = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
             Err(refusal) if refusal.errno != Errno::ETIMEDOUT => {
-                broker.spread_config(old, Box::new(|broker, _, cx| then(broker, Err(unchanged(refusal)), cx)), cx);
+                broker.spread_config(
+                    old,
+                    Box::new(|broker, _, cx| then(broker, Err(unchanged(refusal)), cx)),
+                    cx,
+                );
             }
             spread => {
                 let finish = |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
-                    let result =
-                        result.and(spread).map_err(|error| error.context("the configuration was changed, but"));
+                    let result = result
+                        .and(spread)
+                        .map_err(|error| error.context("the configuration was changed, but"));
                     then(broker, result, cx);
                 };
                 broker.reload_each(to_reload, Box::new(finish), cx);
@@ -179,7 +204,10 @@ impl Broker {
             for ((_, name), answer) in answers {
                 match answer {
                     Err(error) if error.errno == Errno::ETIMEDOUT => {
-                        cx.log(Level::Warning, format_args!("module {name} did not answer the new configuration"));
+                        cx.log(
+                            Level::Warning,
+                            format_args!("module {name} did not answer the new configuration"),
+                        );
                     }
                     Err(error) if error.errno != Errno::ENOSYS => {
                         return then(broker, Err(error.context(format_args!("module {name}"))), cx);
@@ -195,20 +223,32 @@ impl Broker {
     }
 
     fn send_config_down(&mut self, then: OnResult, cx: &mut Cx) {
-        let children = self.overlay.joined_children().map(|child| (child, "config".to_owned())).collect();
-        call_each(children, ConfigUpdate(self.config.to_json()), CALL_TIMEOUT, cx, |broker, answers, cx| {
-            let mut result = Ok(());
-            for ((child, _), answer) in answers {
-                // A broker that is lost gets the configuration when it joins again.
-                let Some(error) = answer.err().filter(|error| error.errno != Errno::EHOSTUNREACH) else { continue };
-                let is_refusal = error.errno != Errno::ETIMEDOUT;
-                result = Err(error.context(broker.place.describe(&[child].into_iter().collect())));
-                if is_refusal {
-                    break;
+        let children = self
+            .overlay
+            .joined_children()
+            .map(|child| (child, "config".to_owned()))
+            .collect();
+        call_each(
+            children,
+            ConfigUpdate(self.config.to_json()),
+            CALL_TIMEOUT,
+            cx,
+            |broker, answers, cx| {
+                let mut result = Ok(());
+                for ((child, _), answer) in answers {
+                    // A broker that is lost gets the configuration when it joins again.
+                    let Some(error) = answer.err().filter(|error| error.errno != Errno::EHOSTUNREACH) else {
+                        continue;
+                    };
+                    let is_refusal = error.errno != Errno::ETIMEDOUT;
+                    result = Err(error.context(broker.place.describe(&[child].into_iter().collect())));
+                    if is_refusal {
+                        break;
+                    }
                 }
-            }
-            then(broker, result, cx);
-        });
+                then(broker, result, cx);
+            },
+        );
     }
 
     /// Checks a reload that was requested on a rank other than 0. It fails if that rank's files were edited and those of
@@ -221,7 +261,10 @@ impl Broker {
             self.config_source.last_read = own;
             return Ok(());
         }
-        let (keys, head) = (keys.join(", "), self.place.describe(&[Rank::LEADER].into_iter().collect()));
+        let (keys, head) = (
+            keys.join(", "),
+            self.place.describe(&[Rank::LEADER].into_iter().collect()),
+        );
         Err(Error::invalid(format_args!(
             "{keys}: this node's change has no effect: every broker uses the files of {head}, so make it there too"
         )))

@@ -20,14 +20,24 @@ impl Broker {
     pub(super) fn reach_enclosing(&mut self, path: &Path) -> Result<(), Error> {
         let job_directory = env::var_os("FLUX_JOB_TMPDIR").map(PathBuf::from);
         match clients::connect(path, None).and_then(|socket| self.add_enclosing(socket)) {
-            Err(_) if job_directory.as_deref().and_then(Path::parent).is_some_and(directories::is_kept) => Ok(()),
+            Err(_)
+                if job_directory
+                    .as_deref()
+                    .and_then(Path::parent)
+                    .is_some_and(directories::is_kept) =>
+            {
+                Ok(())
+            }
             result => result.map_err(|error| error.context("cannot reach the enclosing instance")),
         }
     }
 
     /// Holds the requests for the enclosing instance until it is connected, if it is not.
     pub(super) fn await_enclosing(&mut self, cx: &mut Cx) {
-        let uri = self.attributes.get("parent-uri").and_then(|uri| uri.parse::<Uri>().ok());
+        let uri = self
+            .attributes
+            .get("parent-uri")
+            .and_then(|uri| uri.parse::<Uri>().ok());
         if let Some(uri) = uri.filter(|_| self.routes.provider(ENCLOSING_SERVICE).is_none()) {
             self.routes.hold(&[ENCLOSING_SERVICE.to_owned()]);
             redial(uri.path().into(), cx);

@@ -17,20 +17,37 @@ pub struct EventRouter {
 }
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
-    methods.answer(Access::Owner, |broker, Publish { topic, flags, payload }, caller, cx| {
-        broker.require_leader("events are published")?;
-        if topic.is_empty() || topic.len() > ferroflux_wire::codec::MAX_NAME_BYTES || topic.contains('\0') {
-            return Err(Error::invalid("an event needs a topic of 1 to 4096 bytes, without NUL"));
-        }
-        if flags & !PRIVATE != 0 {
-            return Err(Error::protocol(format_args!("flags: expected 0 or {PRIVATE}, found {flags}")));
-        }
-        let payload = payload.map(|text| BASE64_STANDARD.decode(text).map(Bytes::from)).transpose();
-        let payload = payload.map_err(|error| Error::protocol(format_args!("payload: expected base64: {error}")))?;
-        let flags = if flags == PRIVATE { Flags::PRIVATE } else { Flags::NONE };
-        broker.route_event(Message { flags, cred: caller.cred(), ..Message::event(topic, payload.into()) }, cx);
-        Ok(Published { seq: broker.events.sequence })
-    });
+    methods.answer(
+        Access::Owner,
+        |broker, Publish { topic, flags, payload }, caller, cx| {
+            broker.require_leader("events are published")?;
+            if topic.is_empty() || topic.len() > ferroflux_wire::codec::MAX_NAME_BYTES || topic.contains('\0') {
+                return Err(Error::invalid("an event needs a topic of 1 to 4096 bytes, without NUL"));
+            }
+            if flags & !PRIVATE != 0 {
+                return Err(Error::protocol(format_args!(
+                    "flags: expected 0 or {PRIVATE}, found {flags}"
+                )));
+            }
+            let payload = payload
+                .map(|text| BASE64_STANDARD.decode(text).map(Bytes::from))
+                .transpose();
+            let payload =
+                payload.map_err(|error| Error::protocol(format_args!("payload: expected base64: {error}")))?;
+            let flags = if flags == PRIVATE { Flags::PRIVATE } else { Flags::NONE };
+            broker.route_event(
+                Message {
+                    flags,
+                    cred: caller.cred(),
+                    ..Message::event(topic, payload.into())
+                },
+                cx,
+            );
+            Ok(Published {
+                seq: broker.events.sequence,
+            })
+        },
+    );
 }
 
 impl Broker {
@@ -43,7 +60,9 @@ impl Broker {
             return self.send_to_peer(parent, event, cx);
         }
         self.events.sequence = self.events.sequence.wrapping_add(1);
-        event.kind = Kind::Event { sequence: self.events.sequence };
+        event.kind = Kind::Event {
+            sequence: self.events.sequence,
+        };
         self.distribute(event, cx);
     }
 

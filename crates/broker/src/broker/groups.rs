@@ -29,7 +29,12 @@ impl BrokerGroup {
         let changed = members != self.members;
         if changed {
             for watcher in &self.watchers {
-                cx.reply(watcher, GroupMembers { members: members.clone() });
+                cx.reply(
+                    watcher,
+                    GroupMembers {
+                        members: members.clone(),
+                    },
+                );
             }
             self.members = members;
         }
@@ -69,7 +74,12 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
                 )));
             }
         };
-        cx.reply(caller, GroupMembers { members: group.members.clone() });
+        cx.reply(
+            caller,
+            GroupMembers {
+                members: group.members.clone(),
+            },
+        );
         if caller.is_streaming() {
             group.watchers.push(caller.clone());
         }
@@ -119,7 +129,10 @@ impl Broker {
         }
         if let Some(parent) = self.place.tree.parent(self.rank) {
             let Groups { online, torpid, .. } = &self.groups;
-            cx.to(parent).send(GroupsUpdate { online: online.members.clone(), torpid: torpid.members.clone() });
+            cx.to(parent).send(GroupsUpdate {
+                online: online.members.clone(),
+                torpid: torpid.members.clone(),
+            });
         }
     }
 }

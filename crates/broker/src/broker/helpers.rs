@@ -34,14 +34,22 @@ impl Helpers {
 
     /// Runs `then` on the wait status of `child`.
     pub(super) fn watch(&mut self, child: Child, then: impl FnOnce(&mut Broker, i32, &mut Cx) + 'static) {
-        self.0.push(WatchedChild { child, on_exit: Box::new(then), is_host: false });
+        self.0.push(WatchedChild {
+            child,
+            on_exit: Box::new(then),
+            is_host: false,
+        });
     }
 }
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.defer(Access::Owner, Broker::start_helper);
     methods.answer(Access::Owner, |_, HelperSignal { pid, group, signum }, _, _| {
-        if group { signal::kill_group(pid, signum) } else { signal::kill(pid, signum) }?;
+        if group {
+            signal::kill_group(pid, signum)
+        } else {
+            signal::kill(pid, signum)
+        }?;
         Ok(Empty)
     });
 }
@@ -54,16 +62,25 @@ impl Broker {
         let arguments = Strings::from_iter([program.as_os_str().as_bytes()].into_iter().chain(arguments));
         let null = File::options().read(true).write(true).open("/dev/null")?;
         let descriptors = [0, 1, 2].map(|number| (null.as_fd(), number));
-        let command =
-            Command { descriptors: &descriptors, group: ProcessGroup::Session, ..self.program.command(&arguments) };
-        let child = command.spawn().map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
+        let command = Command {
+            descriptors: &descriptors,
+            group: ProcessGroup::Session,
+            ..self.program.command(&arguments)
+        };
+        let child = command
+            .spawn()
+            .map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
         cx.reply(caller, Helper::Started { pid: child.id() });
         let caller = caller.clone();
         let on_exit: OnExit = Box::new(move |_, status, cx| {
             cx.reply(&caller, Helper::Exited { status });
             cx.end(&caller);
         });
-        self.helpers.0.push(WatchedChild { child, on_exit, is_host });
+        self.helpers.0.push(WatchedChild {
+            child,
+            on_exit,
+            is_host,
+        });
         Ok(())
     }
 

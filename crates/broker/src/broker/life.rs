@@ -64,7 +64,10 @@ impl Lifecycle {
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, StateGet, _, cx| {
-        Ok(BrokerStatus { state: broker.life.stage, duration: cx.now().since(broker.life.since).as_secs_f64() })
+        Ok(BrokerStatus {
+            state: broker.life.stage,
+            duration: cx.now().since(broker.life.since).as_secs_f64(),
+        })
     });
     methods.defer(Access::Anyone, |broker, StateWait, caller, cx| {
         broker.life.waiters.push(caller.clone());
@@ -75,7 +78,9 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
         broker.require_leader("an instance is shut down")?;
         match broker.attributes.get(RESUMABLE) {
             None if broker.place.enclosing_job.is_some() => Err(Error::invalid("a nested instance's jobs end with it")),
-            None => Err(Error::invalid("jobs can be kept only by an instance with a lasting statedir")),
+            None => Err(Error::invalid(
+                "jobs can be kept only by an instance with a lasting statedir",
+            )),
             Some(_) if broker.life.stage >= Stage::Cleanup => Err(Error::invalid("the instance is shutting down")),
             Some(_) => {
                 broker.life.keep_jobs_senders.push(caller.sender().clone());
@@ -86,7 +91,10 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.defer(Access::Owner, |broker, request: Shutdown, caller, cx| {
         broker.require_leader("an instance is shut down")?;
         broker.log.follow_shutdown(caller, request.loglevel);
-        cx.log(Level::Info, format_args!("user {} has asked for a shutdown", caller.cred().userid));
+        cx.log(
+            Level::Info,
+            format_args!("user {} has asked for a shutdown", caller.cred().userid),
+        );
         if broker.life.stage < Stage::Cleanup {
             broker.life.is_interrupted = false;
             // With an initial program, the exit code is that program's.
@@ -104,7 +112,11 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 
 impl Broker {
     pub(super) fn require_leader(&self, what: &str) -> Result<(), Error> {
-        if self.rank == Rank::LEADER { Ok(()) } else { Err(Error::invalid(format_args!("{what} only on rank 0"))) }
+        if self.rank == Rank::LEADER {
+            Ok(())
+        } else {
+            Err(Error::invalid(format_args!("{what} only on rank 0")))
+        }
     }
 
     pub(super) fn begin(&mut self, cx: &mut Cx) {
@@ -142,7 +154,10 @@ impl Broker {
             return;
         }
         let took = cx.now().since(self.life.since).as_secs_f64();
-        cx.log(Level::Info, format_args!("{} -> {stage} after {took:.3}s", self.life.stage));
+        cx.log(
+            Level::Info,
+            format_args!("{} -> {stage} after {took:.3}s", self.life.stage),
+        );
         self.life.stage = stage;
         self.life.since = cx.now();
         if stage == Stage::Shutdown && self.life.keeps_jobs {
@@ -254,20 +269,30 @@ impl Broker {
 
     /// Logs the brokers that this stage still waits for, with the period that `attribute` gives.
     fn warn_while(&mut self, attribute: &'static str, awaited: fn(&Broker) -> Idset, cx: &mut Cx) {
-        let (stage, Some(period)) = (self.life.stage, self.attributes.duration(attribute)) else { return };
+        let (stage, Some(period)) = (self.life.stage, self.attributes.duration(attribute)) else {
+            return;
+        };
         cx.after(period, move |broker, cx| {
             if broker.life.stage == stage {
-                cx.log(Level::Error, format_args!("{stage} waits for {}", broker.place.describe(&awaited(broker))));
+                cx.log(
+                    Level::Error,
+                    format_args!("{stage} waits for {}", broker.place.describe(&awaited(broker))),
+                );
                 broker.warn_while(attribute, awaited, cx);
             }
         });
     }
 
     fn limit_stage(&mut self, limit: Option<Duration>, next: Stage, cx: &mut Cx) {
-        let (stage, Some(limit)) = (self.life.stage, limit) else { return };
+        let (stage, Some(limit)) = (self.life.stage, limit) else {
+            return;
+        };
         cx.after(limit, move |broker, cx| {
             if broker.life.stage == stage {
-                cx.log(Level::Error, format_args!("gave up on {stage} after {}s", limit.as_secs_f64()));
+                cx.log(
+                    Level::Error,
+                    format_args!("gave up on {stage} after {}s", limit.as_secs_f64()),
+                );
                 broker.enter(next, cx);
             }
         });
@@ -283,7 +308,12 @@ impl Broker {
             self.life.ending = ending;
         }
         // A broker that never got to run has not taken over the jobs of an earlier one, so it must not cancel them.
-        let has_started = self.life.stage >= if self.rank == Rank::LEADER { Stage::Run } else { Stage::Quorum };
+        let has_started = self.life.stage
+            >= if self.rank == Rank::LEADER {
+                Stage::Run
+            } else {
+                Stage::Quorum
+            };
         if self.life.is_interrupted || !has_started {
             self.keep_jobs(cx);
         }
@@ -303,7 +333,10 @@ impl Broker {
     }
 
     fn say_jobs_are_kept(&mut self, cx: &mut Cx) {
-        let event = Message { cred: Cred::owner(self.owner), ..Message::event(KeepJobs::TOPIC, Payload::None) };
+        let event = Message {
+            cred: Cred::owner(self.owner),
+            ..Message::event(KeepJobs::TOPIC, Payload::None)
+        };
         self.send_to_children(&event, cx);
         self.give_event(&event, cx);
     }
@@ -362,7 +395,14 @@ impl Broker {
             Stage::Join | Stage::Init | Stage::Quorum => self.end(128 + signum as u8, cx),
             // Ctrl-C during a slow end cuts the wait short, but the modules still stop in order.
             Stage::Cleanup | Stage::Shutdown if signum == libc::SIGINT && self.has_waited(cx) => {
-                self.enter(if self.life.stage == Stage::Cleanup { Stage::Shutdown } else { Stage::Finalize }, cx);
+                self.enter(
+                    if self.life.stage == Stage::Cleanup {
+                        Stage::Shutdown
+                    } else {
+                        Stage::Finalize
+                    },
+                    cx,
+                );
             }
             Stage::Cleanup | Stage::Shutdown | Stage::Finalize | Stage::Exit => {}
         }
@@ -370,11 +410,16 @@ impl Broker {
 
     /// Stops after a `SIGTERM`, unless rank 0 got one too, in which case rank 0 shuts the whole instance down in order.
     fn end_unless_all_do(&mut self, cx: &mut Cx) {
-        cx.to(Rank::LEADER).call(AttrGet { name: TERMINATED.into() }, |broker, terminated, cx| {
-            if terminated.is_err() {
-                broker.end(0, cx);
-            }
-        });
+        cx.to(Rank::LEADER).call(
+            AttrGet {
+                name: TERMINATED.into(),
+            },
+            |broker, terminated, cx| {
+                if terminated.is_err() {
+                    broker.end(0, cx);
+                }
+            },
+        );
     }
 
     /// Whether this stage has lasted so long that a signal is not just a duplicate of the one that began it.

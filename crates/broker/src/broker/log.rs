@@ -27,14 +27,29 @@ pub struct BrokerLog {
 
 impl BrokerLog {
     pub fn new(rank: Rank, attributes: &Attributes) -> Result<BrokerLog, Error> {
-        let open =
-            |path| File::options().append(true).create(true).open(path).map_err(|e| Error::from(e).context(path));
-        let file = attributes.get("log-filename").filter(|_| rank == Rank::LEADER).map(open).transpose()?;
-        Ok(BrokerLog { ring: VecDeque::new(), file, followers: Vec::new(), shutdown_followers: Vec::new() })
+        let open = |path| {
+            File::options()
+                .append(true)
+                .create(true)
+                .open(path)
+                .map_err(|e| Error::from(e).context(path))
+        };
+        let file = attributes
+            .get("log-filename")
+            .filter(|_| rank == Rank::LEADER)
+            .map(open)
+            .transpose()?;
+        Ok(BrokerLog {
+            ring: VecDeque::new(),
+            file,
+            followers: Vec::new(),
+            shutdown_followers: Vec::new(),
+        })
     }
 
     pub fn follow_shutdown(&mut self, caller: &Caller<Shutdown>, level: Option<i32>) {
-        self.shutdown_followers.push((caller.clone(), level.unwrap_or(Level::Info as i32)));
+        self.shutdown_followers
+            .push((caller.clone(), level.unwrap_or(Level::Info as i32)));
     }
 
     /// Empties the ring.
@@ -50,7 +65,8 @@ impl BrokerLog {
 
     pub fn forget(&mut self, sender: &Sender) {
         self.followers.retain(|follower| follower.sender() != sender);
-        self.shutdown_followers.retain(|(follower, _)| follower.sender() != sender);
+        self.shutdown_followers
+            .retain(|(follower, _)| follower.sender() != sender);
     }
 }
 
@@ -88,7 +104,10 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 impl Broker {
     /// Logs for a module, or for the broker itself.
     pub(super) fn write_log(&mut self, source: &str, level: Level, text: String, cx: &mut Cx) {
-        self.append(LogRecord::new(level, cx.wall_time(), self.rank, source.into(), text), cx);
+        self.append(
+            LogRecord::new(level, cx.wall_time(), self.rank, source.into(), text),
+            cx,
+        );
     }
 
     fn append(&mut self, mut record: LogRecord, cx: &mut Cx) {
@@ -116,9 +135,17 @@ impl Broker {
         }
         if is_forwarded {
             let request = Message::request(record.clone(), Rank::LEADER.into(), Matchtag::NONE);
-            cx.emit(Message { flags: Flags::NO_RESPONSE, ..request });
+            cx.emit(Message {
+                flags: Flags::NO_RESPONSE,
+                ..request
+            });
         }
-        for (follower, _) in self.log.shutdown_followers.iter().filter(|(_, level)| record.level as i32 <= *level) {
+        for (follower, _) in self
+            .log
+            .shutdown_followers
+            .iter()
+            .filter(|(_, level)| record.level as i32 <= *level)
+        {
             cx.reply(follower, record.clone());
         }
         if is_kept {
@@ -126,7 +153,11 @@ impl Broker {
                 cx.reply(follower, record.clone());
             }
             self.log.ring.push_back(record);
-            let excess = self.log.ring.len().saturating_sub(self.attributes.number("log-ring-size"));
+            let excess = self
+                .log
+                .ring
+                .len()
+                .saturating_sub(self.attributes.number("log-ring-size"));
             self.log.ring.drain(..excess);
         }
     }

@@ -37,7 +37,9 @@ const OVERLAY: Token = Token(3);
 /// The signals that a broker handles. With `SIGXFSZ` among them, a write past a file's limit is an error like any other.
 const TAKEN_SIGNALS: [i32; 9] = {
     use libc::*;
-    [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXFSZ]
+    [
+        SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXFSZ,
+    ]
 };
 
 /// How many times the modules are flushed before the sockets get a turn, when they keep each other busy.
@@ -84,13 +86,17 @@ fn assemble(options: BrokerOptions, specs: &'static [ModuleSpec], poll: &Poll) -
             let _ = writeln!(io::stderr(), "flux: warning: {warning}");
         }
     }
-    let plan =
-        ProgramKind::new(options.command, boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none())?;
+    let plan = ProgramKind::new(
+        options.command,
+        boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none(),
+    )?;
     let owner = UserId(rustix::process::geteuid().as_raw());
     let directories = Directories::new(boot.rank, owner, boot.shared_file(), &mut attributes)?;
     (options.check_rundir)(directories.run(), boot.rank).map_err(Error::invalid)?;
     let sockets = boot.connect(timing, &mut attributes)?;
-    let Boot { rank, place, enclosing, .. } = boot;
+    let Boot {
+        rank, place, enclosing, ..
+    } = boot;
     attributes.set("security.owner", owner);
     attributes.set("broker.starttime", now);
 
@@ -103,10 +109,19 @@ fn assemble(options: BrokerOptions, specs: &'static [ModuleSpec], poll: &Poll) -
     let uri = attributes.get("local-uri").unwrap_or_default();
     let mut broker = Broker {
         program: InitialProgram::new(plan, uri, directories.bin(), place.enclosing_job, open_files),
-        clients: Clients::new(registry.try_clone()?, Listener::bind(directories.socket(), registry, LISTENER)?),
+        clients: Clients::new(
+            registry.try_clone()?,
+            Listener::bind(directories.socket(), registry, LISTENER)?,
+        ),
         log: BrokerLog::new(rank, &attributes)?,
         modules: Modules::new(Some(Waker::new(registry, THREADS)?)),
-        overlay: Overlay::new(rank, &place.tree, sockets.map(|sockets| Box::new(sockets) as _), timing, now),
+        overlay: Overlay::new(
+            rank,
+            &place.tree,
+            sockets.map(|sockets| Box::new(sockets) as _),
+            timing,
+            now,
+        ),
         life: Lifecycle::new(now),
         config: Arc::new(config),
         queue: Default::default(),
@@ -142,7 +157,11 @@ pub(super) struct Reactor {
 
 impl Reactor {
     pub fn new(broker: Broker, simulated_time: Option<Timestamp>) -> Reactor {
-        Reactor { hosted: Hosted::new(broker), simulated_time, effects: Vec::new() }
+        Reactor {
+            hosted: Hosted::new(broker),
+            simulated_time,
+            effects: Vec::new(),
+        }
     }
 
     fn now(&self) -> Timestamp {
@@ -155,7 +174,8 @@ impl Reactor {
             self.hosted.service.routes.add(service, Provider::Own)?;
         }
         self.hosted.service.modules.own_topics = interface.topics;
-        self.hosted.handle(Input::Phase(Phase::Start), self.now(), &mut self.effects);
+        self.hosted
+            .handle(Input::Phase(Phase::Start), self.now(), &mut self.effects);
         Ok(())
     }
 
@@ -205,7 +225,9 @@ impl Reactor {
             self.with(|broker, cx| {
                 // A built-in method runs before the next message is routed, since it may change where that goes.
                 for _ in 0..STRIDE {
-                    let Some(message) = broker.queue.pop_front() else { return };
+                    let Some(message) = broker.queue.pop_front() else {
+                        return;
+                    };
                     broker.route(message, cx);
                     if broker.inbox.is_some() {
                         return;
@@ -218,7 +240,8 @@ impl Reactor {
 
     fn empty_inbox(&mut self) {
         if let Some(message) = self.hosted.service.inbox.take() {
-            self.hosted.handle(Input::Message(message), Timestamp::ZERO, &mut self.effects);
+            self.hosted
+                .handle(Input::Message(message), Timestamp::ZERO, &mut self.effects);
             self.apply_effects();
         }
     }
@@ -231,7 +254,9 @@ impl Reactor {
             for _ in 0..MAX_GUEST_TURNS {
                 // A turn is charged with all the work that follows from it, so the queue is emptied before and after.
                 let next = self.hosted.service.clients.next_turn();
-                let Some((_, guest)) = next.filter(|&(from, _)| from <= now && now < end) else { break };
+                let Some((_, guest)) = next.filter(|&(from, _)| from <= now && now < end) else {
+                    break;
+                };
                 self.with(|broker, cx| broker.serve_guest(guest, cx));
                 self.empty_inbox();
                 let start = mem::replace(&mut now, self.work());
@@ -273,7 +298,10 @@ impl Reactor {
             return Some(Duration::ZERO);
         }
         let next_turn = broker.clients.next_turn().map(|(from, _)| from);
-        let deadline = [broker.modules.deadline(), self.hosted.deadline(), next_turn].into_iter().flatten().min();
+        let deadline = [broker.modules.deadline(), self.hosted.deadline(), next_turn]
+            .into_iter()
+            .flatten()
+            .min();
         deadline.map(|deadline| deadline.since(self.now()))
     }
 

@@ -38,7 +38,10 @@ impl Routes {
     /// Gives a service to a provider, unless another has it.
     pub fn add(&mut self, service: &str, provider: Provider) -> Result<(), Error> {
         if *self.providers.entry(service.into()).or_insert(provider) != provider {
-            return Err(Error::new(Errno::EEXIST, format_args!("the service {service} exists already")));
+            return Err(Error::new(
+                Errno::EEXIST,
+                format_args!("the service {service} exists already"),
+            ));
         }
         Ok(())
     }
@@ -53,8 +56,12 @@ impl Routes {
 
     /// The services of a provider, in order.
     pub fn services_of(&self, provider: Provider) -> Vec<String> {
-        let mut services: Vec<_> =
-            self.providers.iter().filter(|(_, other)| **other == provider).map(|(name, _)| name.clone()).collect();
+        let mut services: Vec<_> = self
+            .providers
+            .iter()
+            .filter(|(_, other)| **other == provider)
+            .map(|(name, _)| name.clone())
+            .collect();
         services.sort();
         services
     }
@@ -68,7 +75,8 @@ impl Routes {
         if services.iter().any(|service| self.held.contains_key(service)) {
             return false;
         }
-        self.held.extend(services.iter().map(|service| (service.clone(), Vec::new())));
+        self.held
+            .extend(services.iter().map(|service| (service.clone(), Vec::new())));
         true
     }
 }
@@ -76,9 +84,16 @@ impl Routes {
 impl Broker {
     /// Routes the requests that were held for these services, ahead of any that came later.
     pub(super) fn release(&mut self, services: &[String]) {
-        let held = services.iter().filter_map(|service| self.routes.held.remove(service)).flatten();
+        let held = services
+            .iter()
+            .filter_map(|service| self.routes.held.remove(service))
+            .flatten();
         for request in held.rev() {
-            if takes_turns(&request) { self.clients.requeue_first(request) } else { self.queue.push_front(request) }
+            if takes_turns(&request) {
+                self.clients.requeue_first(request)
+            } else {
+                self.queue.push_front(request)
+            }
         }
     }
 
@@ -132,8 +147,10 @@ impl Broker {
             (None, None) if !may_stay => self.refuse(request, Error::new(Errno::EHOSTUNREACH, "rank 0 has no parent")),
             (None, _) => {
                 // Maestro looks for these words of flux-core's.
-                let error =
-                    Error::new(Errno::ENOSYS, format_args!("No service matching {} is registered", request.topic));
+                let error = Error::new(
+                    Errno::ENOSYS,
+                    format_args!("No service matching {} is registered", request.topic),
+                );
                 self.refuse(request, error);
             }
         }
@@ -141,10 +158,17 @@ impl Broker {
 
     fn route_toward(&mut self, rank: Rank, request: Message, cx: &mut Cx) {
         let tree = &self.place.tree;
-        match tree.child_toward(self.rank, rank).or(tree.parent(self.rank)).filter(|_| rank.0 < tree.size()) {
+        match tree
+            .child_toward(self.rank, rank)
+            .or(tree.parent(self.rank))
+            .filter(|_| rank.0 < tree.size())
+        {
             Some(next) => self.send_to_peer(next, request, cx),
             None => {
-                let cause = format_args!("there is no rank {rank}: the instance has ranks 0 to {}", tree.size() - 1);
+                let cause = format_args!(
+                    "there is no rank {rank}: the instance has ranks 0 to {}",
+                    tree.size() - 1
+                );
                 self.refuse(request, Error::new(Errno::EHOSTUNREACH, cause));
             }
         }

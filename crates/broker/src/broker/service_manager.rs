@@ -35,7 +35,10 @@ impl Broker {
             Stage::Shutdown | Stage::Finalize | Stage::Exit => return,
         };
         if let Err(error) = notify(&message) {
-            cx.log(Level::Error, format_args!("broker.sd-notify: cannot write to NOTIFY_SOCKET: {error}"));
+            cx.log(
+                Level::Error,
+                format_args!("broker.sd-notify: cannot write to NOTIFY_SOCKET: {error}"),
+            );
         }
     }
 
@@ -50,7 +53,9 @@ impl Broker {
 
 /// Sends a message of sd_notify(3), if a service manager listens.
 fn notify(message: &str) -> io::Result<()> {
-    let Some(name) = env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let Some(name) = env::var_os("NOTIFY_SOCKET") else {
+        return Ok(());
+    };
     let address = match name.as_bytes().strip_prefix(b"@") {
         Some(abstract_name) => SocketAddr::from_abstract_name(abstract_name)?,
         None => SocketAddr::from_pathname(&name)?,

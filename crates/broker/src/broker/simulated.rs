@@ -104,7 +104,13 @@ impl Simulated {
         settings::check(&role.config, &attributes, role.specs)?;
         let timing = Timing::new(&role.config, &attributes)?;
         let place = boot::simulate(&role, &mut attributes)?;
-        let SimulatedSetup { rank, owner, config, specs, .. } = role;
+        let SimulatedSetup {
+            rank,
+            owner,
+            config,
+            specs,
+            ..
+        } = role;
         attributes.set("security.owner", owner);
         attributes.set("broker.starttime", now);
         let sockets = Rc::<RefCell<SimulatedSockets>>::default();

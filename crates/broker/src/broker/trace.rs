@@ -21,9 +21,18 @@ struct TraceSubscriber<R: Rpc, Subjects> {
 
 impl<R: Rpc<Reply = TracedMessage>, Subjects> TraceSubscriber<R, Subjects> {
     fn new(caller: &Caller<R>, subjects: Subjects, selection: TraceFilter) -> Result<Self, Error> {
-        let pattern = if selection.topic_glob.is_empty() { "*" } else { &selection.topic_glob };
+        let pattern = if selection.topic_glob.is_empty() {
+            "*"
+        } else {
+            &selection.topic_glob
+        };
         let topics = Pattern::new(pattern).map_err(|error| Error::invalid(error).context("the topic"))?;
-        Ok(TraceSubscriber { caller: caller.clone(), subjects, selection, topics })
+        Ok(TraceSubscriber {
+            caller: caller.clone(),
+            subjects,
+            selection,
+            topics,
+        })
     }
 
     /// Traces are never traced: each trace message that crossed a link would cause another.
@@ -42,8 +51,18 @@ impl<R: Rpc<Reply = TracedMessage>, Subjects> TraceSubscriber<R, Subjects> {
         };
         let (timestamp, payload_size) = (cx.wall_time().as_secs_f64(), bytes.len());
         let (name, topic) = (name.to_owned(), topic.to_owned());
-        let traced =
-            TracedMessage { timestamp, direction, rank, name, type_bit, topic, payload_size, payload, errnum, errstr };
+        let traced = TracedMessage {
+            timestamp,
+            direction,
+            rank,
+            name,
+            type_bit,
+            topic,
+            payload_size,
+            payload,
+            errnum,
+            errstr,
+        };
         cx.reply(&self.caller, traced);
     }
 }
@@ -69,7 +88,11 @@ impl Tracer {
 
     pub(super) fn at_link(&self, neighbour: Rank, direction: Direction, message: &Message, cx: &mut Cx) {
         let rank = i64::from(neighbour.0);
-        for follower in self.links.iter().filter(|follower| [rank, -1].contains(&follower.subjects)) {
+        for follower in self
+            .links
+            .iter()
+            .filter(|follower| [rank, -1].contains(&follower.subjects))
+        {
             follower.show("", rank, direction, message, cx);
         }
     }
@@ -82,11 +105,17 @@ impl Tracer {
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.defer(Access::Owner, |broker, TraceModules { selection, names }, caller, _| {
-        broker.tracer.modules.push(TraceSubscriber::new(caller, names, selection)?);
+        broker
+            .tracer
+            .modules
+            .push(TraceSubscriber::new(caller, names, selection)?);
         Ok(())
     });
     methods.defer(Access::Owner, |broker, TraceLinks { selection, nodeid }, caller, _| {
-        broker.tracer.links.push(TraceSubscriber::new(caller, nodeid, selection)?);
+        broker
+            .tracer
+            .links
+            .push(TraceSubscriber::new(caller, nodeid, selection)?);
         Ok(())
     });
 }

@@ -26,8 +26,14 @@ impl Callees {
     /// Notes a request that came from the party. A guest's counts even if it wants no response, since a service may
     /// keep it all the same.
     pub fn note(&mut self, request: &Message) {
-        let Kind::Request { target, .. } = request.kind else { return };
-        let callee = || Callee { route: request.route.clone(), target, service: request.service().as_bytes().into() };
+        let Kind::Request { target, .. } = request.kind else {
+            return;
+        };
+        let callee = || Callee {
+            route: request.route.clone(),
+            target,
+            service: request.service().as_bytes().into(),
+        };
         if is_disconnect(request) {
             self.0.remove(&callee());
         } else if !request.flags.contains(Flags::NO_RESPONSE) || !request.cred.is_owner() {
@@ -41,11 +47,25 @@ impl Callees {
 
     /// A disconnect request for each service.
     pub fn disconnects(&mut self) -> impl Iterator<Item = Message> + use<> {
-        std::mem::take(&mut self.0).into_iter().map(|(Callee { route, target, service }, cred)| {
-            let topic = format!("{}.{DISCONNECT}", String::from_utf8_lossy(&service));
-            let request = Message::new(Kind::Request { target, tag: Matchtag::NONE }, topic, Payload::None);
-            Message { flags: Flags::NO_RESPONSE, cred, route, ..request }
-        })
+        std::mem::take(&mut self.0)
+            .into_iter()
+            .map(|(Callee { route, target, service }, cred)| {
+                let topic = format!("{}.{DISCONNECT}", String::from_utf8_lossy(&service));
+                let request = Message::new(
+                    Kind::Request {
+                        target,
+                        tag: Matchtag::NONE,
+                    },
+                    topic,
+                    Payload::None,
+                );
+                Message {
+                    flags: Flags::NO_RESPONSE,
+                    cred,
+                    route,
+                    ..request
+                }
+            })
     }
 }
 
@@ -56,7 +76,9 @@ pub struct OpenRequests(BTreeMap<CallKey, (Topic, Target)>);
 impl OpenRequests {
     /// Notes a request that goes to the party.
     pub fn sent(&mut self, request: &Message) {
-        let Kind::Request { target, tag } = request.kind else { return };
+        let Kind::Request { target, tag } = request.kind else {
+            return;
+        };
         let sender = || Sender(request.route.clone());
         if is_disconnect(request) {
             let ended = |_: &CallKey, (topic, to): &mut (Topic, Target)| {
@@ -64,20 +86,29 @@ impl OpenRequests {
             };
             self.0.extract_if(CallKey::all_of(sender()), ended).for_each(drop);
         } else if tag != Matchtag::NONE && !request.flags.contains(Flags::NO_RESPONSE) {
-            self.0.insert(CallKey { sender: sender(), tag }, (request.topic.clone(), target));
+            self.0
+                .insert(CallKey { sender: sender(), tag }, (request.topic.clone(), target));
         }
     }
 
     /// Whether a message is a response to one of them.
     pub fn awaits(&self, message: &Message) -> bool {
-        let Kind::Response { tag, .. } = message.kind else { return false };
-        self.0.contains_key(&CallKey { sender: Sender(message.route.clone()), tag })
+        let Kind::Response { tag, .. } = message.kind else {
+            return false;
+        };
+        self.0.contains_key(&CallKey {
+            sender: Sender(message.route.clone()),
+            tag,
+        })
     }
 
     /// Notes a response that came from the party.
     pub fn answered(&mut self, response: &Message) {
         if response.is_last_response() {
-            self.0.remove(&CallKey { sender: Sender(response.route.clone()), tag: response.tag() });
+            self.0.remove(&CallKey {
+                sender: Sender(response.route.clone()),
+                tag: response.tag(),
+            });
         }
     }
 
@@ -87,9 +118,11 @@ impl OpenRequests {
 
     /// An error response for each open request.
     pub fn fail(&mut self, error: Error) -> impl Iterator<Item = Message> + use<> {
-        std::mem::take(&mut self.0).into_iter().map(move |(CallKey { sender, tag }, (topic, _))| {
-            Message::response(sender.0, topic, tag, Flags::NONE, Err(error.clone()))
-        })
+        std::mem::take(&mut self.0)
+            .into_iter()
+            .map(move |(CallKey { sender, tag }, (topic, _))| {
+                Message::response(sender.0, topic, tag, Flags::NONE, Err(error.clone()))
+            })
     }
 }
 
@@ -121,8 +154,14 @@ mod tests {
     use super::*;
 
     fn request(topic: &'static str, tag: u32) -> Message {
-        let kind = Kind::Request { target: Target::Any, tag: Matchtag(tag) };
-        Message { route: [Hop::Client(Rank(0), 1)].into_iter().collect(), ..Message::new(kind, topic, Payload::None) }
+        let kind = Kind::Request {
+            target: Target::Any,
+            tag: Matchtag(tag),
+        };
+        Message {
+            route: [Hop::Client(Rank(0), 1)].into_iter().collect(),
+            ..Message::new(kind, topic, Payload::None)
+        }
     }
 
     fn topics(messages: impl Iterator<Item = Message>) -> Vec<String> {

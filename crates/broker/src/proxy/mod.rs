@@ -53,7 +53,11 @@ impl Proxy {
         let streams = self.streams.values().map(|stream| {
             PollFd::new(
                 &stream.socket,
-                if stream.backlog() > 0 { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN },
+                if stream.backlog() > 0 {
+                    PollFlags::IN | PollFlags::OUT
+                } else {
+                    PollFlags::IN
+                },
             )
         });
         streams.chain([PollFd::new(&self.listener, PollFlags::IN)])

@@ -32,7 +32,9 @@ impl Router {
     pub fn take_from_client(&mut self, name: &Hop, mut message: Message) {
         if matches!(message.kind, Kind::Request { .. }) {
             if let Err(error) = self.note_registration(name, &message) {
-                return self.to_clients.extend(message.answer(Err(error)).map(|refusal| (name.clone(), refusal)));
+                return self
+                    .to_clients
+                    .extend(message.answer(Err(error)).map(|refusal| (name.clone(), refusal)));
             }
             message.route.push(name.clone());
         }
@@ -45,7 +47,9 @@ impl Router {
     pub fn take_from_broker(&mut self, mut message: Message) {
         match message.kind {
             Kind::Response { error, tag } => {
-                let Some(client) = message.route.last().and_then(|name| self.clients.get_mut(name)) else { return };
+                let Some(client) = message.route.last().and_then(|name| self.clients.get_mut(name)) else {
+                    return;
+                };
                 client.asked.answered(&message);
                 let Some(name) = message.route.pop() else { return };
                 if error.is_some() && message.topic == ServiceAdd::TOPIC {
@@ -55,16 +59,30 @@ impl Router {
             }
             Kind::Request { .. } => match self.services.get(message.service()) {
                 Some((name, _)) => {
-                    self.clients.entry(name.clone()).or_default().traffic.open.sent(&message);
+                    self.clients
+                        .entry(name.clone())
+                        .or_default()
+                        .traffic
+                        .open
+                        .sent(&message);
                     self.to_clients.push((name.clone(), message));
                 }
                 None => self.to_broker.extend(message.answer(Err(Errno::ENOSYS.into()))),
             },
             Kind::Event { .. } => {
-                let wants =
-                    |client: &ProxyClient| client.subscriptions.iter().any(|start| message.topic.starts_with(start));
-                let names = self.clients.iter().filter(|(_, client)| wants(client)).map(|(name, _)| name);
-                self.to_clients.extend(names.map(|name| (name.clone(), message.clone())));
+                let wants = |client: &ProxyClient| {
+                    client
+                        .subscriptions
+                        .iter()
+                        .any(|start| message.topic.starts_with(start))
+                };
+                let names = self
+                    .clients
+                    .iter()
+                    .filter(|(_, client)| wants(client))
+                    .map(|(name, _)| name);
+                self.to_clients
+                    .extend(names.map(|name| (name.clone(), message.clone())));
             }
             Kind::Control { .. } => {}
         }
@@ -72,25 +90,47 @@ impl Router {
 
     /// Cleans up after a client, as the broker would if the client had had a connection of its own.
     pub fn lose_client(&mut self, name: &Hop) {
-        let Some(mut client) = self.clients.remove(name) else { return };
+        let Some(mut client) = self.clients.remove(name) else {
+            return;
+        };
         let offered = self.services.extract_if(.., |_, (provider, _)| provider == name);
-        self.to_broker.extend(offered.map(|(service, _)| notice(ServiceRemove { service })));
-        self.to_broker.extend(client.subscriptions.into_iter().map(|topic| notice(Unsubscribe { topic })));
-        let departure_messages =
-            client.traffic.departure_messages(Error::new(Errno::ENOSYS, "the client that served this has gone"));
+        self.to_broker
+            .extend(offered.map(|(service, _)| notice(ServiceRemove { service })));
+        self.to_broker.extend(
+            client
+                .subscriptions
+                .into_iter()
+                .map(|topic| notice(Unsubscribe { topic })),
+        );
+        let departure_messages = client
+            .traffic
+            .departure_messages(Error::new(Errno::ENOSYS, "the client that served this has gone"));
         self.to_broker.extend(departure_messages);
     }
 
     /// Fails the open requests, and readies the subscriptions and services for the next connection.
     pub fn lose_broker(&mut self, error: &Error) {
-        self.to_broker = self.services.keys().map(|service| notice(ServiceAdd { service: service.clone() })).collect();
+        self.to_broker = self
+            .services
+            .keys()
+            .map(|service| {
+                notice(ServiceAdd {
+                    service: service.clone(),
+                })
+            })
+            .collect();
         for (name, client) in &mut self.clients {
             client.traffic = Traffic::default();
             for mut failure in client.asked.fail(error.clone()) {
                 failure.route.pop();
                 self.to_clients.push((name.clone(), failure));
             }
-            self.to_broker.extend(client.subscriptions.iter().map(|topic| notice(Subscribe { topic: topic.clone() })));
+            self.to_broker.extend(
+                client
+                    .subscriptions
+                    .iter()
+                    .map(|topic| notice(Subscribe { topic: topic.clone() })),
+            );
         }
     }
 
@@ -107,14 +147,19 @@ impl Router {
             ServiceAdd::TOPIC => {
                 let ServiceAdd { service } = request.body()?;
                 if self.services.contains_key(&service) {
-                    return Err(Error::new(Errno::EEXIST, format_args!("the service {service} exists already")));
+                    return Err(Error::new(
+                        Errno::EEXIST,
+                        format_args!("the service {service} exists already"),
+                    ));
                 }
                 self.services.insert(service, (name.clone(), request.tag()));
             }
             ServiceRemove::TOPIC => {
                 let ServiceRemove { service } = request.body()?;
                 if self.services.get(&service).is_none_or(|(provider, _)| provider != name) {
-                    return Err(Error::not_found(format_args!("this client offers no service named {service}")));
+                    return Err(Error::not_found(format_args!(
+                        "this client offers no service named {service}"
+                    )));
                 }
                 self.services.remove(&service);
             }
@@ -126,7 +171,10 @@ impl Router {
 
 /// A request of the proxy's own, which wants no response.
 fn notice(request: impl Rpc) -> Message {
-    Message { flags: Flags::NO_RESPONSE, ..Message::request(request, Target::Any, Matchtag::NONE) }
+    Message {
+        flags: Flags::NO_RESPONSE,
+        ..Message::request(request, Target::Any, Matchtag::NONE)
+    }
 }
 
 #[cfg(test)]
@@ -145,7 +193,11 @@ mod tests {
     }
 
     fn sent_up(router: &mut Router) -> Vec<String> {
-        let mut topics: Vec<_> = router.to_broker.drain(..).map(|message| message.topic.into_owned()).collect();
+        let mut topics: Vec<_> = router
+            .to_broker
+            .drain(..)
+            .map(|message| message.topic.into_owned())
+            .collect();
         topics.sort();
         topics
     }

@@ -45,20 +45,36 @@ struct FaultSearch {
 impl FaultSearch {
     /// Begins with the faults of the keys that only flux-core and Fluxion have.
     fn new(config: &Config) -> Result<FaultSearch, Error> {
-        let mut search = FaultSearch { remaining: config.clone(), removed_keys: Vec::new(), faults: Vec::new() };
+        let mut search = FaultSearch {
+            remaining: config.clone(),
+            removed_keys: Vec::new(),
+            faults: Vec::new(),
+        };
         if let Some(keys) = config.peer_keys() {
             let refused = keys.with(Treatment::Refuse);
-            search.faults.extend(refused.map(|key| Error::invalid(format_args!("configuration: {key}"))));
+            search
+                .faults
+                .extend(refused.map(|key| Error::invalid(format_args!("configuration: {key}"))));
             search.remaining = Config::from_json(keys.rest.clone().into())?;
         }
         Ok(search)
     }
 
     fn check_table_names(&mut self, specs: &[ModuleSpec]) {
-        let mut known: Vec<&str> = specs.iter().flat_map(|spec| spec.tables).chain(&OWN_TABLES).copied().collect();
+        let mut known: Vec<&str> = specs
+            .iter()
+            .flat_map(|spec| spec.tables)
+            .chain(&OWN_TABLES)
+            .copied()
+            .collect();
         known.sort_unstable();
         known.dedup();
-        for name in self.remaining.names().filter(|name| !known.contains(name)).take(MAX_FAULTS) {
+        for name in self
+            .remaining
+            .names()
+            .filter(|name| !known.contains(name))
+            .take(MAX_FAULTS)
+        {
             let keys = self.remaining.get(name).and_then(|table| table.as_object());
             // In a table that only flux-core has, the keys that flux-core knows are already removed. The rest are typos.
             if let Some(keys) = keys.filter(|_| peer_settings::is_listed(SettingKind::ConfigKey, name)) {
@@ -70,7 +86,9 @@ impl FaultSearch {
                 Some(near) => format!("did you mean [{near}]?"),
                 None => format!("expected one of {}", known.join(", ")),
             };
-            self.faults.push(Error::invalid(format_args!("configuration: [{name}] is not supported; {hint}")));
+            self.faults.push(Error::invalid(format_args!(
+                "configuration: [{name}] is not supported; {hint}"
+            )));
         }
     }
 
@@ -92,15 +110,21 @@ impl FaultSearch {
     /// Whether one of our removals may have caused a fault: it is in a table that we have removed a key from, or it names
     /// no key. If it is the user's after all, it is reported once they have fixed the others.
     fn follows_from_a_removal(&self, key: Option<&str>) -> bool {
-        let is_below =
-            |removed: &str, table| removed.strip_prefix(table).is_some_and(|rest| rest.starts_with(['.', '[']));
-        self.removed_keys.iter().any(|removed| key.is_none_or(|table| is_below(removed, table)))
+        let is_below = |removed: &str, table| {
+            removed
+                .strip_prefix(table)
+                .is_some_and(|rest| rest.starts_with(['.', '[']))
+        };
+        self.removed_keys
+            .iter()
+            .any(|removed| key.is_none_or(|table| is_below(removed, table)))
     }
 
     fn finish(mut self) -> Result<(), Error> {
         if self.faults.len() >= MAX_FAULTS {
             self.faults.truncate(MAX_FAULTS);
-            self.faults.push(Error::invalid("configuration: no more faults were looked for"));
+            self.faults
+                .push(Error::invalid("configuration: no more faults were looked for"));
         }
         crate::join_errors(&self.faults)
     }

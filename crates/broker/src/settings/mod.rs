@@ -15,7 +15,12 @@ pub use check::check;
 use crate::Config;
 
 /// The keys that set up the tree and its sockets. All of `[bootstrap]` does too.
-const READ_AT_START: [&str; 4] = ["tbon.topo", "tbon.interface-hint", "tbon.tcp_user_timeout", "tbon.connect_timeout"];
+const READ_AT_START: [&str; 4] = [
+    "tbon.topo",
+    "tbon.interface-hint",
+    "tbon.tcp_user_timeout",
+    "tbon.connect_timeout",
+];
 
 /// Refuses a change to the keys that a broker reads only as it starts. The error names them all.
 pub fn check_change(old: &Config, new: &Config) -> Result<(), Error> {
@@ -24,7 +29,10 @@ pub fn check_change(old: &Config, new: &Config) -> Result<(), Error> {
     if keys.is_empty() {
         return Ok(());
     }
-    Err(Error::invalid(format_args!("configuration: {}: a change takes a restart of the brokers", keys.join(", "))))
+    Err(Error::invalid(format_args!(
+        "configuration: {}: a change takes a restart of the brokers",
+        keys.join(", ")
+    )))
 }
 
 /// `[tbon]`. An attribute of the same name overrides each key.
@@ -73,7 +81,9 @@ impl Timing {
         };
         let positive = |key: &str, configured, default| {
             let too_short = || Error::invalid(format_args!("configuration: {key}: expected 1ms or more"));
-            read(key, configured, default)?.filter(|time| time.as_millis() > 0).ok_or_else(too_short)
+            read(key, configured, default)?
+                .filter(|time| time.as_millis() > 0)
+                .ok_or_else(too_short)
         };
         let timing = Timing {
             period: positive("heartbeat.period", heartbeat.period, "2s")?,
@@ -84,10 +94,14 @@ impl Timing {
             connect_timeout: read("tbon.connect_timeout", tbon.connect_timeout, "30s")?,
         };
         if timing.torpid_max.is_some_and(|most| most <= timing.torpid_min) {
-            return Err(Error::invalid("configuration: tbon.torpid_max must be longer than tbon.torpid_min"));
+            return Err(Error::invalid(
+                "configuration: tbon.torpid_max must be longer than tbon.torpid_min",
+            ));
         }
         if timing.parent_timeout.is_some_and(|most| most / 2 < timing.period) {
-            return Err(Error::invalid("configuration: heartbeat.timeout must be at least twice heartbeat.period"));
+            return Err(Error::invalid(
+                "configuration: heartbeat.timeout must be at least twice heartbeat.period",
+            ));
         }
         Ok(timing)
     }

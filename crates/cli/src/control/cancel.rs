@@ -59,10 +59,16 @@ impl Run for CancelArgs {
             };
             Client::connect()?.call(&request)?
         } else if self.dry_run {
-            Matched { count: self.ids.len(), errors: 0 }
+            Matched {
+                count: self.ids.len(),
+                errors: 0,
+            }
         } else {
             let exception = Exception::fatal(Exception::CANCEL, self.message.unwrap_or_default());
-            return request_each("flux-cancel", &self.ids, |id| Raise { id, exception: exception.clone() });
+            return request_each("flux-cancel", &self.ids, |id| Raise {
+                id,
+                exception: exception.clone(),
+            });
         };
         let jobs = counted(count, "job");
         match count {

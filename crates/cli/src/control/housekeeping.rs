@@ -56,11 +56,19 @@ impl Row for HousekeepingRow {
         Column::new("ranks", "RANKS", |row| CellValue::display(&row.allocated.ranks)),
         Column::new("nodelist", "NODELIST", |row| CellValue::display(&row.allocated.hosts)),
         Column::new("allocated.nnodes", "NNODES", |row| row.allocated.ranks.len().into()),
-        Column::new("allocated.ranks", "RANKS", |row| CellValue::display(&row.allocated.ranks)),
-        Column::new("allocated.nodelist", "NODELIST", |row| CellValue::display(&row.allocated.hosts)),
+        Column::new("allocated.ranks", "RANKS", |row| {
+            CellValue::display(&row.allocated.ranks)
+        }),
+        Column::new("allocated.nodelist", "NODELIST", |row| {
+            CellValue::display(&row.allocated.hosts)
+        }),
         Column::new("pending.nnodes", "#ACTIVE", |row| row.pending.ranks.len().into()),
-        Column::new("pending.ranks", "ACTIVE_RANKS", |row| CellValue::display(&row.pending.ranks)),
-        Column::new("pending.nodelist", "ACTIVE_NODES", |row| CellValue::display(&row.pending.hosts)),
+        Column::new("pending.ranks", "ACTIVE_RANKS", |row| {
+            CellValue::display(&row.pending.ranks)
+        }),
+        Column::new("pending.nodelist", "ACTIVE_NODES", |row| {
+            CellValue::display(&row.pending.hosts)
+        }),
     ];
 }
 
@@ -83,23 +91,45 @@ impl Run for HousekeepingListArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
+        let Some(format) = FORMATS.select(self.format.as_deref())? else {
+            return Ok(ExitCode::SUCCESS);
+        };
         let mut flux = Client::connect()?;
         let hosts = targets::hosts(&mut flux)?;
-        let include = self.include.map(|include| targets::ranks_of(&include, &hosts)).transpose()?;
+        let include = self
+            .include
+            .map(|include| targets::ranks_of(&include, &hosts))
+            .transpose()?;
         let nodes = |ranks: Idset| {
-            let ranks = include.as_ref().map_or(ranks.clone(), |(include, _)| ranks.intersection(include));
-            HeldNodes { hosts: targets::hosts_of(&ranks, &hosts), ranks }
+            let ranks = include
+                .as_ref()
+                .map_or(ranks.clone(), |(include, _)| ranks.intersection(include));
+            HeldNodes {
+                hosts: targets::hosts_of(&ranks, &hosts),
+                ranks,
+            }
         };
         let mut rows = Vec::new();
         for (id, run) in flux.call(&GetStats)?.housekeeping.running {
             let (t_start, allocated, pending) = (run.t_start, nodes(run.allocated), nodes(run.pending));
             let runtime = Timestamp::now().since(t_start).as_secs_f64();
-            rows.push(HousekeepingRow { id: id.parse()?, t_start, runtime, allocated, pending });
+            rows.push(HousekeepingRow {
+                id: id.parse()?,
+                t_start,
+                runtime,
+                allocated,
+                pending,
+            });
         }
         rows.retain(|row| !row.allocated.ranks.is_empty());
         rows.sort_by_key(|row| (row.t_start, row.id));
-        format.print(&mut rows, Style { header: !self.no_header, ..Style::default() })?;
+        format.print(
+            &mut rows,
+            Style {
+                header: !self.no_header,
+                ..Style::default()
+            },
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -132,7 +162,11 @@ impl Run for HousekeepingKillArgs {
             ensure!(all_known, "the instance lacks a host of {text}");
             ranks = Some(named);
         }
-        flux.call(&HousekeepingKill { signum: self.signal, id: self.jobid, ranks })?;
+        flux.call(&HousekeepingKill {
+            signum: self.signal,
+            id: self.jobid,
+            ranks,
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -27,7 +27,10 @@ pub struct KillArgs {
 
 impl Run for KillArgs {
     fn run(self) -> Result<ExitCode> {
-        request_each("flux-job", &self.ids, |id| job_manager::Kill { id, signum: self.signal })
+        request_each("flux-job", &self.ids, |id| job_manager::Kill {
+            id,
+            signum: self.signal,
+        })
     }
 }
 
@@ -49,7 +52,11 @@ pub struct KillAllArgs {
 impl Run for KillAllArgs {
     fn run(self) -> Result<ExitCode> {
         let userid = self.user.unwrap_or_else(myself);
-        let request = job_manager::KillAll { dry_run: !self.force, userid, signum: self.signal };
+        let request = job_manager::KillAll {
+            dry_run: !self.force,
+            userid,
+            signum: self.signal,
+        };
         report(Client::connect()?.call(&request)?, self.force.then_some("Signaled"))
     }
 }

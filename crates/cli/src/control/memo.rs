@@ -41,7 +41,11 @@ impl Run for MemoArgs {
             object::set_path(&mut memo, &key, value)?;
         }
         let memo = serde_json::from_value(memo)?;
-        Client::connect()?.call(&job_manager::Memo { id: self.id, volatile: self.volatile, memo })?;
+        Client::connect()?.call(&job_manager::Memo {
+            id: self.id,
+            volatile: self.volatile,
+            memo,
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -43,8 +43,14 @@ impl Run for RaiseArgs {
             Some(_) if !trailing.is_empty() => bail!("give the note with --message or after the job ids, not both"),
             message => message.unwrap_or_else(|| trailing.join(" ")),
         };
-        let exception = Exception { severity: self.severity, ..Exception::fatal(self.kind, note) };
-        request_each("flux-job", &ids, |id| job_manager::Raise { id, exception: exception.clone() })
+        let exception = Exception {
+            severity: self.severity,
+            ..Exception::fatal(self.kind, note)
+        };
+        request_each("flux-job", &ids, |id| job_manager::Raise {
+            id,
+            exception: exception.clone(),
+        })
     }
 }
 
@@ -73,10 +79,27 @@ pub struct RaiseAllArgs {
 
 impl Run for RaiseAllArgs {
     fn run(self) -> Result<ExitCode> {
-        let Self { severity, user, states, force, kind, note } = self;
+        let Self {
+            severity,
+            user,
+            states,
+            force,
+            kind,
+            note,
+        } = self;
         let (userid, note) = (user.unwrap_or_else(myself), (!note.is_empty()).then(|| note.join(" ")));
-        let request = job_manager::RaiseAll { dry_run: !force, userid, states, kind, severity, note };
-        report(Client::connect()?.call(&request)?, force.then_some("Raised an exception on"))
+        let request = job_manager::RaiseAll {
+            dry_run: !force,
+            userid,
+            states,
+            kind,
+            severity,
+            note,
+        };
+        report(
+            Client::connect()?.call(&request)?,
+            force.then_some("Raised an exception on"),
+        )
     }
 }
 
@@ -88,5 +111,9 @@ pub fn report(Matched { count, errors }: Matched, done: Option<&str>) -> Result<
         None => warning!("flux-job: Command matched {jobs} (-f to confirm)"),
         Some(done) => warning!("flux-job: {done} {jobs} ({errors} errors)"),
     }
-    Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if errors == 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

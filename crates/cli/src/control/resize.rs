@@ -31,7 +31,12 @@ impl Run for ResizeGrowArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let hosts = targets::hosts(&mut flux)?;
-        let added = flux.call(&job_manager::Grow { id: self.id, nnodes: self.nodes.get() })?.ranks;
+        let added = flux
+            .call(&job_manager::Grow {
+                id: self.id,
+                nnodes: self.nodes.get(),
+            })?
+            .ranks;
         writeln!(io::stdout(), "{}", targets::hosts_of(&added, &hosts))?;
         Ok(ExitCode::SUCCESS)
     }

@@ -17,7 +17,10 @@ const WINDOW: usize = 256;
 /// Reads the value of `--user`: a name, a number, or `all`.
 pub fn parse_user(text: &str) -> Result<UserId> {
     let everyone = (text == "all").then_some(UserId::UNKNOWN);
-    everyone.or_else(|| user::id_of(text)).or_else(|| text.parse().ok()).ok_or_else(|| anyhow!("no such user"))
+    everyone
+        .or_else(|| user::id_of(text))
+        .or_else(|| text.parse().ok())
+        .ok_or_else(|| anyhow!("no such user"))
 }
 
 /// The user who runs the command.
@@ -27,8 +30,14 @@ pub fn myself() -> UserId {
 
 /// Reads `KEY=VALUE`. A value that is not JSON is a string.
 pub fn parse_assignment(text: &str) -> Result<(String, Json)> {
-    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).context("expected KEY=VALUE")?;
-    Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .context("expected KEY=VALUE")?;
+    Ok((
+        key.to_owned(),
+        serde_json::from_str(value).unwrap_or_else(|_| value.into()),
+    ))
 }
 
 /// The host of each rank of the instance.
@@ -38,7 +47,11 @@ pub fn hosts(flux: &mut Client) -> Result<Hostlist> {
 
 /// The hosts of some ranks.
 pub fn hosts_of(ranks: &Idset, hosts: &Hostlist) -> Hostlist {
-    (0..).zip(hosts.iter()).filter(|(rank, _)| ranks.contains(*rank)).map(|(_, host)| host).collect()
+    (0..)
+        .zip(hosts.iter())
+        .filter(|(rank, _)| ranks.contains(*rank))
+        .map(|(_, host)| host)
+        .collect()
 }
 
 /// The ranks that `targets` names, as an idset or as a list of hosts. The flag says whether every host is known.
@@ -46,8 +59,14 @@ pub fn ranks_of(targets: &str, hosts: &Hostlist) -> Result<(Idset, bool)> {
     if let Ok(ranks) = targets.parse() {
         return Ok((ranks, true));
     }
-    let wanted: Hostlist = targets.parse().with_context(|| format!("{targets:?} names neither ranks nor hosts"))?;
-    let ranks = (0..).zip(hosts.iter()).filter(|(_, host)| wanted.contains(host)).map(|(rank, _)| rank).collect();
+    let wanted: Hostlist = targets
+        .parse()
+        .with_context(|| format!("{targets:?} names neither ranks nor hosts"))?;
+    let ranks = (0..)
+        .zip(hosts.iter())
+        .filter(|(_, host)| wanted.contains(host))
+        .map(|(rank, _)| rank)
+        .collect();
     Ok((ranks, wanted.iter().all(|host| hosts.contains(&host))))
 }
 
@@ -55,11 +74,18 @@ pub fn ranks_of(targets: &str, hosts: &Hostlist) -> Result<(Idset, bool)> {
 pub fn request_each<R: Rpc>(program: &str, ids: &[JobId], request: impl Fn(JobId) -> R) -> Result<ExitCode> {
     let (mut flux, mut code, ids_given) = (Client::connect()?, ExitCode::SUCCESS, ids.len());
     for ids in ids.chunks(WINDOW) {
-        let pending: Vec<_> = ids.iter().map(|&id| flux.queue(&request(id))).collect::<Result<_, _>>()?;
+        let pending: Vec<_> = ids
+            .iter()
+            .map(|&id| flux.queue(&request(id)))
+            .collect::<Result<_, _>>()?;
         flux.flush()?;
         for (id, pending) in ids.iter().zip(&pending) {
             if let Err(error) = flux.wait(pending) {
-                let subject = if ids_given > 1 { format!("{id}: ") } else { String::new() };
+                let subject = if ids_given > 1 {
+                    format!("{id}: ")
+                } else {
+                    String::new()
+                };
                 warning!("{program}: {subject}{}", text::escape(&error.to_string()));
                 code = ExitCode::FAILURE;
             }

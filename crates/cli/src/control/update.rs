@@ -48,7 +48,9 @@ impl Run for UpdateArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut updates, id) = (Client::connect()?, Object::new(), self.id);
         for update in &self.updates {
-            let (key, text) = update.split_once('=').with_context(|| format!("expected KEY=VALUE, not {update:?}"))?;
+            let (key, text) = update
+                .split_once('=')
+                .with_context(|| format!("expected KEY=VALUE, not {update:?}"))?;
             let key = full_key(key);
             let value = match key.strip_prefix(SYSTEM) {
                 Some("duration") => time_limit(text, || present_time_limit(&mut flux, id))?.into(),
@@ -63,7 +65,10 @@ impl Run for UpdateArgs {
             return Ok(ExitCode::SUCCESS);
         }
         let before = if self.wait { count_updates(&mut flux, id)? } else { 0 };
-        flux.call(&job_manager::Update { id, updates: updates.clone() })?;
+        flux.call(&job_manager::Update {
+            id,
+            updates: updates.clone(),
+        })?;
         if self.wait {
             await_update(&mut flux, id, before)?;
         }
@@ -75,7 +80,11 @@ impl Run for UpdateArgs {
 }
 
 fn count_updates(flux: &mut Client, id: JobId) -> Result<usize> {
-    Ok(flux.job_events(id)?.iter().filter(|event| matches!(event.event, Event::JobspecUpdate(_))).count())
+    Ok(flux
+        .job_events(id)?
+        .iter()
+        .filter(|event| matches!(event.event, Event::JobspecUpdate(_)))
+        .count())
 }
 
 /// Our job manager answers once the event is committed, but flux-core's answers before.
@@ -83,7 +92,10 @@ fn await_update(flux: &mut Client, id: JobId, earlier_updates: usize) -> Result<
     let (mut log, mut seen) = (flux.follow_log(id, MAIN_LOG)?, 0);
     while seen <= earlier_updates {
         let lines = log.next(flux)?.context("the job ended without the update")?;
-        seen += parse_eventlog(&lines).flatten().filter(|event| matches!(event.event, Event::JobspecUpdate(_))).count();
+        seen += parse_eventlog(&lines)
+            .flatten()
+            .filter(|event| matches!(event.event, Event::JobspecUpdate(_)))
+            .count();
     }
     Ok(log.close(flux)?)
 }
@@ -106,9 +118,19 @@ fn time_limit(text: &str, present: impl FnOnce() -> Result<Option<f64>>) -> Resu
     let seconds = match text.split_at_checked(1) {
         Some((sign @ ("+" | "-"), change)) => {
             let change = duration::parse(change)?;
-            let Some(present) = present()? else { bail!("the job has no time limit to change by {text}") };
-            let seconds = if sign == "+" { present + change } else { present - change };
-            ensure!(seconds > 0.0, "a change by {text} would leave nothing of {}", duration::format(present));
+            let Some(present) = present()? else {
+                bail!("the job has no time limit to change by {text}")
+            };
+            let seconds = if sign == "+" {
+                present + change
+            } else {
+                present - change
+            };
+            ensure!(
+                seconds > 0.0,
+                "a change by {text} would leave nothing of {}",
+                duration::format(present)
+            );
             seconds
         }
         _ => duration::parse(text)?,
@@ -124,7 +146,24 @@ mod tests {
     fn a_time_limit_is_absolute_or_relative() {
         let from_a_minute = |text| time_limit(text, || Ok(Some(60.0))).ok();
         let limits = ["90", "+1m", "-15s", "inf", "+inf", "-1m", "soon", ""].map(from_a_minute);
-        assert_eq!(limits, [Some(90.0), Some(120.0), Some(45.0), Some(0.0), Some(0.0), None, None, None]);
-        assert!(time_limit("+1m", || Ok(None)).unwrap_err().to_string().contains("no time limit"));
+        assert_eq!(
+            limits,
+            [
+                Some(90.0),
+                Some(120.0),
+                Some(45.0),
+                Some(0.0),
+                Some(0.0),
+                None,
+                None,
+                None
+            ]
+        );
+        assert!(
+            time_limit("+1m", || Ok(None))
+                .unwrap_err()
+                .to_string()
+                .contains("no time limit")
+        );
     }
 }

@@ -38,18 +38,23 @@ pub struct WaitArgs {
 impl Run for WaitArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut code) = (crate::reconnecting::connect()?, ExitCode::SUCCESS);
-        let meter = if self.all { Meter::counting("waited for", "jobs", None) } else { Meter::default() };
+        let meter = if self.all {
+            Meter::counting("waited for", "jobs", None)
+        } else {
+            Meter::default()
+        };
         loop {
-            let Reaped { id, success, errstr } =
-                match flux.call(&job_manager::Wait { id: self.id.unwrap_or(JobId::ANY) }) {
-                    Err(error) if was_reloaded(&mut flux, &error) => continue,
-                    Err(error) if error.errno == Errno::ECHILD && self.all => return Ok(code),
-                    Err(error) if error.errno == Errno::ECHILD => {
-                        warning!("flux-job: {error}");
-                        return Ok(ExitCode::from(NOTHING_TO_WAIT_FOR));
-                    }
-                    reaped => reaped?,
-                };
+            let Reaped { id, success, errstr } = match flux.call(&job_manager::Wait {
+                id: self.id.unwrap_or(JobId::ANY),
+            }) {
+                Err(error) if was_reloaded(&mut flux, &error) => continue,
+                Err(error) if error.errno == Errno::ECHILD && self.all => return Ok(code),
+                Err(error) if error.errno == Errno::ECHILD => {
+                    warning!("flux-job: {error}");
+                    return Ok(ExitCode::from(NOTHING_TO_WAIT_FOR));
+                }
+                reaped => reaped?,
+            };
             if self.id.is_none() && !self.all {
                 writeln!(io::stdout(), "{id}")?;
             }
@@ -70,5 +75,8 @@ impl Run for WaitArgs {
 /// Whether a wait failed only because the job manager was reloaded, so that the new one can be asked.
 pub(super) fn was_reloaded(flux: &mut Client, error: &Error) -> bool {
     error.errno == Errno::ENOSYS
-        && flux.send_to_service(Target::Any, "job-manager", &Ping::default()).and_then(|ping| flux.wait(&ping)).is_ok()
+        && flux
+            .send_to_service(Target::Any, "job-manager", &Ping::default())
+            .and_then(|ping| flux.wait(&ping))
+            .is_ok()
 }

@@ -41,15 +41,23 @@ impl Run for Env {
 /// `PATH`, with this program's directory in front unless the first `flux` on it is this one already.
 fn search_path() -> Result<OsString> {
     let path = inherited_path();
-    let Some(own) = own_path_if_hidden()? else { return Ok(path) };
-    Ok(env::join_paths(own.parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path)))?)
+    let Some(own) = own_path_if_hidden()? else {
+        return Ok(path);
+    };
+    Ok(env::join_paths(
+        own.parent()
+            .map(Path::to_owned)
+            .into_iter()
+            .chain(env::split_paths(&path)),
+    )?)
 }
 
 /// The path of this program, unless the plain name `flux` leads to it from any directory.
 pub fn own_path_if_hidden() -> Result<Option<PathBuf>> {
     let own = env::current_exe()?;
-    let first =
-        env::split_paths(&inherited_path()).map(|directory| directory.join("flux")).find(|flux| is_program(flux));
+    let first = env::split_paths(&inherited_path())
+        .map(|directory| directory.join("flux"))
+        .find(|flux| is_program(flux));
     let is_found = first.is_some_and(|flux| flux.is_absolute() && flux.canonicalize().is_ok_and(|flux| flux == own));
     Ok((!is_found).then_some(own))
 }

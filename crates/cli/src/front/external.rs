@@ -20,12 +20,19 @@ pub fn find(name: &OsStr, options: &OptionsArgs) -> Option<PathBuf> {
         return Some(name.into());
     }
     let lists: Vec<_> = SEARCH_PATHS.into_iter().filter_map(env::var_os).collect();
-    let directories = lists.iter().flat_map(env::split_paths).filter(|path| !path.as_os_str().is_empty());
+    let directories = lists
+        .iter()
+        .flat_map(env::split_paths)
+        .filter(|path| !path.as_os_str().is_empty());
     let file = |suffix: &str| ["flux-".as_ref(), name, suffix.as_ref()].join(OsStr::new(""));
     let candidates = directories.flat_map(|directory| ["", ".py"].map(|suffix| directory.join(file(suffix))));
     for path in candidates {
         options.announce(format_args!("trying {}", path.display()));
-        let is_runnable = if is_script(&path) { path.is_file() } else { is_program(&path) };
+        let is_runnable = if is_script(&path) {
+            path.is_file()
+        } else {
+            is_program(&path)
+        };
         if is_runnable {
             return Some(path);
         }

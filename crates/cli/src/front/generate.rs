@@ -49,10 +49,15 @@ fn with_members(parent: clap::Command, commands: &[&'static Command], group: &st
     parent.subcommands(members(commands, group).into_iter().map(|(word, commands)| {
         let below = format!("{group}{word} ");
         let own = match commands.iter().find(|command| !command.name.starts_with(&below)) {
-            Some(command) => command.definition().name(word).bin_name(clap::builder::Resettable::Reset),
+            Some(command) => command
+                .definition()
+                .name(word)
+                .bin_name(clap::builder::Resettable::Reset),
             None => {
                 let words: Vec<_> = members(&commands, &below).into_keys().collect();
-                clap::Command::new(word).about(words.join(", ")).subcommand_required(true)
+                clap::Command::new(word)
+                    .about(words.join(", "))
+                    .subcommand_required(true)
             }
         };
         with_members(own, &commands, &below)
@@ -100,6 +105,9 @@ impl Run for Generate {
 }
 
 fn write(path: &Path, content: &[u8]) -> Result<()> {
-    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
+    let written = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(path, content));
     written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -25,7 +25,11 @@ pub fn page(command: &clap::Command) -> io::Result<Vec<u8>> {
     let mut roff = Roff::new();
     let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
     let (notes, examples) = text.split_at(text.rfind("Example").unwrap_or(text.len()));
-    let examples: Vec<_> = examples.lines().skip(1).map(|line| line.strip_prefix("  ").unwrap_or(line)).collect();
+    let examples: Vec<_> = examples
+        .lines()
+        .skip(1)
+        .map(|line| line.strip_prefix("  ").unwrap_or(line))
+        .collect();
     for (heading, lines) in [("NOTES", notes.trim_end().lines().collect()), ("EXAMPLES", examples)] {
         if !lines.is_empty() {
             roff.control("SH", [heading]).control("nf", []);
@@ -36,7 +40,8 @@ pub fn page(command: &clap::Command) -> io::Result<Vec<u8>> {
         }
     }
     if let Some((group, _)) = command.get_bin_name().and_then(|name| name.rsplit_once(' ')) {
-        roff.control("SH", ["SEE ALSO"]).text([bold(group.replace(' ', "-")), roman("(1)")]);
+        roff.control("SH", ["SEE ALSO"])
+            .text([bold(group.replace(' ', "-")), roman("(1)")]);
     }
     roff.to_writer(&mut page)?;
     Ok(page)

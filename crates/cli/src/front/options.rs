@@ -21,7 +21,12 @@ use crate::output::warning;
 /// A program flux-NAME in FLUX_EXEC_PATH or PATH runs as `flux NAME`. Commands find their instance through FLUX_URI,
 /// and use no colour if NO_COLOR is set.
 #[derive(Default, Parser)]
-#[command(name = "flux", no_binary_name = true, args_override_self = true, max_term_width = 120)]
+#[command(
+    name = "flux",
+    no_binary_name = true,
+    args_override_self = true,
+    max_term_width = 120
+)]
 #[command(after_help = "Examples:\n  flux start flux run -n2 hostname\n  flux --parent jobs")]
 pub struct OptionsArgs {
     /// Act on the instance that this one runs in; repeat it to go further out
@@ -42,7 +47,10 @@ impl OptionsArgs {
     /// Takes the options off the front of `arguments`. With `--parent` or `--root`, the process starts over in the
     /// environment of that instance, which the command's own children then have too.
     pub fn take(arguments: &mut Vec<OsString>) -> Result<OptionsArgs> {
-        let count = arguments.iter().take_while(|word| word.as_encoded_bytes().starts_with(b"-")).count();
+        let count = arguments
+            .iter()
+            .take_while(|word| word.as_encoded_bytes().starts_with(b"-"))
+            .count();
         if count == 0 {
             return Ok(OptionsArgs::default());
         }
@@ -56,7 +64,11 @@ impl OptionsArgs {
         if options.version {
             *arguments = vec!["version".into()];
         }
-        let levels = if options.root { usize::MAX } else { options.parent.into() };
+        let levels = if options.root {
+            usize::MAX
+        } else {
+            options.parent.into()
+        };
         if levels > 0 {
             let mut again = Command::new(env::current_exe()?);
             again.args(options.verbose.then_some("--verbose")).args(arguments);

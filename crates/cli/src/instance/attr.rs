@@ -41,7 +41,11 @@ impl Run for AttrListArgs {
         names.sort();
         for name in names {
             if self.values {
-                writeln!(out, "{name:<39} {}", flux.optional_attr(&name)?.as_deref().unwrap_or("-"))?;
+                writeln!(
+                    out,
+                    "{name:<39} {}",
+                    flux.optional_attr(&name)?.as_deref().unwrap_or("-")
+                )?;
             } else {
                 writeln!(out, "{name}")?;
             }
@@ -66,8 +70,14 @@ pub struct AttrSetArgs {
 
 impl Run for AttrSetArgs {
     fn run(self) -> Result<ExitCode> {
-        let request = AttrSet { name: self.name, value: self.value, force: self.force };
-        Client::connect()?.call(&request).with_context(|| format!("cannot set {}", request.name))?;
+        let request = AttrSet {
+            name: self.name,
+            value: self.value,
+            force: self.force,
+        };
+        Client::connect()?
+            .call(&request)
+            .with_context(|| format!("cannot set {}", request.name))?;
         Ok(ExitCode::SUCCESS)
     }
 }

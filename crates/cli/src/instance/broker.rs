@@ -46,8 +46,14 @@ impl BrokerSettings {
     /// The words that give these settings.
     pub fn to_arguments(&self) -> Vec<OsString> {
         let attributes = self.setattr.iter().map(|setting| format!("--setattr={setting}").into());
-        let path = self.config_path.iter().flat_map(|path| ["--config-path".into(), path.into()]);
-        attributes.chain(path).chain(self.conf.iter().map(|conf| format!("--conf={conf}").into())).collect()
+        let path = self
+            .config_path
+            .iter()
+            .flat_map(|path| ["--config-path".into(), path.into()]);
+        attributes
+            .chain(path)
+            .chain(self.conf.iter().map(|conf| format!("--conf={conf}").into()))
+            .collect()
     }
 }
 
@@ -59,12 +65,19 @@ impl BrokerArgs {
 
     /// Whether it is given a `statedir`.
     pub fn has_statedir(&self) -> bool {
-        self.settings.setattr.iter().any(|setting| setting.starts_with("statedir="))
+        self.settings
+            .setattr
+            .iter()
+            .any(|setting| setting.starts_with("statedir="))
     }
 
     /// Runs the broker in this process. With `may_nest` false, it takes no notice of a job that it runs in.
     pub fn serve(self, may_nest: bool) -> Result<ExitCode> {
-        let BrokerSettings { setattr, config_path, conf } = self.settings;
+        let BrokerSettings {
+            setattr,
+            config_path,
+            conf,
+        } = self.settings;
         let verbosity = (self.verbose > 0).then(|| format!("log-stderr-level={}", 5 + self.verbose.min(2)));
         let split = |setting: String| match setting.split_once('=') {
             Some((name, value)) => (name.into(), value.into()),

@@ -48,15 +48,24 @@ impl ValueType {
     }
 
     fn is_text(self) -> bool {
-        matches!(self, ValueType::String | ValueType::Fsd | ValueType::FsdInteger | ValueType::FsdReal)
+        matches!(
+            self,
+            ValueType::String | ValueType::Fsd | ValueType::FsdInteger | ValueType::FsdReal
+        )
     }
 
     /// The value as this type shows it, if it is of this type.
     fn show(self, value: &Json) -> Result<String> {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let wanted = if self.is_text() { ValueType::String } else { self };
-        let name = wanted.to_possible_value().map(|name| name.get_name().to_owned()).unwrap_or_default();
-        ensure!(wanted == ValueType::Any || wanted == ValueType::of(value), "expected the type {name}, found {value}");
+        let name = wanted
+            .to_possible_value()
+            .map(|name| name.get_name().to_owned())
+            .unwrap_or_default();
+        ensure!(
+            wanted == ValueType::Any || wanted == ValueType::of(value),
+            "expected the type {name}, found {value}"
+        );
         Ok(match self {
             ValueType::Fsd => duration::parse(&text).map(|_| text)?,
             ValueType::FsdInteger => format!("{}", duration::parse(&text)?.trunc()),
@@ -109,7 +118,11 @@ impl Run for ConfigGetArgs {
             None => current(&mut Client::connect()?)?,
         };
         let key = self.key.as_deref().unwrap_or_default();
-        let value = if key.is_empty() { Some(config.to_json()) } else { config.get(key).cloned() };
+        let value = if key.is_empty() {
+            Some(config.to_json())
+        } else {
+            config.get(key).cloned()
+        };
         let text = match (value, self.default) {
             (Some(value), _) => self.kind.show(&value).with_context(|| key.to_owned())?,
             (None, Some(default)) => default,

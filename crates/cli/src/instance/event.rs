@@ -50,8 +50,17 @@ impl Run for Pub {
         if self.loopback {
             flux.subscribe(&self.topic)?;
         }
-        let (flags, payload) = (if self.private { 32 } else { 0 }, payload.map(|bytes| BASE64_STANDARD.encode(bytes)));
-        let sequence = flux.call(&Publish { topic: self.topic, flags, payload })?.seq;
+        let (flags, payload) = (
+            if self.private { 32 } else { 0 },
+            payload.map(|bytes| BASE64_STANDARD.encode(bytes)),
+        );
+        let sequence = flux
+            .call(&Publish {
+                topic: self.topic,
+                flags,
+                payload,
+            })?
+            .seq;
         if self.loopback {
             flux.recv_matching(|message| message.kind == Kind::Event { sequence })?;
         }
@@ -84,7 +93,12 @@ impl Run for Sub {
             let event = flux.next_event()?;
             let payload = event.payload.to_bytes().unwrap_or_default();
             let payload = String::from_utf8_lossy(payload.strip_suffix(b"\0").unwrap_or(&payload));
-            writeln!(io::stdout(), "{}\t{}", text::escape(&event.topic), text::escape(&payload))?;
+            writeln!(
+                io::stdout(),
+                "{}\t{}",
+                text::escape(&event.topic),
+                text::escape(&payload)
+            )?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -32,12 +32,18 @@ pub fn load(flux: &mut Client, request: &module::LoadModule) -> Result<()> {
         let warnings = given.warnings();
         let mut config = Config::from_json(flux.call(&ConfigGet)?)?;
         config.merge(given);
-        flux.call(&ConfigLoad(config.to_json())).with_context(|| format!("the arguments of {}", request.path))?;
+        flux.call(&ConfigLoad(config.to_json()))
+            .with_context(|| format!("the arguments of {}", request.path))?;
         for text in warnings {
             warning!("flux-module: warning: {text}");
         }
     }
-    match flux.call(&module::LoadModule { path: SCHEDULER.into(), name: None, args: Vec::new(), exec: false }) {
+    match flux.call(&module::LoadModule {
+        path: SCHEDULER.into(),
+        name: None,
+        args: Vec::new(),
+        exec: false,
+    }) {
         Err(error) if error.errno != Errno::EEXIST => Err(error.into()),
         _ => Ok(()),
     }
@@ -45,7 +51,10 @@ pub fn load(flux: &mut Client, request: &module::LoadModule) -> Result<()> {
 
 /// Removes the scheduler, unless the removal of Fluxion's other module already has.
 pub fn remove(flux: &mut Client) -> Result<()> {
-    match flux.call(&module::Remove { name: SCHEDULER.into(), cancel: false }) {
+    match flux.call(&module::Remove {
+        name: SCHEDULER.into(),
+        cancel: false,
+    }) {
         Err(error) if error.errno != Errno::ENOENT => Err(error.into()),
         _ => Ok(()),
     }

@@ -31,8 +31,9 @@ impl Run for Keygen {
         certificate.set_metadata("keygen.hostname", &host)?;
         certificate.set_metadata("keygen.time", &format!("{:.0}", jiff::Timestamp::now()))?;
         for note in &self.meta {
-            let (key, value) =
-                note.split_once('=').with_context(|| format!("--meta: expected KEY=VALUE, found {note:?}"))?;
+            let (key, value) = note
+                .split_once('=')
+                .with_context(|| format!("--meta: expected KEY=VALUE, found {note:?}"))?;
             certificate.set_metadata(key, value)?;
         }
         certificate.create(&self.path)?;

@@ -42,7 +42,10 @@ impl Run for LogDmesgArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut out, mut origin) = (Client::connect()?, io::stdout().lock(), None);
         if !self.clear {
-            let stream = flux.send(&log::Dmesg { follow: self.follow || self.new, nobacklog: self.new })?;
+            let stream = flux.send(&log::Dmesg {
+                follow: self.follow || self.new,
+                nobacklog: self.new,
+            })?;
             while let Some(mut record) = flux.next(&stream)? {
                 if let Some(time) = self.local_time(&record.time, &mut origin) {
                     record.time = time;
@@ -95,7 +98,9 @@ pub struct Logger {
 }
 
 fn one_word(name: &str) -> Result<String, &'static str> {
-    (!name.is_empty() && !name.contains(char::is_whitespace)).then(|| name.into()).ok_or("expected one word")
+    (!name.is_empty() && !name.contains(char::is_whitespace))
+        .then(|| name.into())
+        .ok_or("expected one word")
 }
 
 impl Run for Logger {
@@ -106,7 +111,13 @@ impl Run for Logger {
             text = ferroflux_sys::input::read_from(io::stdin())?;
         }
         for line in String::from_utf8_lossy(&text).lines().filter(|line| !line.is_empty()) {
-            flux.call(&LogRecord::new(self.severity, Timestamp::now(), rank, self.appname.clone(), line.into()))?;
+            flux.call(&LogRecord::new(
+                self.severity,
+                Timestamp::now(),
+                rank,
+                self.appname.clone(),
+                line.into(),
+            ))?;
         }
         Ok(ExitCode::SUCCESS)
     }

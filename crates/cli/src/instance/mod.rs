@@ -75,7 +75,8 @@ fn rank_of(flux: &mut Client, name: &str) -> Result<Rank> {
     if let Ok(rank) = name.parse() {
         return Ok(rank);
     }
-    let position =
-        targets::hosts(flux)?.position(name).with_context(|| format!("{name} is neither a rank nor a host"))?;
+    let position = targets::hosts(flux)?
+        .position(name)
+        .with_context(|| format!("{name} is neither a rank nor a host"))?;
     Ok(Rank(position as u32))
 }

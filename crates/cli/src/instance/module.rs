@@ -34,9 +34,17 @@ impl ModuleLoadArgs {
     fn request(mut self) -> Result<module::LoadModule> {
         let mut path = self.words.remove(0);
         if path.contains('/') {
-            path = path::absolute(&path)?.to_str().context("the module's path is not UTF-8")?.into();
+            path = path::absolute(&path)?
+                .to_str()
+                .context("the module's path is not UTF-8")?
+                .into();
         }
-        Ok(module::LoadModule { path, name: self.name, args: self.words, exec: self.exec })
+        Ok(module::LoadModule {
+            path,
+            name: self.name,
+            args: self.words,
+            exec: self.exec,
+        })
     }
 }
 
@@ -71,7 +79,14 @@ impl Run for ModuleReloadArgs {
         match flux.call(&module::ReloadModule(request.clone())) {
             Err(error) if error.errno == Errno::ENOSYS => {
                 let name = request.name.clone().unwrap_or_else(|| request.path.clone());
-                remove(&mut flux, &ModuleRemoveArgs { force: self.force, cancel: false, name })?;
+                remove(
+                    &mut flux,
+                    &ModuleRemoveArgs {
+                        force: self.force,
+                        cancel: false,
+                        name,
+                    },
+                )?;
                 load(&mut flux, &request)?;
             }
             Err(error) if error.errno == Errno::ENOENT && self.force => load(&mut flux, &request)?,
@@ -98,7 +113,10 @@ pub struct ModuleRemoveArgs {
 }
 
 fn remove(flux: &mut Client, ModuleRemoveArgs { force, cancel, name }: &ModuleRemoveArgs) -> Result<()> {
-    match flux.call(&module::Remove { name: name.clone(), cancel: *cancel }) {
+    match flux.call(&module::Remove {
+        name: name.clone(),
+        cancel: *cancel,
+    }) {
         // With --force, a script only makes sure that Fluxion is not there.
         Err(error) if !*force && fluxion::is_missing(name, &error) => fluxion::remove(flux),
         Err(error) if !(*force && error.errno == Errno::ENOENT) => Err(error.into()),
@@ -125,13 +143,21 @@ impl Run for ModuleListArgs {
     fn run(self) -> Result<ExitCode> {
         let (modules, mut out) = (Client::connect()?.call(&module::List)?.mods, io::stdout().lock());
         let mut row = |[name, idle, status, sending, receiving, services, path]: [&str; 7]| {
-            let last = if self.long { format!("{services:<24} {path}") } else { services.into() };
+            let last = if self.long {
+                format!("{services:<24} {path}")
+            } else {
+                services.into()
+            };
             let line = format!("{name:<24} {idle:>5} {status:>2} {sending:>5} {receiving:>5} {last}");
             writeln!(out, "{}", text::escape(line.trim_end()))
         };
         row(["Module", "Idle", "S", "Sendq", "Recvq", "Service", "Path"])?;
         for module in modules {
-            let idle = if module.idle < 100 { module.idle.to_string() } else { "idle".into() };
+            let idle = if module.idle < 100 {
+                module.idle.to_string()
+            } else {
+                "idle".into()
+            };
             let status = match module.status {
                 ModuleStatus::Init => "I",
                 ModuleStatus::Running => "R",
@@ -139,7 +165,15 @@ impl Run for ModuleListArgs {
                 ModuleStatus::Exited => "X",
             };
             let [sending, receiving] = [module.sendqueue, module.recvqueue].map(|count| count.to_string());
-            row([&module.name, &idle, status, &sending, &receiving, &module.services.join(","), &module.path])?;
+            row([
+                &module.name,
+                &idle,
+                status,
+                &sending,
+                &receiving,
+                &module.services.join(","),
+                &module.path,
+            ])?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -178,7 +212,11 @@ impl Run for ModuleStatsArgs {
         if self.clear {
             self.ask(&mut flux, &StatsClear)?;
         } else if self.clear_all {
-            flux.call(&Publish { topic: format!("{}.stats-clear", self.name), flags: 0, payload: None })?;
+            flux.call(&Publish {
+                topic: format!("{}.stats-clear", self.name),
+                flags: 0,
+                payload: None,
+            })?;
         } else {
             let all = match self.rusage {
                 Some(who) => self.ask(&mut flux, &Rusage { who })?,
@@ -204,7 +242,11 @@ impl ModuleStatsArgs {
             return Ok(serde_json::to_string_pretty(value)?);
         }
         let number = value.as_f64().with_context(|| format!("{key} is not a number"))? * self.scale.unwrap_or(1.0);
-        Ok(if self.kind.as_deref() == Some("int") { number.trunc().to_string() } else { format!("{number:.6}") })
+        Ok(if self.kind.as_deref() == Some("int") {
+            number.trunc().to_string()
+        } else {
+            format!("{number:.6}")
+        })
     }
 }
 
@@ -242,7 +284,13 @@ impl Run for ModuleDebugArgs {
             (_, Some(flags)) => (DebugOp::Clrbit, flags),
             _ => (DebugOp::Setbit, self.setbit.unwrap_or(0)),
         };
-        let flags = Client::connect()?.call(&module::Debug { name: self.name, op, flags })?.flags;
+        let flags = Client::connect()?
+            .call(&module::Debug {
+                name: self.name,
+                op,
+                flags,
+            })?
+            .flags;
         writeln!(io::stdout(), "{flags:#x}")?;
         Ok(ExitCode::SUCCESS)
     }

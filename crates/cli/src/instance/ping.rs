@@ -59,8 +59,13 @@ impl Run for PingArgs {
             Target::Rank(rank) if place.parse::<Rank>().is_err() => format!(" (rank {rank})"),
             _ => String::new(),
         };
-        writeln!(io::stdout(), "flux-ping {}{rank}", text::escape(&format!("{place}!{service}")))?;
-        self.exchange(&mut flux, target, service).with_context(|| format!("{place}!{service}"))?;
+        writeln!(
+            io::stdout(),
+            "flux-ping {}{rank}",
+            text::escape(&format!("{place}!{service}"))
+        )?;
+        self.exchange(&mut flux, target, service)
+            .with_context(|| format!("{place}!{service}"))?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -95,14 +100,31 @@ impl PingArgs {
     fn exchange(&self, flux: &mut Client, target: Target, service: &str) -> Result<()> {
         let mut open = VecDeque::new();
         for seq in 0..self.count.unwrap_or(u64::MAX) {
-            let echo = [("seq".into(), seq.into()), ("pad".into(), "p".repeat(self.pad as usize).into())];
-            let (request, sent) = (module::Ping { echo: echo.into_iter().collect() }, Instant::now());
-            open.push_back(PendingPing { seq, sent, pending: flux.send_to_service(target, service, &request)? });
+            let echo = [
+                ("seq".into(), seq.into()),
+                ("pad".into(), "p".repeat(self.pad as usize).into()),
+            ];
+            let (request, sent) = (
+                module::Ping {
+                    echo: echo.into_iter().collect(),
+                },
+                Instant::now(),
+            );
+            open.push_back(PendingPing {
+                seq,
+                sent,
+                pending: flux.send_to_service(target, service, &request)?,
+            });
             let is_last = Some(seq + 1) == self.count;
             if self.batch && !is_last {
                 continue;
             }
-            let left = || self.interval.limit().filter(|_| !is_last).map(|time| time.saturating_sub(sent.elapsed()));
+            let left = || {
+                self.interval
+                    .limit()
+                    .filter(|_| !is_last)
+                    .map(|time| time.saturating_sub(sent.elapsed()))
+            };
             while let Some(first) = open.front()
                 && let Some(response) = flux.recv_within(left(), |message| first.pending.matches(message))?
             {
@@ -118,10 +140,17 @@ impl PingArgs {
         let milliseconds = sent.elapsed().as_secs_f64() * 1e3;
         let pong: <module::Ping as Rpc>::Reply = response.into_result().map_err(|error| {
             let (cause, class) = (error.to_string(), error.errno.to_string());
-            if cause == class { anyhow!(cause) } else { anyhow!("{class}: {cause}") }
+            if cause == class {
+                anyhow!(cause)
+            } else {
+                anyhow!("{class}: {cause}")
+            }
         })?;
-        let user =
-            if self.userid { format!(" userid={} rolemask={:#x}", pong.userid, pong.rolemask) } else { String::new() };
+        let user = if self.userid {
+            format!(" userid={} rolemask={:#x}", pong.userid, pong.rolemask)
+        } else {
+            String::new()
+        };
         let (rank, pad, route) = (pong.rank, self.pad, text::escape(&pong.route));
         Ok(writeln!(
             io::stdout(),

@@ -50,15 +50,27 @@ pub struct ShutdownArgs {
 
 impl Run for ShutdownArgs {
     fn run(self) -> Result<ExitCode> {
-        let mut flux =
-            self.target.as_ref().map_or_else(Client::connect, |target| Client::connect_to(&target.resolve()?))?;
+        let mut flux = self
+            .target
+            .as_ref()
+            .map_or_else(Client::connect, |target| Client::connect_to(&target.resolve()?))?;
         if self.keep_jobs {
             flux.call_to(Rank::LEADER, &ShutdownKeepsJobs).context("--keep-jobs")?;
         }
         let dump = self.dump.as_ref().filter(|path| *path != "auto");
         if let Some(path) = dump {
-            let value = path::absolute(path)?.to_str().context("--dump: the path is not UTF-8")?.into();
-            flux.call_to(Rank::LEADER, &AttrSet { name: "content.dump".into(), value, force: false })?;
+            let value = path::absolute(path)?
+                .to_str()
+                .context("--dump: the path is not UTF-8")?
+                .into();
+            flux.call_to(
+                Rank::LEADER,
+                &AttrSet {
+                    name: "content.dump".into(),
+                    value,
+                    force: false,
+                },
+            )?;
         }
         if self.gc || self.dump.is_some() && dump.is_none() {
             flux.call(&Collect).context("--gc")?;
@@ -68,7 +80,12 @@ impl Run for ShutdownArgs {
             (true, _) if !self.background => Level::Warning,
             _ => Level::Info,
         };
-        let stream = flux.send_to(Rank::LEADER, &broker::Shutdown { loglevel: Some(level as i32) })?;
+        let stream = flux.send_to(
+            Rank::LEADER,
+            &broker::Shutdown {
+                loglevel: Some(level as i32),
+            },
+        )?;
         loop {
             match flux.next(&stream) {
                 Ok(Some(_)) if self.background => return Ok(ExitCode::SUCCESS),

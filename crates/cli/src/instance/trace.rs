@@ -43,8 +43,17 @@ struct TraceOptions {
 
 impl TraceOptions {
     fn selection(&self, topic: Option<String>) -> TraceFilter {
-        let typemask = self.types.iter().map(|kind| *kind as u8).reduce(|all, bit| all | bit).unwrap_or(0xf);
-        TraceFilter { typemask, topic_glob: topic.unwrap_or_default(), full: self.full }
+        let typemask = self
+            .types
+            .iter()
+            .map(|kind| *kind as u8)
+            .reduce(|all, bit| all | bit)
+            .unwrap_or(0xf);
+        TraceFilter {
+            typemask,
+            topic_glob: topic.unwrap_or_default(),
+            full: self.full,
+        }
     }
 
     fn follow(&self, request: &impl Rpc<Reply = TracedMessage>) -> Result<ExitCode> {
@@ -57,7 +66,11 @@ impl TraceOptions {
                 when::format(seen.timestamp, "%Y-%m-%dT%H:%M:%S%.3f")
             };
             let (time, summary) = (Color::Green.paint(time.unwrap_or_default(), color), summary(&seen));
-            writeln!(out, "{time} {}", Color::Red.paint(text::escape(&summary), color && seen.errnum != 0))?;
+            writeln!(
+                out,
+                "{time} {}",
+                Color::Red.paint(text::escape(&summary), color && seen.errnum != 0)
+            )?;
             if !seen.payload.is_null() {
                 let payload = serde_json::to_string_pretty(&seen.payload)?;
                 for line in payload.lines() {
@@ -89,10 +102,12 @@ fn summary(seen: &TracedMessage) -> String {
 
 /// Print a line for each message that modules send (tx) and receive (rx)
 #[derive(clap::Parser)]
-#[command(after_help = "A request is marked >, a response < and an event e. The size of the payload is in brackets.
+#[command(
+    after_help = "A request is marked >, a response < and an event e. The size of the payload is in brackets.
 
 Example:
-  flux module trace --full --topic='sched.*' job-manager")]
+  flux module trace --full --topic='sched.*' job-manager"
+)]
 pub struct Modules {
     #[command(flatten)]
     options: TraceOptions,
@@ -105,7 +120,10 @@ pub struct Modules {
 
 impl Run for Modules {
     fn run(self) -> Result<ExitCode> {
-        self.options.follow(&TraceModules { selection: self.options.selection(self.topic), names: self.names })
+        self.options.follow(&TraceModules {
+            selection: self.options.selection(self.topic),
+            names: self.names,
+        })
     }
 }
 
@@ -126,6 +144,9 @@ pub struct Links {
 impl Run for Links {
     fn run(self) -> Result<ExitCode> {
         let nodeid = self.rank.map_or(-1, |rank| rank.0.into());
-        self.options.follow(&TraceLinks { selection: self.options.selection(self.topic), nodeid })
+        self.options.follow(&TraceLinks {
+            selection: self.options.selection(self.topic),
+            nodeid,
+        })
     }
 }

@@ -23,9 +23,17 @@ pub struct Uptime;
 impl Run for Uptime {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, now) = (Client::connect()?, Timestamp::now().as_secs_f64());
-        let (state, owner, size) = (flux.call(&StateGet)?, flux.attr("security.owner")?, flux.attr("size")?.parse()?);
+        let (state, owner, size) = (
+            flux.call(&StateGet)?,
+            flux.attr("security.owner")?,
+            flux.attr("size")?.parse()?,
+        );
         let is_running = state.state == Stage::Run;
-        let age = if is_running { now - flux.attr("broker.starttime")?.parse::<f64>()? } else { state.duration };
+        let age = if is_running {
+            now - flux.attr("broker.starttime")?.parse::<f64>()?
+        } else {
+            state.duration
+        };
         let clock = when::format(now, "%H:%M:%S").unwrap_or_default();
         let mut parts = vec![
             format!(" {clock} {} {}", state.state, duration::format(rounded(age))),
@@ -43,21 +51,52 @@ impl Run for Uptime {
 
 /// Rounds to a tenth of the largest unit that fits.
 fn rounded(seconds: f64) -> f64 {
-    let step = [86400.0, 3600.0, 60.0].into_iter().find(|unit| seconds >= *unit).unwrap_or(1.0) / 10.0;
+    let step = [86400.0, 3600.0, 60.0]
+        .into_iter()
+        .find(|unit| seconds >= *unit)
+        .unwrap_or(1.0)
+        / 10.0;
     (seconds.max(0.0) / step).round() * step
 }
 
 /// A service that is not loaded has nothing to report.
 fn problems(flux: &mut Client, size: usize) -> Result<Vec<String>> {
-    let drained = flux.call(&StatusGet).map_or(0, |status| status.drain.keys().map(|ranks| ranks.len()).sum());
-    let offline = size.saturating_sub(flux.call(&GroupGet { name: GroupGet::ONLINE.into() })?.members.len());
-    let counts = [(drained, "drained"), (offline, "offline")].into_iter().filter(|(count, _)| *count > 0);
+    let drained = flux
+        .call(&StatusGet)
+        .map_or(0, |status| status.drain.keys().map(|ranks| ranks.len()).sum());
+    let offline = size.saturating_sub(
+        flux.call(&GroupGet {
+            name: GroupGet::ONLINE.into(),
+        })?
+        .members
+        .len(),
+    );
+    let counts = [(drained, "drained"), (offline, "offline")]
+        .into_iter()
+        .filter(|(count, _)| *count > 0);
     let mut problems: Vec<_> = counts.map(|(count, state)| format!("{count} {state}")).collect();
-    let Ok(named) = flux.call(&QueueList) else { return Ok(problems) };
+    let Ok(named) = flux.call(&QueueList) else {
+        return Ok(problems);
+    };
     let anonymous = named.queues.is_empty().then_some(None);
-    let states = named.queues.into_iter().map(Some).chain(anonymous).map(|name| flux.call(&QueueStatus { name }));
+    let states = named
+        .queues
+        .into_iter()
+        .map(Some)
+        .chain(anonymous)
+        .map(|name| flux.call(&QueueStatus { name }));
     let states = states.collect::<Result<Vec<_>, _>>()?;
-    problems.extend(states.iter().all(|queue| !queue.enable).then(|| "submit disabled".into()));
-    problems.extend(states.iter().all(|queue| !queue.start).then(|| "scheduler stopped".into()));
+    problems.extend(
+        states
+            .iter()
+            .all(|queue| !queue.enable)
+            .then(|| "submit disabled".into()),
+    );
+    problems.extend(
+        states
+            .iter()
+            .all(|queue| !queue.start)
+            .then(|| "scheduler stopped".into()),
+    );
     Ok(problems)
 }

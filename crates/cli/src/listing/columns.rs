@@ -25,13 +25,19 @@ macro_rules! lead {
 pub const DEFAULT: Builtin = Builtin {
     name: "default",
     description: "The state, size and time of each job, and why it waits or failed",
-    format: concat!(lead!(), "{status_abbrev:>2.2} {ntasks:>6} {nnodes:>6h} {contextual_time!F:>8h} {contextual_info}"),
+    format: concat!(
+        lead!(),
+        "{status_abbrev:>2.2} {ntasks:>6} {nnodes:>6h} {contextual_time!F:>8h} {contextual_info}"
+    ),
 };
 
 pub const CUTE: Builtin = Builtin {
     name: "cute",
     description: "The default, with an emoji for the state",
-    format: concat!(lead!(), "{status_emoji:>5.5} {ntasks:>6} {nnodes:>6h} {contextual_time!F:>8h} {contextual_info}"),
+    format: concat!(
+        lead!(),
+        "{status_emoji:>5.5} {ntasks:>6} {nnodes:>6h} {contextual_time!F:>8h} {contextual_info}"
+    ),
 };
 
 pub const LONG: Builtin = Builtin {
@@ -53,7 +59,10 @@ pub const DEPS: Builtin = Builtin {
 pub const END_REASON: Builtin = Builtin {
     name: "endreason",
     description: "When and why each job ended",
-    format: concat!(lead!(), "{status_abbrev:>2.2} {t_inactive!d:%b%d %R::>12h} {inactive_reason}"),
+    format: concat!(
+        lead!(),
+        "{status_abbrev:>2.2} {t_inactive!d:%b%d %R::>12h} {inactive_reason}"
+    ),
 };
 
 /// Whether a field needs the reasons why jobs wait, which job-list finds out only on request.
@@ -89,35 +98,62 @@ impl Row for JobRow {
         }),
         Column::new("state_single", "S", |row| row.job.state.abbreviation().into()),
         Column::new("state_emoji", "STATE", |row| state_emoji(row.job.state).into()),
-        Column::new("result_abbrev", "RS", |row| row.job.result.map(JobResult::abbreviation).into()),
+        Column::new("result_abbrev", "RS", |row| {
+            row.job.result.map(JobResult::abbreviation).into()
+        }),
         Column::new("result_emoji", "RESULT", |row| row.job.result.map(result_emoji).into()),
         Column::new("duration", "DURATION", |row| row.job.duration.unwrap_or(0.0).into()),
         Column::new("success", "SUCCESS", |row| row.job.success().into()),
         Column::new("returncode", "RC", |row| row.job.returncode().into()),
-        Column::new("exception.occurred", "EXCEPTION-OCCURRED", |row| row.job.exception_occurred().into()),
+        Column::new("exception.occurred", "EXCEPTION-OCCURRED", |row| {
+            row.job.exception_occurred().into()
+        }),
         Column::new("exception.severity", "EXCEPTION-SEVERITY", |row| {
             row.job.exception_severity.map(Severity::get).into()
         }),
-        Column::new("exception.type", "EXCEPTION-TYPE", |row| row.job.exception_type.as_deref().into()),
-        Column::new("exception.note", "EXCEPTION-NOTE", |row| row.job.exception_note.as_deref().into()),
-        Column::new("runtime", "RUNTIME", |row| row.job.runtime(row.now).unwrap_or(0.0).into()),
-        Column::new("t_remaining", "T_REMAINING", |row| row.job.time_remaining(row.now).unwrap_or(0.0).into()),
+        Column::new("exception.type", "EXCEPTION-TYPE", |row| {
+            row.job.exception_type.as_deref().into()
+        }),
+        Column::new("exception.note", "EXCEPTION-NOTE", |row| {
+            row.job.exception_note.as_deref().into()
+        }),
+        Column::new("runtime", "RUNTIME", |row| {
+            row.job.runtime(row.now).unwrap_or(0.0).into()
+        }),
+        Column::new("t_remaining", "T_REMAINING", |row| {
+            row.job.time_remaining(row.now).unwrap_or(0.0).into()
+        }),
         Column::new("contextual_time", "TIME", |row| row.contextual_time().into()),
         Column::new("contextual_info", "INFO", |row| row.contextual_info().into()),
         Column::new("wait_reason", "REASON", |row| row.job.wait_reason().into()),
         Column::new("inactive_reason", "INACTIVE-REASON", |row| row.inactive_reason().into()),
-        Column::new("uri", "URI", |row| row.uri().map(|uri| uri.nearest().to_string()).into()),
-        Column::new("uri.local", "URI", |row| row.uri().map(|uri| uri.to_local().to_string()).into()),
-        Column::new("uri.remote", "URI", |row| row.uri().map(|uri| uri.to_remote().to_string()).into()),
+        Column::new("uri", "URI", |row| {
+            row.uri().map(|uri| uri.nearest().to_string()).into()
+        }),
+        Column::new("uri.local", "URI", |row| {
+            row.uri().map(|uri| uri.to_local().to_string()).into()
+        }),
+        Column::new("uri.remote", "URI", |row| {
+            row.uri().map(|uri| uri.to_remote().to_string()).into()
+        }),
         Column::new("instance.stats", "STATS", |row| of_instance(row, Instance::summary)),
-        Column::new("instance.stats.total", "NJOBS", |row| of_instance(row, Instance::job_count)),
+        Column::new("instance.stats.total", "NJOBS", |row| {
+            of_instance(row, Instance::job_count)
+        }),
         Column::new("instance.progress", "PROG", |row| of_instance(row, Instance::progress)),
-        Column::new("instance.utilization", "CORE%", |row| of_instance(row, |it| it.utilization(|size| size.cores))),
-        Column::new("instance.gpu_utilization", "GPU%", |row| of_instance(row, |it| it.utilization(|size| size.gpus))),
+        Column::new("instance.utilization", "CORE%", |row| {
+            of_instance(row, |it| it.utilization(|size| size.cores))
+        }),
+        Column::new("instance.gpu_utilization", "GPU%", |row| {
+            of_instance(row, |it| it.utilization(|size| size.gpus))
+        }),
     ];
 
     fn open_names() -> Vec<&'static str> {
-        stored_fields().map(|(name, _)| name).filter(|&name| name != "duration").collect()
+        stored_fields()
+            .map(|(name, _)| name)
+            .filter(|&name| name != "duration")
+            .collect()
     }
 
     fn open_heading(name: &str) -> Option<String> {
@@ -146,7 +182,9 @@ impl Row for JobRow {
             Some(Json::Bool(flag)) => (*flag).into(),
             Some(Json::Number(number)) => number.as_i128().map_or(number.as_f64().into(), CellValue::Int),
             Some(tree) => spaced(tree).into(),
-            None => of_instance(self, |it| it.amount(ResourceField::named(name.strip_prefix("instance.resources.")?)?)),
+            None => of_instance(self, |it| {
+                it.amount(ResourceField::named(name.strip_prefix("instance.resources.")?)?)
+            }),
         }
     }
 
@@ -171,7 +209,9 @@ fn id(id: JobId, encoding: Encoding) -> CellValue<'static> {
 
 /// The name and heading of each stored field that `flux jobs` shows.
 fn stored_fields() -> impl Iterator<Item = (&'static str, &'static str)> {
-    JobInfo::FIELDS.iter().filter_map(|&(name, heading)| Some((name, heading?)))
+    JobInfo::FIELDS
+        .iter()
+        .filter_map(|&(name, heading)| Some((name, heading?)))
 }
 
 /// As in flux-core, a time that has not come is 0.
@@ -204,7 +244,9 @@ fn spaced(value: &Json) -> String {
     match value {
         Json::Array(items) => format!("[{}]", items.iter().map(spaced).collect::<Vec<_>>().join(", ")),
         Json::Object(members) => {
-            let members = members.iter().map(|(key, value)| format!("{}: {}", Json::from(key.as_str()), spaced(value)));
+            let members = members
+                .iter()
+                .map(|(key, value)| format!("{}: {}", Json::from(key.as_str()), spaced(value)));
             format!("{{{}}}", members.collect::<Vec<_>>().join(", "))
         }
         scalar => scalar.to_string(),

@@ -78,7 +78,11 @@ impl Run for EventlogArgs {
     fn run(self) -> Result<ExitCode> {
         let EventlogArgs { log, follow } = self;
         let (mut flux, mut printer, mut out) = (
-            if follow { crate::reconnecting::connect()? } else { Client::connect()? },
+            if follow {
+                crate::reconnecting::connect()?
+            } else {
+                Client::connect()?
+            },
             log.events.printer(),
             BufWriter::new(io::stdout().lock()),
         );
@@ -134,8 +138,11 @@ pub struct EventlogWaitEventArgs {
 impl Run for EventlogWaitEventArgs {
     fn run(self) -> Result<ExitCode> {
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout.0));
-        let timed_out =
-            |error: &anyhow::Error| error.downcast_ref::<Error>().is_some_and(|error| error.errno == Errno::ETIMEDOUT);
+        let timed_out = |error: &anyhow::Error| {
+            error
+                .downcast_ref::<Error>()
+                .is_some_and(|error| error.errno == Errno::ETIMEDOUT)
+        };
         match self.wait(&mut crate::reconnecting::connect()?, deadline) {
             Ok(true) => Ok(ExitCode::SUCCESS),
             Ok(false) => bail!("event '{}' never received: the eventlog has ended", self.event),

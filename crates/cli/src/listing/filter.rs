@@ -23,9 +23,18 @@ pub struct Statuses {
 }
 
 impl Statuses {
-    pub const RUNNING: Self = Self { states: StateSet::RUNNING, results: ResultSet(0) };
-    pub const ACTIVE: Self = Self { states: StateSet::ACTIVE, results: ResultSet(0) };
-    pub const ALL: Self = Self { states: StateSet(StateSet::ACTIVE.0 | State::Inactive as u32), results: ResultSet(0) };
+    pub const RUNNING: Self = Self {
+        states: StateSet::RUNNING,
+        results: ResultSet(0),
+    };
+    pub const ACTIVE: Self = Self {
+        states: StateSet::ACTIVE,
+        results: ResultSet(0),
+    };
+    pub const ALL: Self = Self {
+        states: StateSet(StateSet::ACTIVE.0 | State::Inactive as u32),
+        results: ResultSet(0),
+    };
 
     /// The union of `given`, or `default` if that is empty.
     pub fn union_or(given: &[Statuses], default: Statuses) -> Statuses {
@@ -33,11 +42,17 @@ impl Statuses {
     }
 
     pub fn with(self, other: Statuses) -> Statuses {
-        Statuses { states: self.states | other.states, results: ResultSet(self.results.0 | other.results.0) }
+        Statuses {
+            states: self.states | other.states,
+            results: ResultSet(self.results.0 | other.results.0),
+        }
     }
 
     pub fn constraint(self) -> JobConstraint {
-        JobConstraint::Or(vec![JobConstraint::States(self.states), JobConstraint::Results(self.results)])
+        JobConstraint::Or(vec![
+            JobConstraint::States(self.states),
+            JobConstraint::Results(self.results),
+        ])
     }
 }
 
@@ -45,8 +60,10 @@ impl FromStr for Statuses {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        text.split(',').map(str::trim).try_fold(Statuses::default(), |all, name| {
-            Ok(all.with(match (name.parse(), name.parse::<JobResult>()) {
+        text.split(',')
+            .map(str::trim)
+            .try_fold(Statuses::default(), |all, name| {
+                Ok(all.with(match (name.parse(), name.parse::<JobResult>()) {
                 (Ok(states), _) => Statuses { states, ..Statuses::default() },
                 (_, Ok(result)) => Statuses { results: [result].into_iter().collect(), ..Statuses::default() },
                 _ => bail!(
@@ -54,7 +71,7 @@ impl FromStr for Statuses {
                      run, cleanup, completed, failed, canceled or timeout"
                 ),
             }))
-        })
+            })
     }
 }
 
@@ -63,9 +80,9 @@ pub fn of_user(name: Option<&str>) -> Result<JobConstraint> {
     let userid = match name {
         None => myself(),
         Some("all") => return Ok(JobConstraint::default()),
-        Some(name) => {
-            user::id_of(name).or_else(|| name.parse().ok()).with_context(|| format!("no user is named '{name}'"))?
-        }
+        Some(name) => user::id_of(name)
+            .or_else(|| name.parse().ok())
+            .with_context(|| format!("no user is named '{name}'"))?,
     };
     Ok(JobConstraint::Users([userid].into()))
 }

@@ -30,12 +30,22 @@ pub struct InfoArgs {
 
 impl Run for InfoArgs {
     fn run(self) -> Result<ExitCode> {
-        let InfoArgs { original, base, id, key } = self;
+        let InfoArgs {
+            original,
+            base,
+            id,
+            key,
+        } = self;
         ensure!(!original || key == "jobspec", "--original is only for the jobspec");
-        ensure!(!base || key == "jobspec" || key == "R", "--base is only for the jobspec and R");
+        ensure!(
+            !base || key == "jobspec" || key == "R",
+            "--base is only for the jobspec and R"
+        );
         let mut flux = Client::connect()?;
         let value = if original {
-            ferroflux_sign::payload(&flux.job_key(id, "J")?).context("the job's J is damaged")?.into()
+            ferroflux_sign::payload(&flux.job_key(id, "J")?)
+                .context("the job's J is damaged")?
+                .into()
         } else if base {
             flux.job_key_without_updates(id, &key)?
         } else {

@@ -85,9 +85,15 @@ impl Row for AttemptUse {
         Column::new("cpu_time", "CPU-TIME", |row| row.usage.map(Usage::cpu_seconds).into()),
         Column::new("cores_used", "CORES-BUSY", |row| row.cores_used().into()),
         Column::new("ncores", "CORES", |row| row.ncores.into()),
-        Column::new("max_rss", "MAX-RSS", |row| row.usage.map(|usage| size::format(usage.max_rss)).into()),
+        Column::new("max_rss", "MAX-RSS", |row| {
+            row.usage.map(|usage| size::format(usage.max_rss)).into()
+        }),
         Column::new("memory", "MEMORY", |row| match row.requested {
-            Requested { mem: None, mem_per_node: Some(bytes), .. } => format!("{}/node", size::format(bytes)).into(),
+            Requested {
+                mem: None,
+                mem_per_node: Some(bytes),
+                ..
+            } => format!("{}/node", size::format(bytes)).into(),
             Requested { mem, .. } => mem.map(size::format).into(),
         }),
     ];
@@ -106,8 +112,19 @@ impl Run for JobUsage {
             safe::write_json(&mut out, &report)?;
             return Ok(ExitCode::SUCCESS);
         }
-        ensure!(!attempts.is_empty(), "job {} has not run, so nothing was measured", self.id);
-        Format::parse(TABLE)?.write(&mut attempts, Style { header: true, ..Style::default() }, &mut out)?;
+        ensure!(
+            !attempts.is_empty(),
+            "job {} has not run, so nothing was measured",
+            self.id
+        );
+        Format::parse(TABLE)?.write(
+            &mut attempts,
+            Style {
+                header: true,
+                ..Style::default()
+            },
+            &mut out,
+        )?;
         if advice.is_empty() {
             writeln!(out, "\nNo attempt has completed, so the job may need more than this.")?;
         } else {
@@ -159,11 +176,18 @@ fn measure(flux: &mut Client, id: JobId, requested: Requested) -> Result<(Vec<At
             row.usage = past.requeue.usage;
             row.outcome = Some(past.requeue.outcome());
         } else {
-            let running = live.as_ref().filter(|live| usize::from(live.attempt.0) == attempt).map(|live| live.usage);
+            let running = live
+                .as_ref()
+                .filter(|live| usize::from(live.attempt.0) == attempt)
+                .map(|live| live.usage);
             let stored = job.cpu_time.zip(job.max_rss);
             row.status = job.status();
-            row.usage =
-                stored.map(|(time, max_rss)| Usage { cpu_time: duration::saturating(time), max_rss }).or(running);
+            row.usage = stored
+                .map(|(time, max_rss)| Usage {
+                    cpu_time: duration::saturating(time),
+                    max_rss,
+                })
+                .or(running);
             row.outcome = (job.state != State::Run && record.outcome() != Outcome::default()).then(|| record.outcome());
         }
         attempts.push(row);
@@ -184,14 +208,28 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
         let bytes = bytes.div_ceil(MEMORY_STEP).max(1).saturating_mul(MEMORY_STEP);
         format!("--{name}={}M", bytes >> 20)
     };
-    let Requested { time_limit, mem, mem_per_node, is_sized_by_task } = last.requested;
+    let Requested {
+        time_limit,
+        mem,
+        mem_per_node,
+        is_sized_by_task,
+    } = last.requested;
     if outcome.result() == JobResult::Timeout {
         return vec![time_option(2.0 * time_limit.unwrap_or(last.runtime))];
     }
-    if outcome.exception.as_ref().is_some_and(|exception| exception.note.contains("lack of memory")) {
-        let limit = mem.map(|bytes| ("mem", bytes)).or(mem_per_node.map(|bytes| ("mem-per-node", bytes)));
+    if outcome
+        .exception
+        .as_ref()
+        .is_some_and(|exception| exception.note.contains("lack of memory"))
+    {
+        let limit = mem
+            .map(|bytes| ("mem", bytes))
+            .or(mem_per_node.map(|bytes| ("mem-per-node", bytes)));
         let limit = limit.or(last.usage.map(|usage| ("mem", usage.max_rss)));
-        return limit.map(|(name, bytes)| memory_option(name, bytes.saturating_mul(2))).into_iter().collect();
+        return limit
+            .map(|(name, bytes)| memory_option(name, bytes.saturating_mul(2)))
+            .into_iter()
+            .collect();
     }
     if !outcome.is_success() {
         return Vec::new();
@@ -199,7 +237,11 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
     // A later attempt may have gone on from a checkpoint, so the job as a whole needs the most that any has used.
     let longest = attempts.iter().map(|row| row.runtime).fold(0.0, f64::max);
     let mut advice = vec![time_option(longest * TIME_MARGIN)];
-    let Some(max_rss) = attempts.iter().filter_map(|row| Some(row.usage?.max_rss)).max().filter(|_| is_sized_by_task)
+    let Some(max_rss) = attempts
+        .iter()
+        .filter_map(|row| Some(row.usage?.max_rss))
+        .max()
+        .filter(|_| is_sized_by_task)
     else {
         return advice;
     };
@@ -211,7 +253,10 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
     }
     let per_task = (max_rss as f64 * MEMORY_MARGIN) as u64;
     advice.push(match (mem, mem_per_node) {
-        (None, Some(_)) => memory_option("mem-per-node", per_task.saturating_mul(ntasks.div_ceil(last.nnodes.max(1)))),
+        (None, Some(_)) => memory_option(
+            "mem-per-node",
+            per_task.saturating_mul(ntasks.div_ceil(last.nnodes.max(1))),
+        ),
         _ => memory_option("mem", per_task),
     });
     advice
@@ -233,14 +278,20 @@ mod tests {
             runtime: 600.0,
             nnodes: 1,
             ncores: 8,
-            usage: Some(Usage { cpu_time: Duration::from_secs(1800), max_rss: 100 << 20 }),
+            usage: Some(Usage {
+                cpu_time: Duration::from_secs(1800),
+                max_rss: 100 << 20,
+            }),
             requested: Requested {
                 time_limit: Some(3600.0),
                 mem: Some(1 << 30),
                 mem_per_node: None,
                 is_sized_by_task: true,
             },
-            outcome: status.map(|status| Outcome { status: Some(WaitStatus(status)), exception }),
+            outcome: status.map(|status| Outcome {
+                status: Some(WaitStatus(status)),
+                exception,
+            }),
             ..AttemptUse::default()
         };
         advise(&[attempt], 2).join(" ")
@@ -256,6 +307,9 @@ mod tests {
     #[test]
     fn a_limit_that_was_reached_is_doubled() {
         assert_eq!(advice(Some(14), Some(("timeout", ""))), "--time-limit=120m");
-        assert_eq!(advice(Some(9), Some(("exec", "a process was killed for lack of memory"))), "--mem=2048M");
+        assert_eq!(
+            advice(Some(9), Some(("exec", "a process was killed for lack of memory"))),
+            "--mem=2048M"
+        );
     }
 }

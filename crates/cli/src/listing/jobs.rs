@@ -114,7 +114,9 @@ impl Run for JobsArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let Some(mut format) = FORMATS.select::<JobRow>(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
+        let Some(mut format) = FORMATS.select::<JobRow>(self.format.as_deref())? else {
+            return Ok(ExitCode::SUCCESS);
+        };
         if let Some(keys) = &self.sort {
             format.set_sort_keys(keys)?;
         }
@@ -145,7 +147,12 @@ impl Run for JobsArgs {
         if self.json {
             self.write_json(&format, &mut rows, &mut out)?;
         } else {
-            JobTable { options: &self, format, queues }.write(&mut rows, truncated, "", &mut out)?;
+            JobTable {
+                options: &self,
+                format,
+                queues,
+            }
+            .write(&mut rows, truncated, "", &mut out)?;
         }
         out.flush()?;
         Ok(u8::from(rows.is_empty() && !self.ids.is_empty()).into())
@@ -167,7 +174,11 @@ impl JobsArgs {
             warning!("flux-jobs: warning: the options that choose jobs don't apply to jobs that are named by id");
         }
         let since = self.since.unwrap_or(Timestamp::ZERO);
-        let filter = JobFilter { max_entries: self.count(), since, constraint: self.constraint(queues)? };
+        let filter = JobFilter {
+            max_entries: self.count(),
+            since,
+            constraint: self.constraint(queues)?,
+        };
         let mut query = ListingQuery::for_fields(filter, format.fields());
         query.reasons |= self.json;
         query.stats |= self.stats && recursive;
@@ -196,13 +207,29 @@ impl JobsArgs {
     }
 
     fn style(&self, header: bool) -> Style {
-        let width = self.width.and_then(|width| if width == 0 { terminal_width() } else { width.try_into().ok() });
-        Style { header: header && !self.no_header, color: self.color.enabled(), width }
+        let width = self.width.and_then(|width| {
+            if width == 0 {
+                terminal_width()
+            } else {
+                width.try_into().ok()
+            }
+        });
+        Style {
+            header: header && !self.no_header,
+            color: self.color.enabled(),
+            width,
+        }
     }
 
     fn draw_timeline(&self, flux: &mut Client, query: &ListingQuery, path: &Path) -> Result<()> {
-        let is_svg = path.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
-        ensure!(is_svg, "{}: the timeline is drawn only as SVG, so name a .svg file", path.display());
+        let is_svg = path
+            .extension()
+            .is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
+        ensure!(
+            is_svg,
+            "{}: the timeline is drawn only as SVG, so name a .svg file",
+            path.display()
+        );
         let mut query = query.clone();
         // Jobs that wait are not drawn, so they must not use up the count.
         let has_started = JobConstraint::Time(Moment::Run, Comparison::After, Timestamp::ZERO);
@@ -212,12 +239,19 @@ impl JobsArgs {
             ids => (named_jobs(flux, ids, &query)?, false),
         };
         if truncated {
-            warning!("flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count());
+            warning!(
+                "flux-jobs: warning: drawing only {} jobs; --count=0 draws them all",
+                self.count()
+            );
         }
         let machine = flux.call(&SchedStatusGet)?.all.without_scheduling();
         let read_r = |row: &JobRow, number: AttemptNumber| {
             let is_past = usize::from(number.0) < row.job.past_attempts.len();
-            let key = if is_past { attempt_key(number, "R") } else { "R".to_owned() };
+            let key = if is_past {
+                attempt_key(number, "R")
+            } else {
+                "R".to_owned()
+            };
             ResourceSet::from_json(&flux.job_key(row.job.id, &key).ok()?).ok()
         };
         let timeline =
@@ -272,7 +306,11 @@ pub fn named_jobs(flux: &mut Client, ids: &[JobId], query: &ListingQuery) -> Res
 
 /// The counts of `queues` together, or with none those of the instance.
 fn counts_of(stats: &JobStats, queues: &BTreeSet<String>) -> Counts {
-    let mut counts = if queues.is_empty() { stats.all } else { Counts::default() };
+    let mut counts = if queues.is_empty() {
+        stats.all
+    } else {
+        Counts::default()
+    };
     for queue in stats.queues.iter().filter(|queue| queues.contains(&queue.name)) {
         counts += queue.counts;
     }
@@ -281,7 +319,10 @@ fn counts_of(stats: &JobStats, queues: &BTreeSet<String>) -> Counts {
 
 fn summary(counts: &Counts) -> String {
     let (running, failed, pending) = (counts.running(), counts.unsuccessful(), counts.pending());
-    format!("{running} running, {} completed, {failed} failed, {pending} pending", counts.successful)
+    format!(
+        "{running} running, {} completed, {failed} failed, {pending} pending",
+        counts.successful
+    )
 }
 
 struct JobTable<'a> {
@@ -298,10 +339,19 @@ impl JobTable<'_> {
         self.format.write(rows, self.options.style(header), out)?;
         if truncated && !no_header {
             out.flush()?;
-            warning!("flux-jobs: warning: output truncated at {} jobs; --count=0 lists them all", self.options.count());
+            warning!(
+                "flux-jobs: warning: output truncated at {} jobs; --count=0 lists them all",
+                self.options.count()
+            );
         }
         for row in rows {
-            let Some(Instance { jobs: Some(jobs), stats, truncated, .. }) = row.instance.as_deref_mut() else {
+            let Some(Instance {
+                jobs: Some(jobs),
+                stats,
+                truncated,
+                ..
+            }) = row.instance.as_deref_mut()
+            else {
                 continue;
             };
             let path = format!("{path}{}", row.job.id);

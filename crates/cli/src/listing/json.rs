@@ -35,7 +35,10 @@ impl Serialize for JobRow {
         map.serialize_entry("id", &job.id)?;
         for ((name, heading), value) in JobInfo::FIELDS.iter().zip(job.values()) {
             // An expiration of zero is none.
-            let applies = !matches!(value, FieldValue::Missing | FieldValue::Time(None | Some(Timestamp::ZERO)));
+            let applies = !matches!(
+                value,
+                FieldValue::Missing | FieldValue::Time(None | Some(Timestamp::ZERO))
+            );
             if heading.is_some() && applies {
                 map.serialize_entry(name, &value)?;
             }

@@ -36,7 +36,11 @@ pub struct ResourceCounts {
 
 impl ResourceCounts {
     fn of(set: &ResourceSet) -> ResourceCounts {
-        ResourceCounts { nodes: set.node_count(), cores: set.core_count(), gpus: set.gpu_count() }
+        ResourceCounts {
+            nodes: set.node_count(),
+            cores: set.core_count(),
+            gpus: set.gpu_count(),
+        }
     }
 }
 
@@ -61,7 +65,9 @@ impl ResourceField {
             "up" => ("UP", |it| ResourceCounts::of(&it.all.difference(&it.down))),
             "down" => ("DOWN", |it| ResourceCounts::of(&it.down)),
             "allocated" => ("USED", |it| ResourceCounts::of(&it.allocated)),
-            "free" => ("FREE", |it| ResourceCounts::of(&it.all.difference(&it.down).difference(&it.allocated))),
+            "free" => ("FREE", |it| {
+                ResourceCounts::of(&it.all.difference(&it.down).difference(&it.allocated))
+            }),
             _ => return None,
         };
         Some(ResourceField { heading, part, unit })
@@ -75,7 +81,13 @@ impl ResourceField {
 impl Instance {
     pub fn summary(&self) -> Option<String> {
         let all = self.stats.as_ref()?.all;
-        Some(format!("PD:{} R:{} CD:{} F:{}", all.pending(), all.running(), all.successful, all.unsuccessful()))
+        Some(format!(
+            "PD:{} R:{} CD:{} F:{}",
+            all.pending(),
+            all.running(),
+            all.successful,
+            all.unsuccessful()
+        ))
     }
 
     pub fn job_count(&self) -> Option<u64> {
@@ -119,7 +131,11 @@ pub struct ListingQuery {
 impl ListingQuery {
     /// A query for the details that these fields of a format need. It does not list the jobs inside instances.
     pub fn for_fields<'a>(filter: JobFilter, fields: impl IntoIterator<Item = &'a str>) -> ListingQuery {
-        let mut query = ListingQuery { filter, threads: DEFAULT_THREADS, ..ListingQuery::default() };
+        let mut query = ListingQuery {
+            filter,
+            threads: DEFAULT_THREADS,
+            ..ListingQuery::default()
+        };
         for field in fields {
             match field.strip_prefix("instance.") {
                 Some("stats" | "stats.total" | "progress") => query.stats = true,
@@ -133,7 +149,10 @@ impl ListingQuery {
     /// The jobs of `flux` that pass the filter, and whether there are more.
     pub fn list(&self, flux: &mut Client) -> Result<(Vec<JobRow>, bool), Error> {
         let limit = Some(self.filter.max_entries).filter(|&limit| limit > 0);
-        let filter = JobFilter { max_entries: limit.map_or(0, |limit| limit.saturating_add(1)), ..self.filter.clone() };
+        let filter = JobFilter {
+            max_entries: limit.map_or(0, |limit| limit.saturating_add(1)),
+            ..self.filter.clone()
+        };
         let mut jobs = flux.fetch_jobs(Wanted::Filter(filter), self.reasons)?;
         let found = jobs.len();
         jobs.truncate(limit.unwrap_or(found));
@@ -145,7 +164,11 @@ impl ListingQuery {
     pub fn describe(&self, flux: &mut Client) -> Result<Instance, Error> {
         let stats = self.stats.then(|| flux.job_stats()).transpose()?;
         let resources = self.resources.then(|| flux.call(&SchedStatusGet)).transpose()?;
-        Ok(Instance { stats, resources, ..Instance::default() })
+        Ok(Instance {
+            stats,
+            resources,
+            ..Instance::default()
+        })
     }
 
     /// Visits those of `jobs` that are instances. One that can't be reached, as when it has just ended, is left as a
@@ -156,8 +179,10 @@ impl ListingQuery {
             return rows;
         }
         let may_enter = |row: &JobRow| row.job.state == State::Run && (self.all_users || row.job.userid == myself());
-        let instances =
-            rows.iter_mut().filter(|row| may_enter(row)).filter_map(|row| Some((row.uri()?.nearest(), row)));
+        let instances = rows
+            .iter_mut()
+            .filter(|row| may_enter(row))
+            .filter_map(|row| Some((row.uri()?.nearest(), row)));
         let instances: Vec<_> = instances.filter(|(uri, _)| !self.ancestors.contains(uri)).collect();
         let workers = self.threads.min(instances.len());
         let queue = Mutex::new(instances);
@@ -179,7 +204,11 @@ impl ListingQuery {
         let mut flux = Client::connect_to(&uri)?;
         let mut instance = self.describe(&mut flux)?;
         if let Some(levels) = self.levels.checked_sub(1) {
-            let mut deeper = ListingQuery { levels, threads, ..self.clone() };
+            let mut deeper = ListingQuery {
+                levels,
+                threads,
+                ..self.clone()
+            };
             deeper.ancestors.push(uri);
             let (jobs, truncated) = deeper.list(&mut flux)?;
             instance.jobs = Some(jobs);

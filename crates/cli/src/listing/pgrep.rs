@@ -28,8 +28,15 @@ const FORMATS: NamedFormats = NamedFormats {
     table: None,
     variable: "FLUX_PGREP_FORMAT_DEFAULT",
     builtin: &[
-        Builtin { name: "default", description: "Only the ids", format: "{id.f58}" },
-        Builtin { name: "full", ..DEFAULT },
+        Builtin {
+            name: "default",
+            description: "Only the ids",
+            format: "{id.f58}",
+        },
+        Builtin {
+            name: "full",
+            ..DEFAULT
+        },
         LONG,
         DEPS,
     ],
@@ -52,7 +59,9 @@ impl FromStr for Expression {
             return Ok(Expression::Ids(first..=last));
         }
         let pattern = text.strip_prefix("name:").unwrap_or(text);
-        Regex::new(pattern).map(Expression::Name).map_err(|error| anyhow!("not a regular expression: {error}"))
+        Regex::new(pattern)
+            .map(Expression::Name)
+            .map_err(|error| anyhow!("not a regular expression: {error}"))
     }
 }
 
@@ -102,16 +111,27 @@ impl Search {
         default: Statuses,
         fields: impl IntoIterator<Item = &'a str>,
     ) -> Result<Vec<JobRow>> {
-        let user = filter::of_user(if self.all_users { Some("all") } else { self.user.as_deref() })?;
+        let user = filter::of_user(if self.all_users {
+            Some("all")
+        } else {
+            self.user.as_deref()
+        })?;
         let mut terms = vec![user, Statuses::union_or(&self.filter, default).constraint()];
         let queues = filter::with_virtual_queues(flux, &self.queue)?;
         terms.extend((!queues.is_empty()).then_some(JobConstraint::Queues(queues)));
-        let filter =
-            JobFilter { max_entries: self.max_entries, constraint: JobConstraint::And(terms), ..JobFilter::default() };
+        let filter = JobFilter {
+            max_entries: self.max_entries,
+            constraint: JobConstraint::And(terms),
+            ..JobFilter::default()
+        };
         let (mut rows, _) = ListingQuery::for_fields(filter, fields).list(flux)?;
         rows.retain(|row| self.expressions.iter().all(|expression| expression.matches(&row.job)));
         if self.count > 0 && rows.len() > self.count {
-            warning!("{program}: warning: taking {} of {} jobs; --count=0 takes them all", self.count, rows.len());
+            warning!(
+                "{program}: warning: taking {} of {} jobs; --count=0 takes them all",
+                self.count,
+                rows.len()
+            );
             rows.truncate(self.count);
         }
         Ok(rows)
@@ -139,14 +159,28 @@ impl Run for Pgrep {
     const USAGE_EXIT_CODE: u8 = USAGE_EXIT_CODE;
 
     fn run(self) -> Result<ExitCode> {
-        let Some(format) = FORMATS.select::<JobRow>(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
-        let default = if self.all_states { Statuses::ALL } else { Statuses::ACTIVE };
-        let mut rows = self.search.run(&mut Client::connect()?, "flux-pgrep", default, format.fields())?;
+        let Some(format) = FORMATS.select::<JobRow>(self.format.as_deref())? else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        let default = if self.all_states {
+            Statuses::ALL
+        } else {
+            Statuses::ACTIVE
+        };
+        let mut rows = self
+            .search
+            .run(&mut Client::connect()?, "flux-pgrep", default, format.fields())?;
         if rows.is_empty() {
             return Ok(ExitCode::FAILURE);
         }
         let only_ids = format.fields().eq(["id.f58"]);
-        format.print(&mut rows, Style { header: !self.no_header && !only_ids, ..Style::default() })?;
+        format.print(
+            &mut rows,
+            Style {
+                header: !self.no_header && !only_ids,
+                ..Style::default()
+            },
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -167,10 +201,19 @@ impl Run for Pkill {
 
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
-        let ids: Vec<_> =
-            self.search.run(&mut flux, "flux-pkill", Statuses::ACTIVE, [])?.iter().map(|row| row.job.id).collect();
+        let ids: Vec<_> = self
+            .search
+            .run(&mut flux, "flux-pkill", Statuses::ACTIVE, [])?
+            .iter()
+            .map(|row| row.job.id)
+            .collect();
         // The jobs that wait come first, so none starts in the place of one that is canceled.
-        let cancel = |&id| flux.queue(&Raise { id, exception: Exception::fatal(Exception::CANCEL, "flux-pkill") });
+        let cancel = |&id| {
+            flux.queue(&Raise {
+                id,
+                exception: Exception::fatal(Exception::CANCEL, "flux-pkill"),
+            })
+        };
         let requests = ids.iter().map(cancel).collect::<Result<Vec<_>, _>>()?;
         let (mut canceled, mut refused) = (Vec::new(), false);
         for (&id, request) in ids.iter().zip(&requests) {

@@ -112,20 +112,35 @@ impl Run for Pstree {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let details = self.details.or(self.extended.then_some(Details::Default)).map(Details::format);
-        let details = self.detail_format.as_deref().or(details).map(Format::parse).transpose()?;
+        let details = self
+            .details
+            .or(self.extended.then_some(Details::Default))
+            .map(Details::format);
+        let details = self
+            .detail_format
+            .as_deref()
+            .or(details)
+            .map(Format::parse)
+            .transpose()?;
         let tree = self.tree(details.is_some())?;
         let formats = [&tree.label, &tree.parent_label].into_iter().chain(&details);
         // Running jobs are always fetched, since the wanted ones may be inside them.
         let statuses = self.statuses().with(Statuses::RUNNING);
         let constraint = JobConstraint::And(vec![filter::of_user(None)?, statuses.constraint()]);
-        let filter = JobFilter { max_entries: self.count, constraint, ..JobFilter::default() };
+        let filter = JobFilter {
+            max_entries: self.count,
+            constraint,
+            ..JobFilter::default()
+        };
         let mut query = ListingQuery::for_fields(filter, formats.flat_map(Format::fields));
         query.levels = self.level.unwrap_or(usize::MAX);
 
         let mut flux = Client::connect()?;
-        let mut rows =
-            if self.ids.is_empty() { query.list(&mut flux)?.0 } else { named_jobs(&mut flux, &self.ids, &query)? };
+        let mut rows = if self.ids.is_empty() {
+            query.list(&mut flux)?.0
+        } else {
+            named_jobs(&mut flux, &self.ids, &query)?
+        };
         let none_found = rows.is_empty() && !self.ids.is_empty();
         prune(&mut rows, &self.statuses().constraint(), &self.ids);
         if !self.skip_root.unwrap_or(details.is_some() || !self.ids.is_empty()) {
@@ -144,11 +159,22 @@ impl Pstree {
     }
 
     fn tree(&self, has_details: bool) -> Result<JobTree> {
-        let default = if self.all && !has_details { "{name}:{status_abbrev}" } else { "{name}" };
-        let parent_label = self.parent_label.as_deref().or(self.label.as_deref()).unwrap_or("{name}");
+        let default = if self.all && !has_details {
+            "{name}:{status_abbrev}"
+        } else {
+            "{name}"
+        };
+        let parent_label = self
+            .parent_label
+            .as_deref()
+            .or(self.label.as_deref())
+            .unwrap_or("{name}");
         Ok(JobTree {
             label: Format::parse(self.label.as_deref().unwrap_or(default))?,
-            parent_label: Format::parse(&format!("{}{parent_label}", if self.parent_ids { "{id.f58} " } else { "" }))?,
+            parent_label: Format::parse(&format!(
+                "{}{parent_label}",
+                if self.parent_ids { "{id.f58} " } else { "" }
+            ))?,
             combine: !self.no_combine && !has_details,
             branches: match (self.ascii, self.compact) {
                 (false, false) => [["├── ", "│   "], ["└── ", "    "]],
@@ -160,10 +186,17 @@ impl Pstree {
     }
 
     fn print(&self, lines: &[(&JobRow, String)], details: Option<&Format<JobRow>>) -> Result<()> {
-        let width = env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).or_else(terminal_width);
-        let style = Style { width: width.filter(|&width| width > 0 && !self.long), ..Style::default() };
-        let layout =
-            details.map(|format| format.fit(lines.iter().map(|&(row, _)| row), !self.no_header)).transpose()?;
+        let width = env::var("COLUMNS")
+            .ok()
+            .and_then(|columns| columns.parse().ok())
+            .or_else(terminal_width);
+        let style = Style {
+            width: width.filter(|&width| width > 0 && !self.long),
+            ..Style::default()
+        };
+        let layout = details
+            .map(|format| format.fit(lines.iter().map(|&(row, _)| row), !self.no_header))
+            .transpose()?;
         let (mut out, mut line) = (BufWriter::new(io::stdout().lock()), String::new());
         if let Some(layout) = layout.as_ref().filter(|_| !self.no_header) {
             layout.header(&mut line)?;
@@ -199,11 +232,16 @@ fn prune(rows: &mut Vec<JobRow>, wanted: &JobConstraint, named: &[JobId]) {
 /// The instance itself as a job that holds `jobs`.
 fn root(flux: &mut Client, query: &ListingQuery, jobs: Vec<JobRow>) -> Result<JobRow> {
     let size = flux.attr("size")?.parse().ok();
-    let started = flux.optional_attr("broker.starttime")?.and_then(|time| time.parse().ok());
+    let started = flux
+        .optional_attr("broker.starttime")?
+        .and_then(|time| time.parse().ok());
     let mut root = JobRow::from(JobInfo {
         id: JobId::ANY,
         name: Some(".".into()),
-        userid: flux.optional_attr("security.owner")?.and_then(|owner| owner.parse().ok()).unwrap_or_else(myself),
+        userid: flux
+            .optional_attr("security.owner")?
+            .and_then(|owner| owner.parse().ok())
+            .unwrap_or_else(myself),
         state: State::Run,
         t_run: started.map(Timestamp::from_secs_f64),
         ntasks: size,
@@ -233,8 +271,14 @@ impl JobTree {
         while let Some((row, label, count)) = groups.next() {
             let branch = self.branches[usize::from(groups.peek().is_none())];
             let [before, inside] = branch.map(|part| trunk.map_or(String::new(), |trunk| format!("{trunk}{part}")));
-            lines
-                .push((row, if count > 1 { format!("{before}{count}*[{label}]") } else { format!("{before}{label}") }));
+            lines.push((
+                row,
+                if count > 1 {
+                    format!("{before}{count}*[{label}]")
+                } else {
+                    format!("{before}{label}")
+                },
+            ));
             self.draw(children(row).unwrap_or_default(), Some(&inside), lines)?;
         }
         Ok(())
@@ -244,9 +288,18 @@ impl JobTree {
     fn group<'a>(&self, rows: &'a [JobRow]) -> Result<Vec<(&'a JobRow, String, usize)>> {
         let (mut groups, mut leaves) = (Vec::<(_, _, usize)>::new(), HashMap::new());
         for row in rows {
-            let label = if row.instance.is_some() { &self.parent_label } else { &self.label }.render(row)?;
+            let label = if row.instance.is_some() {
+                &self.parent_label
+            } else {
+                &self.label
+            }
+            .render(row)?;
             let combines = self.combine && children(row).is_none_or(<[_]>::is_empty);
-            let place = if combines { *leaves.entry(label.clone()).or_insert(groups.len()) } else { groups.len() };
+            let place = if combines {
+                *leaves.entry(label.clone()).or_insert(groups.len())
+            } else {
+                groups.len()
+            };
             match groups.get_mut(place) {
                 Some((_, _, count)) => *count += 1,
                 None => groups.push((row, label, 1)),

@@ -36,12 +36,23 @@ pub struct ListArgs {
 impl Run for ListArgs {
     fn run(self) -> Result<ExitCode> {
         let user = filter::of_user(if self.all { Some("all") } else { self.user.as_deref() })?;
-        let default = if self.all || self.all_user { Statuses::ALL } else { Statuses::ACTIVE };
+        let default = if self.all || self.all_user {
+            Statuses::ALL
+        } else {
+            Statuses::ACTIVE
+        };
         let constraint = JobConstraint::And(vec![user, Statuses::union_or(&self.states, default).constraint()]);
-        let wanted = Wanted::Filter(JobFilter { max_entries: self.count, constraint, ..JobFilter::default() });
+        let wanted = Wanted::Filter(JobFilter {
+            max_entries: self.count,
+            constraint,
+            ..JobFilter::default()
+        });
         let mut out = BufWriter::new(io::stdout().lock());
         Client::connect()?.fetch_job_pages(wanted, false, |jobs| {
-            anyhow::Ok(jobs.iter().try_for_each(|job| safe::write_json(&mut out, &job.only(AttributeSet::default())))?)
+            anyhow::Ok(
+                jobs.iter()
+                    .try_for_each(|job| safe::write_json(&mut out, &job.only(AttributeSet::default())))?,
+            )
         })?;
         out.flush()?;
         Ok(ExitCode::SUCCESS)

@@ -29,7 +29,12 @@ pub struct JobRow {
 
 impl From<JobInfo> for JobRow {
     fn from(job: JobInfo) -> Self {
-        JobRow { job, now: *NOW, instance: None, annotations: OnceCell::new() }
+        JobRow {
+            job,
+            now: *NOW,
+            instance: None,
+            annotations: OnceCell::new(),
+        }
     }
 }
 
@@ -37,7 +42,9 @@ impl JobRow {
     /// The annotation at a dotted path; all of them for an empty one.
     pub fn annotation(&self, path: &str) -> Option<&Json> {
         self.job.annotations.as_ref()?;
-        let all = self.annotations.get_or_init(|| Json::Object(self.job.parse_annotations()));
+        let all = self
+            .annotations
+            .get_or_init(|| Json::Object(self.job.parse_annotations()));
         path.split_terminator('.').try_fold(all, |value, key| value.get(key))
     }
 
@@ -52,13 +59,22 @@ impl JobRow {
 
     /// Its time limit while it waits, and then its run time.
     pub fn contextual_time(&self) -> f64 {
-        if self.job.state.is_pending() { self.job.duration } else { self.job.runtime(self.now) }.unwrap_or(0.0)
+        if self.job.state.is_pending() {
+            self.job.duration
+        } else {
+            self.job.runtime(self.now)
+        }
+        .unwrap_or(0.0)
     }
 
     /// Why it waits; or where it runs, and why it failed.
     pub fn contextual_info(&self) -> String {
         if self.job.state.is_pending() {
-            let parts: Vec<_> = self.estimated_start().into_iter().chain(self.job.wait_reason()).collect();
+            let parts: Vec<_> = self
+                .estimated_start()
+                .into_iter()
+                .chain(self.job.wait_reason())
+                .collect();
             return parts.join(" ");
         }
         match (&self.job.nodelist, self.failure()) {
@@ -72,7 +88,10 @@ impl JobRow {
         if self.job.state != State::Sched || self.job.priority == Some(Priority::HELD) {
             return None;
         }
-        let time = self.annotation("sched.t_estimate")?.as_f64().filter(|&time| time > 0.0)?;
+        let time = self
+            .annotation("sched.t_estimate")?
+            .as_f64()
+            .filter(|&time| time > 0.0)?;
         Some(match Timestamp::from_secs_f64(time).since(self.now).as_secs_f64() {
             ..1.0 => "eta:now".to_owned(),
             wait => format!("eta:{}", short_duration(wait)),
@@ -109,7 +128,11 @@ impl JobRow {
 pub fn username(userid: UserId) -> &'static str {
     static NAMES: Mutex<BTreeMap<UserId, &str>> = Mutex::new(BTreeMap::new());
     let look_up = || &*user::name_of(userid).unwrap_or_else(|| userid.to_string()).leak();
-    NAMES.lock().unwrap_or_else(PoisonError::into_inner).entry(userid).or_insert_with(look_up)
+    NAMES
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .entry(userid)
+        .or_insert_with(look_up)
 }
 
 fn describe_status(status: WaitStatus) -> String {
@@ -123,25 +146,52 @@ mod tests {
     /// The INFO column, the reason for the end, and the return code.
     fn explained(attributes: &str) -> (String, String, Option<i32>) {
         let row = JobRow::from(serde_json::from_str::<JobInfo>(&format!("{{{attributes}}}")).unwrap());
-        (row.contextual_info(), row.inactive_reason().unwrap_or_default(), row.job.returncode())
+        (
+            row.contextual_info(),
+            row.inactive_reason().unwrap_or_default(),
+            row.job.returncode(),
+        )
     }
 
     #[test]
     fn each_kind_of_end_is_explained() {
         for (attributes, info, reason, code) in [
             (r#""result":1,"waitstatus":0,"nodelist":"n1""#, "n1", "Exit 0", 0),
-            (r#""result":2,"waitstatus":768,"nodelist":"n1""#, "n1 (Exit 3)", "Exit 3", 3),
-            (r#""result":2,"waitstatus":9,"nodelist":"n1""#, "n1 (Killed)", "Killed", -9),
+            (
+                r#""result":2,"waitstatus":768,"nodelist":"n1""#,
+                "n1 (Exit 3)",
+                "Exit 3",
+                3,
+            ),
+            (
+                r#""result":2,"waitstatus":9,"nodelist":"n1""#,
+                "n1 (Killed)",
+                "Killed",
+                -9,
+            ),
             (
                 r#""result":2,"waitstatus":65280,"exception_type":"x","exception_severity":3"#,
                 "Exit 255",
                 "Exit 255",
                 255,
             ),
-            (r#""result":2,"exception_type":"alloc","exception_severity":0"#, "alloc", "Exception: type=alloc", 1),
-            (r#""result":4,"exception_type":"cancel","exception_severity":0"#, "", "Canceled", -128),
+            (
+                r#""result":2,"exception_type":"alloc","exception_severity":0"#,
+                "alloc",
+                "Exception: type=alloc",
+                1,
+            ),
+            (
+                r#""result":4,"exception_type":"cancel","exception_severity":0"#,
+                "",
+                "Canceled",
+                -128,
+            ),
         ] {
-            assert_eq!(explained(&format!(r#""state":64,{attributes}"#)), (info.into(), reason.into(), Some(code)));
+            assert_eq!(
+                explained(&format!(r#""state":64,{attributes}"#)),
+                (info.into(), reason.into(), Some(code))
+            );
         }
     }
 
@@ -151,7 +201,10 @@ mod tests {
             (r#""state":2,"dependencies":["a","b"]"#, "depends:a,b"),
             (r#""state":8,"urgency":0,"priority":0"#, "held"),
             (r#""state":8,"priority":0"#, "priority-hold"),
-            (r#""state":8,"annotations":{"sched":{"t_estimate":5,"reason_pending":"busy"}}"#, "eta:now busy"),
+            (
+                r#""state":8,"annotations":{"sched":{"t_estimate":5,"reason_pending":"busy"}}"#,
+                "eta:now busy",
+            ),
         ] {
             assert_eq!(explained(attributes), (info.into(), String::new(), None));
         }

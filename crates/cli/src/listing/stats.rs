@@ -16,7 +16,11 @@ pub struct StatsArgs {}
 
 impl Run for StatsArgs {
     fn run(self) -> Result<ExitCode> {
-        writeln!(io::stdout(), "{}", serde_json::to_string(&Client::connect()?.job_stats()?)?)?;
+        writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string(&Client::connect()?.job_stats()?)?
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -50,7 +50,11 @@ pub struct StatusArgs {
 impl Run for StatusArgs {
     fn run(self) -> Result<ExitCode> {
         let mut largest = 0;
-        for (&id, job) in self.ids.iter().zip(follow_to_the_end(&mut crate::reconnecting::connect()?, &self.ids)?) {
+        for (&id, job) in self
+            .ids
+            .iter()
+            .zip(follow_to_the_end(&mut crate::reconnecting::connect()?, &self.ids)?)
+        {
             let outcome = job.outcome();
             let chosen_code = self.exception_exit_code.filter(|_| outcome.exception.is_some());
             largest = largest.max(chosen_code.unwrap_or(outcome.exit_code()));
@@ -64,7 +68,10 @@ impl Run for StatusArgs {
                 _ if self.verbose == 0 => {}
                 (Some(exception), _) => warning!("flux-job: {id}: exception type={}", text::escape(&exception.kind)),
                 (None, status) => {
-                    warning!("flux-job: {id}: {}", crate::output::ending::status(status.unwrap_or_default()))
+                    warning!(
+                        "flux-job: {id}: {}",
+                        crate::output::ending::status(status.unwrap_or_default())
+                    )
                 }
             }
         }
@@ -81,7 +88,9 @@ fn follow_to_the_end(flux: &mut Client, ids: &[JobId]) -> Result<Vec<JobRecord>>
     }
     while !readers.is_empty() {
         let response = flux.recv_matching(|message| matches!(message.kind, Kind::Response { .. }))?;
-        let Some((index, mut reader)) = readers.remove(&response.tag()) else { continue };
+        let Some((index, mut reader)) = readers.remove(&response.tag()) else {
+            continue;
+        };
         for event in parse_eventlog(&reader.accept(flux, response)?) {
             jobs[index].apply(&event?);
         }

@@ -116,7 +116,14 @@ impl<'a> Timeline<'a> {
         for row in rows {
             for (number, attempt) in (0..=u16::MAX).map(AttemptNumber).zip(row.job.attempt_spans()) {
                 let (start, end) = (attempt.t_run, attempt.t_cleanup.unwrap_or(row.now).max(attempt.t_run));
-                bars.push(Bar { row, number, attempt, start, end, cores: Vec::new() });
+                bars.push(Bar {
+                    row,
+                    number,
+                    attempt,
+                    start,
+                    end,
+                    cores: Vec::new(),
+                });
             }
         }
         bars.sort_by_key(|bar| bar.start);
@@ -125,15 +132,22 @@ impl<'a> Timeline<'a> {
             let hosts: Hostlist = bar.attempt.nodelist.parse().unwrap_or_default();
             let (cores, count) = (bar.attempt.ncores as usize, ranks.len());
             let whole = || Some(machine.restrict(&ranks)).filter(|whole| whole.core_count() == cores);
-            let held = (count > 1).then(|| whole().or_else(|| read_r(bar.row, bar.number))).flatten();
+            let held = (count > 1)
+                .then(|| whole().or_else(|| read_r(bar.row, bar.number)))
+                .flatten();
             for (place, rank) in ranks.iter().enumerate() {
                 let node = nodes.entry(rank).or_insert_with(|| TimelineNode {
                     host: hosts.get(place).unwrap_or_default(),
-                    cores: machine.children(Rank(rank)).map_or(1, |children| children.cores.len() as u32),
+                    cores: machine
+                        .children(Rank(rank))
+                        .map_or(1, |children| children.cores.len() as u32),
                     taken: Vec::new(),
                     free: Idset::below(Children::MAX),
                 });
-                let known = held.as_ref().and_then(|held| held.children(Rank(rank))).map(|held| held.cores.len());
+                let known = held
+                    .as_ref()
+                    .and_then(|held| held.children(Rank(rank)))
+                    .map(|held| held.cores.len());
                 let share = known.unwrap_or(cores / count + usize::from(place < cores % count));
                 let share = node.place(bar.start, bar.end, share.max(1));
                 match bar.cores.last_mut() {
@@ -144,7 +158,12 @@ impl<'a> Timeline<'a> {
         }
         bars.retain(|bar| !bar.cores.is_empty());
         let (start, end) = (bars.first()?.start, bars.iter().map(|bar| bar.end).max()?);
-        Some(Timeline { nodes, bars, start, seconds: end.since(start).as_secs_f64().max(STEPS[0]) })
+        Some(Timeline {
+            nodes,
+            bars,
+            start,
+            seconds: end.since(start).as_secs_f64().max(STEPS[0]),
+        })
     }
 
     fn node_height(&self) -> f64 {
@@ -157,28 +176,50 @@ impl<'a> Timeline<'a> {
 
     fn axes(&self, f: &mut Formatter, left: f64) -> fmt::Result {
         let (height, bottom) = (self.node_height(), self.bottom());
-        let step =
-            STEPS.into_iter().find(|step| self.seconds / step <= MOST_MARKS).unwrap_or(self.seconds / MOST_MARKS);
-        for seconds in (0..).map(|mark| f64::from(mark) * step).take_while(|&seconds| seconds <= self.seconds) {
+        let step = STEPS
+            .into_iter()
+            .find(|step| self.seconds / step <= MOST_MARKS)
+            .unwrap_or(self.seconds / MOST_MARKS);
+        for seconds in (0..)
+            .map(|mark| f64::from(mark) * step)
+            .take_while(|&seconds| seconds <= self.seconds)
+        {
             let x = left + (RIGHT - left) * seconds / self.seconds;
             writeln!(f, r##"<path d="M{x:.1} {TOP}V{:.1}" stroke="#ddd"/>"##, bottom + 4.0)?;
-            label(f, (x, bottom + 18.0), "middle", &ferroflux_format::duration::format(seconds))?;
+            label(
+                f,
+                (x, bottom + 18.0),
+                "middle",
+                &ferroflux_format::duration::format(seconds),
+            )?;
         }
         for (place, (rank, node)) in self.nodes.iter().enumerate().step_by((LINE / height).ceil() as usize) {
             let y = TOP + height * place as f64;
             writeln!(f, r##"<path d="M{left} {y:.1}H{RIGHT}" stroke="#ddd"/>"##)?;
-            label(f, (left - 8.0, y + height / 2.0 + 4.0), "end", &format!("{} ({rank})", node.host))?;
+            label(
+                f,
+                (left - 8.0, y + height / 2.0 + 4.0),
+                "end",
+                &format!("{} ({rank})", node.host),
+            )?;
         }
         writeln!(f, r##"<path d="M{left} {bottom:.1}H{RIGHT}" stroke="#888"/>"##)?;
         let start = when::format(self.start.as_secs_f64(), "%F %T %Z").unwrap_or_default();
-        label(f, (left.midpoint(RIGHT), bottom + 40.0), "middle", &format!("Time since {start}"))
+        label(
+            f,
+            (left.midpoint(RIGHT), bottom + 40.0),
+            "middle",
+            &format!("Time since {start}"),
+        )
     }
 
     /// The tops and bottoms of a job's rectangles. Those that touch are one.
     fn extents(&self, bar: &Bar, places: &BTreeMap<u32, usize>) -> Vec<(f64, f64)> {
         let mut extents: Vec<(f64, f64)> = Vec::new();
-        for (rank, cores) in
-            bar.cores.iter().flat_map(|(first, last, cores)| (*first..=*last).map(move |rank| (rank, cores)))
+        for (rank, cores) in bar
+            .cores
+            .iter()
+            .flat_map(|(first, last, cores)| (*first..=*last).map(move |rank| (rank, cores)))
         {
             let y = |core: u32| {
                 TOP + self.node_height() * (places[&rank] as f64 + f64::from(core) / f64::from(self.nodes[&rank].cores))
@@ -194,23 +235,47 @@ impl<'a> Timeline<'a> {
     }
 
     fn bar(&self, f: &mut Formatter, bar: &Bar, left: f64, places: &BTreeMap<u32, usize>) -> fmt::Result {
-        let Bar { row: row @ JobRow { job, .. }, number, attempt, start, end, .. } = bar;
+        let Bar {
+            row: row @ JobRow { job, .. },
+            number,
+            attempt,
+            start,
+            end,
+            ..
+        } = bar;
         let x_of = |time: &Timestamp| left + (RIGHT - left) * time.since(self.start).as_secs_f64() / self.seconds;
         let (x, width) = (x_of(start), (x_of(end) - x_of(start)).max(0.5));
         let (ending, status, info) = if usize::from(number.0) < job.past_attempts.len() {
-            (BarEnding::Requeued, format!("attempt {number} was requeued"), attempt.nodelist.clone())
+            (
+                BarEnding::Requeued,
+                format!("attempt {number} was requeued"),
+                attempt.nodelist.clone(),
+            )
         } else {
-            (job.result.map_or(BarEnding::None, BarEnding::Result), job.status().to_owned(), row.contextual_info())
+            (
+                job.result.map_or(BarEnding::None, BarEnding::Result),
+                job.status().to_owned(),
+                row.contextual_info(),
+            )
         };
-        let colour = LEGEND.iter().find(|(known, ..)| *known == ending).map_or("black", |(.., colour)| colour);
-        let (name, time) = (job.name.as_deref().unwrap_or_default(), short_duration(end.since(*start).as_secs_f64()));
+        let colour = LEGEND
+            .iter()
+            .find(|(known, ..)| *known == ending)
+            .map_or("black", |(.., colour)| colour);
+        let (name, time) = (
+            job.name.as_deref().unwrap_or_default(),
+            short_duration(end.since(*start).as_secs_f64()),
+        );
         let about = format!("{} {name}: {}, {status}, {time}, {info}", job.id, row.username());
         writeln!(f, "<g><title>{}</title>", markup(&about))?;
         let name = text::escape(name);
         for (top, bottom) in self.extents(bar, places) {
             let height = bottom - top;
             let edge = (width.min(height) / 8.0).min(1.0);
-            write!(f, r#"<rect x="{x:.2}" y="{top:.2}" width="{width:.2}" height="{height:.2}" "#)?;
+            write!(
+                f,
+                r#"<rect x="{x:.2}" y="{top:.2}" width="{width:.2}" height="{height:.2}" "#
+            )?;
             writeln!(f, r#"fill="{colour}" stroke="white" stroke-width="{edge:.2}"/>"#)?;
             if height >= LINE && width >= LETTER * (name.width() + 1) as f64 {
                 label(f, (x + width / 2.0, top + height / 2.0 + 4.0), "middle", &name)?;
@@ -222,15 +287,27 @@ impl<'a> Timeline<'a> {
 
 impl Display for Timeline<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let longest = self.nodes.iter().map(|(rank, node)| node.host.len() + rank.to_string().len()).max().unwrap_or(0);
-        let (left, height) = ((LETTER * (longest + 3) as f64 + 20.0).min(WIDTH / 3.0), (self.bottom() + 54.0).ceil());
+        let longest = self
+            .nodes
+            .iter()
+            .map(|(rank, node)| node.host.len() + rank.to_string().len())
+            .max()
+            .unwrap_or(0);
+        let (left, height) = (
+            (LETTER * (longest + 3) as f64 + 20.0).min(WIDTH / 3.0),
+            (self.bottom() + 54.0).ceil(),
+        );
         let jobs: BTreeSet<_> = self.bars.iter().map(|bar| bar.row.job.id).collect();
         svg::begin(f, (WIDTH, height), 12)?;
         label(
             f,
             (left, 32.0),
             "start",
-            &format!("{} on {}", counted(jobs.len(), "job"), counted(self.nodes.len(), "node")),
+            &format!(
+                "{} on {}",
+                counted(jobs.len(), "job"),
+                counted(self.nodes.len(), "node")
+            ),
         )?;
         for (place, (_, name, colour)) in (1..).zip(LEGEND.iter().rev()) {
             let x = RIGHT - 95.0 * f64::from(place);

@@ -118,7 +118,10 @@ struct Sums<'a> {
 impl Sums<'_> {
     /// The part of an attempt's run that counts, unless it has none.
     fn counted_part(&self, attempt: &AttemptSpan) -> Option<(Timestamp, Timestamp)> {
-        let (start, end) = (attempt.t_run.max(self.since), attempt.t_cleanup.unwrap_or(self.until).min(self.until));
+        let (start, end) = (
+            attempt.t_run.max(self.since),
+            attempt.t_cleanup.unwrap_or(self.until).min(self.until),
+        );
         (start <= end).then_some((start, end))
     }
 
@@ -127,11 +130,21 @@ impl Sums<'_> {
         let mut asked = Vec::with_capacity(jobs.len());
         for job in jobs {
             for (number, attempt) in (0..=u16::MAX).map(AttemptNumber).zip(job.attempt_spans()) {
-                let Some(part) = self.counted_part(&attempt) else { continue };
+                let Some(part) = self.counted_part(&attempt) else {
+                    continue;
+                };
                 // flux-core does not count attempts, and has only the plain keys.
-                let key = |name: &str| if job.attempts.is_some() { attempt_key(number, name) } else { name.to_owned() };
-                let lookups =
-                    [KeyLookup::send(flux, job.id, key("R"))?, KeyLookup::send(flux, job.id, key(R_HISTORY))?];
+                let key = |name: &str| {
+                    if job.attempts.is_some() {
+                        attempt_key(number, name)
+                    } else {
+                        name.to_owned()
+                    }
+                };
+                let lookups = [
+                    KeyLookup::send(flux, job.id, key("R"))?,
+                    KeyLookup::send(flux, job.id, key(R_HISTORY))?,
+                ];
                 asked.push((job, attempt, part, lookups));
             }
         }
@@ -148,7 +161,10 @@ impl Sums<'_> {
             };
             let line = self.line_of(job);
             line.jobs += u64::from(is_new_job);
-            line.add(part, &holdings.with_context(|| format!("the R of job {} is damaged", job.id))?);
+            line.add(
+                part,
+                &holdings.with_context(|| format!("the R of job {} is damaged", job.id))?,
+            );
         }
         Ok(())
     }
@@ -161,7 +177,10 @@ impl Sums<'_> {
             bank: wanted(GroupKey::Bank, &job.bank),
             name: wanted(GroupKey::Name, &job.name),
         };
-        self.lines.entry(group.clone()).or_insert_with(|| UsageLine { group, ..UsageLine::default() })
+        self.lines.entry(group.clone()).or_insert_with(|| UsageLine {
+            group,
+            ..UsageLine::default()
+        })
     }
 }
 
@@ -187,7 +206,11 @@ struct KeyLookup {
 
 impl KeyLookup {
     fn send(flux: &mut Client, id: JobId, key: String) -> Result<Self> {
-        Ok(KeyLookup { id, pending: flux.queue(&Lookup::one(id, &key, 0))?, key })
+        Ok(KeyLookup {
+            id,
+            pending: flux.queue(&Lookup::one(id, &key, 0))?,
+            key,
+        })
     }
 
     /// The value, unless the key is missing or the caller may not read it.
@@ -213,7 +236,10 @@ fn counts(resources: &WithoutGraph) -> Result<[u64; 3]> {
 }
 
 fn holding_of(resources: &[u8]) -> Result<Vec<Holding>> {
-    Ok(vec![(Timestamp::ZERO, counts(&json::parse(resources.strip_suffix(b"\0").unwrap_or(resources))?)?)])
+    Ok(vec![(
+        Timestamp::ZERO,
+        counts(&json::parse(resources.strip_suffix(b"\0").unwrap_or(resources))?)?,
+    )])
 }
 
 fn holdings_of(history: &[u8]) -> Result<Vec<Holding>> {
@@ -231,25 +257,53 @@ fn holdings_of(history: &[u8]) -> Result<Vec<Holding>> {
 
 impl Run for SumUsage {
     fn run(self) -> Result<ExitCode> {
-        let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
-        let (since, until) = (self.since.unwrap_or(Timestamp::ZERO), self.until.unwrap_or_else(Timestamp::now));
+        let Some(format) = FORMATS.select(self.format.as_deref())? else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        let (since, until) = (
+            self.since.unwrap_or(Timestamp::ZERO),
+            self.until.unwrap_or_else(Timestamp::now),
+        );
         ensure!(since <= until, "--since is later than --until");
         let (mut listing, mut records) = (Client::connect()?, Client::connect()?);
         let has_run = JobConstraint::Time(Moment::Run, Comparison::After, Timestamp::ZERO);
         let mut terms = vec![has_run, filter::of_user(Some(&self.user))?];
         if !self.queue.is_empty() {
-            terms.push(JobConstraint::Queues(filter::with_virtual_queues(&mut listing, &self.queue)?));
+            terms.push(JobConstraint::Queues(filter::with_virtual_queues(
+                &mut listing,
+                &self.queue,
+            )?));
         }
-        let mut sums = Sums { by: &self.by, since, until, lines: BTreeMap::new(), unread: 0 };
-        let wanted = Wanted::Filter(JobFilter { max_entries: 0, since, constraint: JobConstraint::And(terms) });
+        let mut sums = Sums {
+            by: &self.by,
+            since,
+            until,
+            lines: BTreeMap::new(),
+            unread: 0,
+        };
+        let wanted = Wanted::Filter(JobFilter {
+            max_entries: 0,
+            since,
+            constraint: JobConstraint::And(terms),
+        });
         listing.fetch_job_pages(wanted, false, |page| {
-            page.chunks(LOOKUP_SLICE).try_for_each(|jobs| sums.add_all(&mut records, jobs))
+            page.chunks(LOOKUP_SLICE)
+                .try_for_each(|jobs| sums.add_all(&mut records, jobs))
         })?;
         let mut lines: Vec<_> = sums.lines.into_values().collect();
         lines.sort_by(|a, b| b.hours[1].total_cmp(&a.hours[1]));
-        format.print(&mut lines, Style { header: !self.no_header, ..Style::default() })?;
+        format.print(
+            &mut lines,
+            Style {
+                header: !self.no_header,
+                ..Style::default()
+            },
+        )?;
         if sums.unread > 0 {
-            warning!("flux-usage: the GPUs of {} jobs are left out: you cannot read their R", sums.unread);
+            warning!(
+                "flux-usage: the GPUs of {} jobs are left out: you cannot read their R",
+                sums.unread
+            );
         }
         Ok(ExitCode::SUCCESS)
     }

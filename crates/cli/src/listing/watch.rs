@@ -59,15 +59,23 @@ impl Run for WatchArgs {
 
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut console) = (crate::reconnecting::connect()?, Console::new());
-        let ids = if self.ids.is_empty() { self.search(&mut flux)? } else { self.ids };
+        let ids = if self.ids.is_empty() {
+            self.search(&mut flux)?
+        } else {
+            self.ids
+        };
         if self.verbose > 0 {
             warning!("flux-watch: Watching {}", counted(ids.len(), "job"));
         }
         if self.progress {
             console.show_progress(ids.len() as u64, self.jps);
         }
-        let mut watcher =
-            Watcher::new(Goal { event: None, output: true, label: self.label_io, events: self.verbose > 1 });
+        let mut watcher = Watcher::new(Goal {
+            event: None,
+            output: true,
+            label: self.label_io,
+            events: self.verbose > 1,
+        });
         watcher.add(&mut flux, ids.into_iter().map(|id| (id, Sinks::STANDARD)).collect())?;
         Ok(watcher.finish(&mut flux, &mut console)?.into())
     }
@@ -75,13 +83,26 @@ impl Run for WatchArgs {
 
 impl WatchArgs {
     fn search(&self, flux: &mut Client) -> Result<Vec<JobId>> {
-        let default = if self.active && !self.all { Statuses::ACTIVE } else { Statuses::ALL };
-        let constraint =
-            JobConstraint::And(vec![filter::of_user(None)?, Statuses::union_or(&self.filter, default).constraint()]);
-        let filter = JobFilter { max_entries: self.count, since: self.since.unwrap_or(Timestamp::ZERO), constraint };
+        let default = if self.active && !self.all {
+            Statuses::ACTIVE
+        } else {
+            Statuses::ALL
+        };
+        let constraint = JobConstraint::And(vec![
+            filter::of_user(None)?,
+            Statuses::union_or(&self.filter, default).constraint(),
+        ]);
+        let filter = JobFilter {
+            max_entries: self.count,
+            since: self.since.unwrap_or(Timestamp::ZERO),
+            constraint,
+        };
         let (rows, truncated) = ListingQuery::for_fields(filter, []).list(flux)?;
         if truncated {
-            warning!("flux-watch: warning: watching only {} jobs; --count=0 watches them all", self.count);
+            warning!(
+                "flux-watch: warning: watching only {} jobs; --count=0 watches them all",
+                self.count
+            );
         }
         Ok(rows.iter().map(|row| row.job.id).collect())
     }

@@ -30,7 +30,13 @@ impl Color {
             Color::Gray => "37",
             Color::Yellow => "33",
         };
-        fmt::from_fn(move |out| if enabled { write!(out, "\x1b[{code}m{text}\x1b[0m") } else { text.fmt(out) })
+        fmt::from_fn(move |out| {
+            if enabled {
+                write!(out, "\x1b[{code}m{text}\x1b[0m")
+            } else {
+                text.fmt(out)
+            }
+        })
     }
 }
 

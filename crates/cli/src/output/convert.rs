@@ -81,7 +81,11 @@ fn clock_duration(seconds: f64) -> String {
 
 fn percentage(fraction: f64) -> String {
     let percent = fraction * 100.0;
-    if percent > 0.0 && percent < 1.0 { format!("{percent:.2}%") } else { format!("{}%", number::general(percent, 3)) }
+    if percent > 0.0 && percent < 1.0 {
+        format!("{percent:.2}%")
+    } else {
+        format!("{}%", number::general(percent, 3))
+    }
 }
 
 #[cfg(test)]
@@ -92,12 +96,17 @@ mod tests {
     fn durations_and_percentages_fit_their_columns() {
         assert_eq!(
             [0.0, 0.01234, 1.0, 12.3456, 59.999, 61.5, 5400.0, 1e7, f64::INFINITY].map(short_duration),
-            ["0s", "0.012s", "1.000s", "12.35s", "60s", "1.025m", "1.5h", "115.7d", "inf"]
+            [
+                "0s", "0.012s", "1.000s", "12.35s", "60s", "1.025m", "1.5h", "115.7d", "inf"
+            ]
         );
         assert_eq!(
             [0.0, 0.4, 59.6, 90000.0, 200000.0].map(clock_duration),
             ["0:00:00", "0:00:01", "0:01:00", "1 day, 1:00:00", "2 days, 7:33:20"]
         );
-        assert_eq!([0.0, 0.0005, 0.015, 0.1234, 0.9999].map(percentage), ["0%", "0.05%", "1.5%", "12.3%", "100%"]);
+        assert_eq!(
+            [0.0, 0.0005, 0.015, 0.1234, 0.9999].map(percentage),
+            ["0%", "0.05%", "1.5%", "12.3%", "100%"]
+        );
     }
 }

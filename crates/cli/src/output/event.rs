@@ -51,14 +51,25 @@ pub struct EventOptions {
 impl EventOptions {
     /// The same options, with `--format=json`.
     pub fn as_json(self) -> EventOptions {
-        EventOptions { format: EventEncoding::Json, ..self }
+        EventOptions {
+            format: EventEncoding::Json,
+            ..self
+        }
     }
 
     /// A printer for one eventlog.
     pub fn printer(&self) -> EventPrinter {
-        let (encoding, time_format) =
-            if self.human { (EventEncoding::Text, TimeFormat::Human) } else { (self.format, self.time_format) };
-        EventPrinter { encoding, time_format, color: ColorOption { color: self.color }.enabled(), origin: None }
+        let (encoding, time_format) = if self.human {
+            (EventEncoding::Text, TimeFormat::Human)
+        } else {
+            (self.format, self.time_format)
+        };
+        EventPrinter {
+            encoding,
+            time_format,
+            color: ColorOption { color: self.color }.enabled(),
+            origin: None,
+        }
     }
 }
 
@@ -87,10 +98,24 @@ impl EventPrinter {
             return Ok(writeln!(out)?);
         }
         let (time, color) = (self.time(entry.timestamp), self.color);
-        let name_color = if entry.name == "exception" { Color::Red } else { Color::Yellow };
-        write!(out, "{} {}", Color::Green.paint(time, color), name_color.paint(text::escape(&entry.name), color))?;
+        let name_color = if entry.name == "exception" {
+            Color::Red
+        } else {
+            Color::Yellow
+        };
+        write!(
+            out,
+            "{} {}",
+            Color::Green.paint(time, color),
+            name_color.paint(text::escape(&entry.name), color)
+        )?;
         for (key, value) in entry.context_as::<Members<'_>>()?.0 {
-            write!(out, " {}={}", Color::Blue.paint(text::escape(&key), color), text::escape(value.get()))?;
+            write!(
+                out,
+                " {}={}",
+                Color::Blue.paint(text::escape(&key), color),
+                text::escape(value.get())
+            )?;
         }
         Ok(writeln!(out)?)
     }
@@ -102,7 +127,10 @@ impl EventPrinter {
             TimeFormat::Raw => None,
             TimeFormat::Iso => when::iso(time),
             TimeFormat::Offset => Some(format!("{:.6}", offset_from(*self.origin.get_or_insert(time)))),
-            TimeFormat::Human => match self.origin.filter(|origin| origin.as_secs() / 60 == time.as_secs() / 60) {
+            TimeFormat::Human => match self
+                .origin
+                .filter(|origin| origin.as_secs() / 60 == time.as_secs() / 60)
+            {
                 Some(origin) => Some(format!("[{:+11.6}]", offset_from(origin))),
                 None => when::format(self.origin.insert(time).as_secs_f64(), "[%b%d %H:%M]"),
             },
@@ -123,7 +151,10 @@ impl FromStr for ContextMatch {
 
     fn from_str(text: &str) -> Result<Self> {
         let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
-        Ok(ContextMatch { key: key.into(), value: value.into() })
+        Ok(ContextMatch {
+            key: key.into(),
+            value: value.into(),
+        })
     }
 }
 
@@ -142,11 +173,17 @@ mod tests {
     use super::*;
 
     fn printed(time_format: TimeFormat) -> String {
-        let mut printer = EventPrinter { encoding: EventEncoding::Text, time_format, color: false, origin: None };
+        let mut printer = EventPrinter {
+            encoding: EventEncoding::Text,
+            time_format,
+            color: false,
+            origin: None,
+        };
         let mut out = Vec::new();
-        for line in
-            [r#"{"timestamp":60.5,"name":"a\u001b","context":{"z":"x y","a":[1]}}"#, r#"{"timestamp":62,"name":"b"}"#]
-        {
+        for line in [
+            r#"{"timestamp":60.5,"name":"a\u001b","context":{"z":"x y","a":[1]}}"#,
+            r#"{"timestamp":62,"name":"b"}"#,
+        ] {
             printer.write(line.as_bytes(), &mut out).unwrap();
         }
         String::from_utf8(out).unwrap()
@@ -154,7 +191,10 @@ mod tests {
 
     #[test]
     fn a_context_keeps_its_order_and_times_take_each_form() {
-        assert_eq!(printed(TimeFormat::Raw), "60.500000 a\\x1b z=\"x y\" a=[1]\n62.000000 b\n");
+        assert_eq!(
+            printed(TimeFormat::Raw),
+            "60.500000 a\\x1b z=\"x y\" a=[1]\n62.000000 b\n"
+        );
         let iso = printed(TimeFormat::Iso);
         let (last, _) = iso.lines().last().unwrap().split_once(' ').unwrap();
         assert_eq!(last.parse::<jiff::Timestamp>().unwrap().as_second(), 62);

@@ -23,7 +23,12 @@ type Getter<R> = for<'a> fn(&'a R) -> CellValue<'a>;
 impl<R> Column<R> {
     /// The field `name`, shown under `heading`, whose value `get` takes from a row.
     pub const fn new(name: &'static str, heading: &'static str, get: Getter<R>) -> Self {
-        Column { name, heading, get, get_order: get }
+        Column {
+            name,
+            heading,
+            get,
+            get_order: get,
+        }
     }
 
     /// The same field, which sorts by another value than the one it shows.
@@ -92,15 +97,29 @@ pub(super) struct Field<R: Row> {
 impl<R: Row> Field<R> {
     fn find(name: &str) -> Result<Self, FormatError> {
         let column = R::COLUMNS.iter().find(|column| column.name == name);
-        match column.map(|column| column.heading.to_owned()).or_else(|| R::open_heading(name)) {
-            Some(heading) => Ok(Field { name: name.to_owned(), heading, column }),
-            None => Err(FormatError::UnknownField { name: name.to_owned(), hint: Self::hint(name) }),
+        match column
+            .map(|column| column.heading.to_owned())
+            .or_else(|| R::open_heading(name))
+        {
+            Some(heading) => Ok(Field {
+                name: name.to_owned(),
+                heading,
+                column,
+            }),
+            None => Err(FormatError::UnknownField {
+                name: name.to_owned(),
+                hint: Self::hint(name),
+            }),
         }
     }
 
     fn hint(name: &str) -> String {
         let names = R::COLUMNS.iter().map(|column| column.name).chain(R::open_names());
-        match names.clone().map(|known| (strsim::damerau_levenshtein(name, known), known)).min() {
+        match names
+            .clone()
+            .map(|known| (strsim::damerau_levenshtein(name, known), known))
+            .min()
+        {
             Some((..=2, closest)) => format!("did you mean '{closest}'?"),
             _ => format!("the fields are {}", names.collect::<Vec<_>>().join(", ")),
         }
@@ -114,7 +133,8 @@ impl<R: Row> Field<R> {
     }
 
     fn order<'a>(&self, row: &'a R) -> CellValue<'a> {
-        self.column.map_or_else(|| self.value(row), |column| (column.get_order)(row))
+        self.column
+            .map_or_else(|| self.value(row), |column| (column.get_order)(row))
     }
 }
 
@@ -132,12 +152,23 @@ pub(super) struct Cell<R: Row> {
 
 impl<R: Row> Cell<R> {
     fn parse(mut before: String, inside: &str) -> Result<Self, FormatError> {
-        let refuse = |cause| FormatError::Field { field: inside.to_owned(), cause };
-        let prefix = ["?+:", "+?:", "?:", "+:"].into_iter().find(|prefix| before.ends_with(prefix)).unwrap_or("");
+        let refuse = |cause| FormatError::Field {
+            field: inside.to_owned(),
+            cause,
+        };
+        let prefix = ["?+:", "+?:", "?:", "+:"]
+            .into_iter()
+            .find(|prefix| before.ends_with(prefix))
+            .unwrap_or("");
         before.truncate(before.len() - prefix.len());
         let (head, mut spec) = inside.split_once(':').unwrap_or((inside, ""));
-        let (name, conversion) = head.split_once('!').map_or((head, None), |(name, letter)| (name, Some(letter)));
-        let conversion = conversion.map(|letter| parse_conversion(letter, &mut spec)).transpose().map_err(refuse)?;
+        let (name, conversion) = head
+            .split_once('!')
+            .map_or((head, None), |(name, letter)| (name, Some(letter)));
+        let conversion = conversion
+            .map(|letter| parse_conversion(letter, &mut spec))
+            .transpose()
+            .map_err(refuse)?;
         Ok(Cell {
             before,
             field: Field::find(name)?,
@@ -182,7 +213,11 @@ fn parse_conversion(letter: &str, spec: &mut &str) -> Result<Conversion, String>
         "P" => Conversion::Percentage,
         "s" => Conversion::Text,
         "r" => Conversion::Quoted,
-        _ => return Err(format!("unknown conversion '!{letter}': use !D, !d, !F, !H, !P, !s or !r")),
+        _ => {
+            return Err(format!(
+                "unknown conversion '!{letter}': use !D, !d, !F, !H, !P, !s or !r"
+            ));
+        }
     })
 }
 
@@ -202,7 +237,11 @@ pub struct Format<R: Row> {
 impl<R: Row> Format<R> {
     /// Parses `text`, refusing fields that `R` lacks.
     pub fn parse(mut text: &str) -> Result<Self, FormatError> {
-        let mut format = Format { cells: Vec::new(), tail: String::new(), sort_keys: Vec::new() };
+        let mut format = Format {
+            cells: Vec::new(),
+            tail: String::new(),
+            sort_keys: Vec::new(),
+        };
         if let Some(sorted) = text.strip_prefix("sort:") {
             let (keys, rest) = sorted.split_once(' ').unwrap_or((sorted, ""));
             text = rest;
@@ -229,16 +268,25 @@ impl<R: Row> Format<R> {
     pub fn set_sort_keys(&mut self, keys: &str) -> Result<(), FormatError> {
         let parse = |key: &str| {
             let name = key.trim().strip_prefix('-');
-            Ok(SortField { field: Field::find(name.unwrap_or(key.trim()))?, reversed: name.is_some() })
+            Ok(SortField {
+                field: Field::find(name.unwrap_or(key.trim()))?,
+                reversed: name.is_some(),
+            })
         };
-        self.sort_keys = keys.split(',').filter(|key| !key.is_empty()).map(parse).collect::<Result<_, _>>()?;
+        self.sort_keys = keys
+            .split(',')
+            .filter(|key| !key.is_empty())
+            .map(parse)
+            .collect::<Result<_, _>>()?;
         Ok(())
     }
 
     /// The names of the fields that are shown or sorted by, so that a command can fetch no more than it needs.
     pub fn fields(&self) -> impl Iterator<Item = &str> {
         let shown = self.cells.iter().map(|cell| &cell.field);
-        shown.chain(self.sort_keys.iter().map(|key| &key.field)).map(|field| field.name.as_str())
+        shown
+            .chain(self.sort_keys.iter().map(|key| &key.field))
+            .map(|field| field.name.as_str())
     }
 
     /// Whether each row can be printed before the others are known.

@@ -72,21 +72,28 @@ impl NamedFormats {
         let name = wanted_as_config.unwrap_or(choice);
         let Some((_, entry)) = formats.iter().find(|(known, _)| known == name) else {
             let names: Vec<_> = formats.iter().map(|(name, _)| name.as_str()).collect();
-            bail!("no format is named '{name}': use one of {}, or a format string with {{fields}}", names.join(", "));
+            bail!(
+                "no format is named '{name}': use one of {}, or a format string with {{fields}}",
+                names.join(", ")
+            );
         };
         if wanted_as_config.is_some() {
             let table = self.table.map(|table| format!("{table}.")).unwrap_or_default();
             write!(out, "[{table}formats.{name}]\n{}", toml::to_string(entry)?)?;
             return Ok(None);
         }
-        Ok(Some(Format::parse(&entry.format).with_context(|| format!("the format named '{name}'"))?))
+        Ok(Some(
+            Format::parse(&entry.format).with_context(|| format!("the format named '{name}'"))?,
+        ))
     }
 
     /// The value of one of [`SETTINGS`] in the last file that has it.
     pub fn setting<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
         let mut setting = T::default();
         self.each_value(key, |value| {
-            serde_json::from_value(value).map(|value| setting = value).context(key.to_owned())
+            serde_json::from_value(value)
+                .map(|value| setting = value)
+                .context(key.to_owned())
         })?;
         Ok(setting)
     }
@@ -106,7 +113,10 @@ impl NamedFormats {
         let builtin = self.builtin.iter().map(|builtin| {
             (
                 builtin.name.into(),
-                NamedFormat { description: builtin.description.into(), format: builtin.format.into() },
+                NamedFormat {
+                    description: builtin.description.into(),
+                    format: builtin.format.into(),
+                },
             )
         });
         Ok(builtin.chain(configured).collect())
@@ -117,8 +127,9 @@ impl NamedFormats {
         for directory in configuration_directories() {
             for extension in ["json", "toml", "yaml"] {
                 let path = directory.join("flux").join(self.file).with_extension(extension);
-                let taken =
-                    self.read(&path, extension).and_then(|mut table| table.remove(key).map_or(Ok(()), &mut take));
+                let taken = self
+                    .read(&path, extension)
+                    .and_then(|mut table| table.remove(key).map_or(Ok(()), &mut take));
                 taken.with_context(|| path.display().to_string())?;
             }
         }
@@ -138,8 +149,14 @@ impl NamedFormats {
             _ => serde_saphyr::from_str(&content)?,
         };
         let table = self.table.map_or(Some(&document), |table| document.get(table));
-        let table = table.map(BTreeMap::<String, serde_json::Value>::deserialize).transpose()?.unwrap_or_default();
-        match table.keys().find(|key| *key != "formats" && !SETTINGS.contains(&(self.table, key))) {
+        let table = table
+            .map(BTreeMap::<String, serde_json::Value>::deserialize)
+            .transpose()?
+            .unwrap_or_default();
+        match table
+            .keys()
+            .find(|key| *key != "formats" && !SETTINGS.contains(&(self.table, key)))
+        {
             Some(key) => bail!("unknown key '{key}': named formats go in the table 'formats'"),
             None => Ok(table),
         }

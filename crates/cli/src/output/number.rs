@@ -3,7 +3,11 @@
 
 /// Python's `repr`: the shortest digits that read back the same, with `.0` on whole numbers.
 pub(super) fn shortest(number: f64) -> String {
-    if number.is_nan() { "nan".to_owned() } else { with_signed_exponent(format!("{number:?}")) }
+    if number.is_nan() {
+        "nan".to_owned()
+    } else {
+        with_signed_exponent(format!("{number:?}"))
+    }
 }
 
 /// Presentation type `e`.
@@ -15,7 +19,9 @@ pub(super) fn scientific(number: f64, decimals: usize) -> String {
 pub(super) fn general(number: f64, digits: usize) -> String {
     let decimals = digits.saturating_sub(1);
     let rounded = format!("{number:.decimals$e}");
-    let Some((mantissa, exponent)) = split_exponent(&rounded) else { return shortest(number) };
+    let Some((mantissa, exponent)) = split_exponent(&rounded) else {
+        return shortest(number);
+    };
     if (-4..=decimals as i32).contains(&exponent) {
         let decimals = (decimals as i32 - exponent) as usize;
         without_trailing_zeros(&format!("{number:.decimals$}")).to_owned()
@@ -50,7 +56,11 @@ fn with_signed_exponent(number: String) -> String {
 }
 
 fn without_trailing_zeros(number: &str) -> &str {
-    if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+    if number.contains('.') {
+        number.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        number
+    }
 }
 
 #[cfg(test)]

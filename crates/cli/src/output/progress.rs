@@ -37,7 +37,9 @@ pub struct Meter(Option<ProgressBar>);
 impl Meter {
     fn new(doing: &str, measure: &str, total: Option<u64>) -> Meter {
         let style = ProgressStyle::with_template(&format!("{{spinner}} {{msg}} {measure}{{elapsed_precise}}"));
-        let Some(style) = style.ok().filter(|_| is_in_foreground()) else { return Meter(None) };
+        let Some(style) = style.ok().filter(|_| is_in_foreground()) else {
+            return Meter(None);
+        };
         let bar = total
             .map_or_else(ProgressBar::no_length, ProgressBar::new)
             .with_style(style)
@@ -55,13 +57,25 @@ impl Meter {
 
     /// A meter that counts items called `unit`, out of `total` if that is known.
     pub fn counting(doing: &str, unit: &str, total: Option<u64>) -> Meter {
-        let measure = if total.is_some() { "{wide_bar} {pos}/{len}" } else { "{pos}" };
+        let measure = if total.is_some() {
+            "{wide_bar} {pos}/{len}"
+        } else {
+            "{pos}"
+        };
         Meter::new(doing, &format!("{measure} {unit} "), total)
     }
 
     /// A meter that counts bytes, out of `total` if that is known; see [`Meter::watch`].
     pub fn reading(doing: &str, total: Option<u64>) -> Meter {
-        Meter::new(doing, if total.is_some() { "{wide_bar} {bytes}/{total_bytes} " } else { "{bytes} " }, total)
+        Meter::new(
+            doing,
+            if total.is_some() {
+                "{wide_bar} {bytes}/{total_bytes} "
+            } else {
+                "{bytes} "
+            },
+            total,
+        )
     }
 
     /// Counts one more.

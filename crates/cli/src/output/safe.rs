@@ -35,5 +35,11 @@ pub fn stored(bytes: &[u8]) -> Cow<'_, [u8]> {
     if !io::stdout().is_terminal() {
         return bytes.into();
     }
-    String::from_utf8_lossy(bytes).split('\n').map(text::escape).collect::<Vec<_>>().join("\n").into_bytes().into()
+    String::from_utf8_lossy(bytes)
+        .split('\n')
+        .map(text::escape)
+        .collect::<Vec<_>>()
+        .join("\n")
+        .into_bytes()
+        .into()
 }

@@ -68,19 +68,29 @@ impl Spec {
         if rest.is_empty() {
             Ok(spec)
         } else {
-            Err(format!("'{rest}' is not part of [[fill]align][sign][width][.precision][type][h][+]"))
+            Err(format!(
+                "'{rest}' is not part of [[fill]align][sign][width][.precision][type][h][+]"
+            ))
         }
     }
 
     /// The layout of the column's heading: the same place, but never cut.
     pub(super) fn for_heading(&self) -> Spec {
-        Spec { align: self.align, width: self.width, ..Spec::default() }
+        Spec {
+            align: self.align,
+            width: self.width,
+            ..Spec::default()
+        }
     }
 
     /// The same, but never cutting text and at least `width` wide.
     pub(super) fn widened(&self, width: usize) -> Spec {
         let precision = self.precision.filter(|_| !matches!(self.kind, None | Some('s')));
-        Spec { width: self.width.max(width), precision, ..self.clone() }
+        Spec {
+            width: self.width.max(width),
+            precision,
+            ..self.clone()
+        }
     }
 
     /// Appends `value` to `line`. Fails with the presentation type if that can't show such a value.
@@ -104,7 +114,13 @@ impl Spec {
         if let Some(cells) = self.precision {
             truncate(&mut text, cells, self.mark_truncation);
         }
-        self.pad("", &text, self.align.unwrap_or(Align::Left), self.fill.unwrap_or(' '), line);
+        self.pad(
+            "",
+            &text,
+            self.align.unwrap_or(Align::Left),
+            self.fill.unwrap_or(' '),
+            line,
+        );
     }
 
     fn write_integer(&self, number: i128, line: &mut String) -> Result<(), char> {
@@ -141,13 +157,30 @@ impl Spec {
         if let Some(separator) = self.separator {
             digits = number::grouped(&digits, separator);
         }
-        let prefix: String = if negative { Some('-') } else { self.sign }.into_iter().chain(radix.chars()).collect();
-        let (align, fill) = if self.zero_padded { (Align::AfterSign, '0') } else { (Align::Right, ' ') };
-        self.pad(&prefix, &digits, self.align.unwrap_or(align), self.fill.unwrap_or(fill), line);
+        let prefix: String = if negative { Some('-') } else { self.sign }
+            .into_iter()
+            .chain(radix.chars())
+            .collect();
+        let (align, fill) = if self.zero_padded {
+            (Align::AfterSign, '0')
+        } else {
+            (Align::Right, ' ')
+        };
+        self.pad(
+            &prefix,
+            &digits,
+            self.align.unwrap_or(align),
+            self.fill.unwrap_or(fill),
+            line,
+        );
     }
 
     fn pad(&self, prefix: &str, body: &str, align: Align, fill: char, line: &mut String) {
-        let room = if self.width == 0 { 0 } else { self.width.saturating_sub(prefix.len() + cells(body)) };
+        let room = if self.width == 0 {
+            0
+        } else {
+            self.width.saturating_sub(prefix.len() + cells(body))
+        };
         let (before, between, after) = match align {
             Align::Left => (0, 0, room),
             Align::Right => (room, 0, 0),
@@ -214,7 +247,9 @@ fn take_number(rest: &mut &str) -> Result<Option<usize>, String> {
     match digits.parse() {
         _ if digits.is_empty() => Ok(None),
         Ok(number) if number <= LARGEST_WIDTH => Ok(Some(number)),
-        _ => Err(format!("{digits} is more than the largest width or precision, {LARGEST_WIDTH}")),
+        _ => Err(format!(
+            "{digits} is more than the largest width or precision, {LARGEST_WIDTH}"
+        )),
     }
 }
 
@@ -230,16 +265,34 @@ mod tests {
 
     #[test]
     fn values_are_laid_out_as_in_python() {
-        assert_eq!([shown("5", "ab"), shown("5", 12), shown("*^5", "ab")], ["ab   ", "   12", "*ab**"]);
-        assert_eq!([shown("04d", -3), shown("#x", 255), shown("+,", 12345)], ["-003", "0xff", "+12,345"]);
-        assert_eq!([shown(".0f", 60.0), shown("6.2f", 1), shown(".1%", 0.256)], ["60", "  1.00", "25.6%"]);
-        assert_eq!([shown("", 0.0), shown("<6", true), shown("3.2f", CellValue::Empty)], ["0.0", "True  ", "   "]);
+        assert_eq!(
+            [shown("5", "ab"), shown("5", 12), shown("*^5", "ab")],
+            ["ab   ", "   12", "*ab**"]
+        );
+        assert_eq!(
+            [shown("04d", -3), shown("#x", 255), shown("+,", 12345)],
+            ["-003", "0xff", "+12,345"]
+        );
+        assert_eq!(
+            [shown(".0f", 60.0), shown("6.2f", 1), shown(".1%", 0.256)],
+            ["60", "  1.00", "25.6%"]
+        );
+        assert_eq!(
+            [shown("", 0.0), shown("<6", true), shown("3.2f", CellValue::Empty)],
+            ["0.0", "True  ", "   "]
+        );
     }
 
     #[test]
     fn suffixes_mark_what_is_unset_or_cut() {
-        assert_eq!([shown(">3h", ""), shown("h", "0s"), shown("h", 0.0), shown("h", 0)], ["  -", "-", "-", "0"]);
-        assert_eq!([shown(".4", "abcdef"), shown(".4+", "abcdef"), shown(".4h+", "abcd")], ["abcd", "abc+", "abcd"]);
+        assert_eq!(
+            [shown(">3h", ""), shown("h", "0s"), shown("h", 0.0), shown("h", 0)],
+            ["  -", "-", "-", "0"]
+        );
+        assert_eq!(
+            [shown(".4", "abcdef"), shown(".4+", "abcdef"), shown(".4h+", "abcd")],
+            ["abcd", "abc+", "abcd"]
+        );
     }
 
     #[test]
@@ -257,6 +310,9 @@ mod tests {
         for spec in ["q", "5.", "99999999999999999999", ">5+h", "é"] {
             assert!(Spec::parse(spec).is_err(), "{spec}");
         }
-        assert_eq!(Spec::parse(".2f").unwrap().write(&"text".into(), &mut String::new()), Err('f'));
+        assert_eq!(
+            Spec::parse(".2f").unwrap().write(&"text".into(), &mut String::new()),
+            Err('f')
+        );
     }
 }

@@ -90,7 +90,10 @@ impl<R: Row> Format<R> {
             }
             cells.push((cell, fitted));
         }
-        Ok(Layout { cells, tail: &self.tail })
+        Ok(Layout {
+            cells,
+            tail: &self.tail,
+        })
     }
 
     /// One row on its own, without a newline.
@@ -161,7 +164,11 @@ mod tests {
         Ok(String::from_utf8(out)?)
     }
 
-    const HEADED: Style = Style { header: true, color: false, width: None };
+    const HEADED: Style = Style {
+        header: true,
+        color: false,
+        width: None,
+    };
 
     #[test]
     fn columns_are_dropped_and_widened_to_suit_the_rows() {
@@ -173,13 +180,23 @@ mod tests {
 
     #[test]
     fn empty_values_sort_first() {
-        assert_eq!(table("sort:moons {name}", Style::default()).unwrap(), "{mercury}\nmars\n");
-        assert_eq!(table("sort:rings,-moons {name}", Style::default()).unwrap(), "mars\n{mercury}\n");
+        assert_eq!(
+            table("sort:moons {name}", Style::default()).unwrap(),
+            "{mercury}\nmars\n"
+        );
+        assert_eq!(
+            table("sort:rings,-moons {name}", Style::default()).unwrap(),
+            "mars\n{mercury}\n"
+        );
     }
 
     #[test]
     fn lines_are_cut_before_they_are_coloured() {
-        let style = Style { header: false, color: true, width: Some(3) };
+        let style = Style {
+            header: false,
+            color: true,
+            width: Some(3),
+        };
         assert_eq!(table("{name}", style).unwrap(), "\x1b[01;31mma+\x1b[0m\n{m+\n");
     }
 

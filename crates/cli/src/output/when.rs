@@ -14,7 +14,15 @@ use jiff::{Span, ZonedDateTime};
 
 static LOCAL_ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
-const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const WEEKDAYS: [&str; 7] = [
+    "monday",
+    "tuesday",
+    "wednesday",
+    "thursday",
+    "friday",
+    "saturday",
+    "sunday",
+];
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -43,11 +51,17 @@ pub enum Looking {
 /// an ISO 8601 time, or seconds since the epoch. A day without a time means its start.
 pub fn parse(text: &str, now: Timestamp, looking: Looking) -> Result<Timestamp> {
     let seconds = zoned(now.as_secs_f64(), &LOCAL_ZONE).and_then(|now| resolve(text.trim(), &now, looking));
-    seconds.filter(|seconds| seconds.is_finite()).map(Timestamp::from_secs_f64).with_context(|| {
-        let offset =
-            if looking == Looking::Back { "-2h, '3 days ago', yesterday" } else { "+2h, 'in 3 days', tomorrow" };
-        format!("'{text}' is not a time: write one like {offset}, 'monday 8am' or '2027-06-21 18:30'")
-    })
+    seconds
+        .filter(|seconds| seconds.is_finite())
+        .map(Timestamp::from_secs_f64)
+        .with_context(|| {
+            let offset = if looking == Looking::Back {
+                "-2h, '3 days ago', yesterday"
+            } else {
+                "+2h, 'in 3 days', tomorrow"
+            };
+            format!("'{text}' is not a time: write one like {offset}, 'monday 8am' or '2027-06-21 18:30'")
+        })
 }
 
 /// `seconds` since the epoch as a local time, by a `strftime` pattern. `None` if either is out of range.
@@ -59,7 +73,11 @@ pub fn format(seconds: f64, pattern: &str) -> Option<String> {
 pub fn iso(time: Timestamp) -> Option<String> {
     let time = jiff::Timestamp::from_microsecond(time.as_micros().try_into().ok()?).ok()?;
     let offset = LOCAL_ZONE.to_offset(time);
-    Some(if offset.is_zero() { format!("{time:.6}") } else { format!("{:.6}", time.display_with_offset(offset)) })
+    Some(if offset.is_zero() {
+        format!("{time:.6}")
+    } else {
+        format!("{:.6}", time.display_with_offset(offset))
+    })
 }
 
 /// Formats the time of an event: as a clock time once a minute, and otherwise as the seconds since `origin`. With
@@ -69,13 +87,17 @@ pub fn relative(time: f64, origin: &mut Option<f64>, delta: bool) -> Option<Stri
     if same_minute.is_none() || delta {
         *origin = Some(time);
     }
-    same_minute.map(|origin| format!("[{:+11.6}]", time - origin)).or_else(|| format(time, "[%b%d %H:%M]"))
+    same_minute
+        .map(|origin| format!("[{:+11.6}]", time - origin))
+        .or_else(|| format(time, "[%b%d %H:%M]"))
 }
 
 /// Says what is wrong with a `strftime` pattern, if anything.
 pub(super) fn check_pattern(pattern: &str) -> Result<(), String> {
     let epoch = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
-    strftime(&epoch, pattern).map(drop).map_err(|error| format!("bad time pattern '{pattern}': {error}"))
+    strftime(&epoch, pattern)
+        .map(drop)
+        .map_err(|error| format!("bad time pattern '{pattern}': {error}"))
 }
 
 fn strftime(time: &ZonedDateTime, pattern: &str) -> Result<String, jiff::Error> {
@@ -83,7 +105,11 @@ fn strftime(time: &ZonedDateTime, pattern: &str) -> Result<String, jiff::Error> 
 }
 
 fn zoned(seconds: f64, zone: &TimeZone) -> Option<ZonedDateTime> {
-    Some(jiff::Timestamp::from_microsecond((seconds * 1e6).round() as i64).ok()?.to_zoned_datetime(zone.clone()))
+    Some(
+        jiff::Timestamp::from_microsecond((seconds * 1e6).round() as i64)
+            .ok()?
+            .to_zoned_datetime(zone.clone()),
+    )
 }
 
 fn seconds_of(time: jiff::Timestamp) -> f64 {
@@ -105,7 +131,10 @@ fn resolve(text: &str, now: &ZonedDateTime, looking: Looking) -> Option<f64> {
     }
     let lowercase = text.to_lowercase();
     let is_filler = |word: &&str| matches!(*word, "" | "at" | "on" | "and" | "this" | "the");
-    let words: Vec<&str> = lowercase.split([' ', '\t', ',']).filter(|word| !is_filler(word)).collect();
+    let words: Vec<&str> = lowercase
+        .split([' ', '\t', ','])
+        .filter(|word| !is_filler(word))
+        .collect();
     let time = match words[..] {
         [] => return None,
         ["now"] => now.clone(),
@@ -125,13 +154,19 @@ fn resolve(text: &str, now: &ZonedDateTime, looking: Looking) -> Option<f64> {
 fn shift(from: &ZonedDateTime, mut amounts: &[&str], direction: i64) -> Option<ZonedDateTime> {
     let mut time = amounts.first().map(|_| from.clone())?;
     while let [first, rest @ ..] = amounts {
-        let count = if matches!(*first, "a" | "an") { Some(1) } else { first.parse::<u32>().ok() };
+        let count = if matches!(*first, "a" | "an") {
+            Some(1)
+        } else {
+            first.parse::<u32>().ok()
+        };
         let step = if let (Some(count), [unit, after @ ..]) = (count, rest) {
             amounts = after;
             span(direction * i64::from(count), unit)?
         } else {
             amounts = rest;
-            Span::new().try_microseconds((direction as f64 * duration::parse(first).ok()? * 1e6) as i64).ok()?
+            Span::new()
+                .try_microseconds((direction as f64 * duration::parse(first).ok()? * 1e6) as i64)
+                .ok()?
         };
         time = time.checked_add(step).ok()?;
     }
@@ -156,18 +191,20 @@ fn span(count: i64, unit: &str) -> Option<Span> {
 /// A day and a time of day, in either order; one of them may be left out.
 fn day_and_time(words: &[&str], now: DateTime, looking: Looking) -> Option<DateTime> {
     let sides = (0..=words.len()).map(|split| words.split_at(split));
-    sides.flat_map(|(left, right)| [(left, right), (right, left)]).find_map(|(day_words, time_words)| {
-        let time = time_of_day(&time_words.concat())?;
-        if !day_words.is_empty() {
-            return Some(day(day_words, now.date(), looking)?.to_datetime(time));
-        }
-        let days = match looking {
-            Looking::Back if time > now.time() => -1,
-            Looking::Ahead if time < now.time() => 1,
-            _ => 0,
-        };
-        Some(now.date().checked_add(Span::new().days(days)).ok()?.to_datetime(time))
-    })
+    sides
+        .flat_map(|(left, right)| [(left, right), (right, left)])
+        .find_map(|(day_words, time_words)| {
+            let time = time_of_day(&time_words.concat())?;
+            if !day_words.is_empty() {
+                return Some(day(day_words, now.date(), looking)?.to_datetime(time));
+            }
+            let days = match looking {
+                Looking::Back if time > now.time() => -1,
+                Looking::Ahead if time < now.time() => 1,
+                _ => 0,
+            };
+            Some(now.date().checked_add(Span::new().days(days)).ok()?.to_datetime(time))
+        })
 }
 
 fn time_of_day(text: &str) -> Option<Time> {
@@ -180,8 +217,13 @@ fn time_of_day(text: &str) -> Option<Time> {
         "night" | "tonight" => "21:00",
         _ => text,
     };
-    let half = [("am", 0), ("pm", 12)].into_iter().find_map(|(name, start)| Some((text.strip_suffix(name)?, start)));
-    let parts = half.map_or(text, |(clock, _)| clock).split(':').map(|part| part.parse().ok());
+    let half = [("am", 0), ("pm", 12)]
+        .into_iter()
+        .find_map(|(name, start)| Some((text.strip_suffix(name)?, start)));
+    let parts = half
+        .map_or(text, |(clock, _)| clock)
+        .split(':')
+        .map(|part| part.parse().ok());
     let (hour, minute, second) = match parts.collect::<Option<Vec<i8>>>()?[..] {
         [hour] if half.is_some() => (hour, 0, 0),
         [hour, minute] => (hour, minute, 0),
@@ -214,11 +256,20 @@ fn day(words: &[&str], today: Date, looking: Looking) -> Option<Date> {
             let (month, day) = named(&MONTHS, first)
                 .map(|month| (month, second))
                 .or(named(&MONTHS, second).map(|month| (month, first)))?;
-            let day = ["st", "nd", "rd", "th"].iter().find_map(|suffix| day.strip_suffix(suffix)).unwrap_or(day);
+            let day = ["st", "nd", "rd", "th"]
+                .iter()
+                .find_map(|suffix| day.strip_suffix(suffix))
+                .unwrap_or(day);
             let in_year = |year| Date::new(year, month, day.parse().ok()?).ok();
             match year {
                 [] => in_year(today.year())
-                    .filter(|date| if looking == Looking::Back { *date <= today } else { *date >= today })
+                    .filter(|date| {
+                        if looking == Looking::Back {
+                            *date <= today
+                        } else {
+                            *date >= today
+                        }
+                    })
                     .or_else(|| in_year(today.year() + direction as i16)),
                 [year] => in_year(year.parse().ok()?),
                 _ => None,
@@ -234,7 +285,10 @@ fn weekday(word: &str) -> Option<Weekday> {
 
 /// The position in `names`, from 1, of the name that equals `word` or begins with it. A prefix needs three letters.
 fn named(names: &[&str], word: &str) -> Option<i8> {
-    names.iter().position(|name| word.len() >= 3 && name.starts_with(word)).map(|index| index as i8 + 1)
+    names
+        .iter()
+        .position(|name| word.len() >= 3 && name.starts_with(word))
+        .map(|index| index as i8 + 1)
 }
 
 #[cfg(test)]
@@ -243,7 +297,10 @@ mod tests {
 
     fn read(text: &str, looking: Looking) -> Option<String> {
         let zone = TimeZone::fixed(jiff::tz::offset(2));
-        let wednesday = jiff::civil::date(2027, 3, 10).at(14, 30, 0, 0).to_zoned_datetime(zone.clone()).unwrap();
+        let wednesday = jiff::civil::date(2027, 3, 10)
+            .at(14, 30, 0, 0)
+            .to_zoned_datetime(zone.clone())
+            .unwrap();
         strftime(&zoned(resolve(text, &wednesday, looking)?, &zone)?, "%F %R").ok()
     }
 
@@ -277,15 +334,29 @@ mod tests {
             ("fri noon", "2027-03-05 12:00", "2027-03-12 12:00"),
             ("21 june", "2026-06-21 00:00", "2027-06-21 00:00"),
         ] {
-            assert_eq!([read(text, Looking::Back).unwrap(), read(text, Looking::Ahead).unwrap()], [back, ahead]);
+            assert_eq!(
+                [read(text, Looking::Back).unwrap(), read(text, Looking::Ahead).unwrap()],
+                [back, ahead]
+            );
         }
     }
 
     #[test]
     fn a_time_that_is_partly_understood_is_refused() {
-        for text in
-            ["", "at", "in", "ago", "60", "1h", "+1x", "tomorow 8am", "13pm", "25:00", "2021-02-30", "in 9999999 years"]
-        {
+        for text in [
+            "",
+            "at",
+            "in",
+            "ago",
+            "60",
+            "1h",
+            "+1x",
+            "tomorow 8am",
+            "13pm",
+            "25:00",
+            "2021-02-30",
+            "in 9999999 years",
+        ] {
             assert_eq!(read(text, Looking::Ahead), None, "{text}");
         }
     }

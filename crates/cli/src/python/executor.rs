@@ -75,9 +75,10 @@ impl NoticeBuffer {
 
     fn push_update(&mut self, key: FutureKey, update: JobUpdate) -> Result<(), Error> {
         match update {
-            JobUpdate::Event(line) => {
-                self.push(&ExecutorNotice::Event(key, serde_json::from_slice(line).map_err(Error::protocol)?))
-            }
+            JobUpdate::Event(line) => self.push(&ExecutorNotice::Event(
+                key,
+                serde_json::from_slice(line).map_err(Error::protocol)?,
+            )),
             JobUpdate::Failed(error) => self.push(&ExecutorNotice::Failed(key, error.errno.0, error.to_string())),
             JobUpdate::Missed(..) => {
                 self.push(&ExecutorNotice::Failed(
@@ -148,11 +149,18 @@ fn serve(notices: &mut NoticeBuffer) -> Result<()> {
 /// not wake for the instance's messages.
 fn wait_for_order(flux: &Client, pause: Option<Duration>, has_notices: bool) -> bool {
     let stdin = io::stdin();
-    let wanted = if has_notices { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
+    let wanted = if has_notices {
+        PollFlags::IN | PollFlags::OUT
+    } else {
+        PollFlags::IN
+    };
     let mut polled = [PollFd::new(&stdin, wanted), PollFd::new(flux, PollFlags::IN)];
     let wait = |polled: &mut [PollFd], timeout: Option<Duration>| {
         // If it is interrupted, the caller comes back.
-        let _ = poll(polled, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
+        let _ = poll(
+            polled,
+            timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref(),
+        );
     };
     if flux.has_buffered() {
         wait(&mut polled[..1], Some(Duration::ZERO));
@@ -178,7 +186,16 @@ fn carry_out(
         jobs.expect_new(flux, order.submit.len())?;
     }
     let (mut submitter, mut keys) = (Submitter::default(), Vec::new());
-    for (JobToSubmit { text, urgency, flags, is_signed }, key) in order.submit {
+    for (
+        JobToSubmit {
+            text,
+            urgency,
+            flags,
+            is_signed,
+        },
+        key,
+    ) in order.submit
+    {
         let options = SubmitOptions { urgency, flags };
         if is_signed {
             submitter.add_signed(flux, text, options);
@@ -188,8 +205,14 @@ fn carry_out(
         keys.push(key);
     }
     submitter.flush(flux);
-    let results: Vec<_> = submitter.take_answers().into_iter().map(|answer| answer.into_result()).collect();
-    notices.push(&ExecutorNotice::Submitted(results.iter().cloned().map(SubmitResult::from).collect()));
+    let results: Vec<_> = submitter
+        .take_answers()
+        .into_iter()
+        .map(|answer| answer.into_result())
+        .collect();
+    notices.push(&ExecutorNotice::Submitted(
+        results.iter().cloned().map(SubmitResult::from).collect(),
+    ));
     for (result, key) in results.into_iter().zip(keys) {
         if let Ok(id) = result {
             jobs.add_new(flux, id, key)?;

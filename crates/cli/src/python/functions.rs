@@ -82,7 +82,9 @@ impl HelperCall {
             }
             HelperCall::ReadConfig(option) => Config::from_option(&option)?.to_json(),
             HelperCall::ReadJobKey { uri, id, key } => {
-                json!(String::from_utf8_lossy(&Client::connect_to(&uri.parse()?)?.job_key(id, &key)?))
+                json!(String::from_utf8_lossy(
+                    &Client::connect_to(&uri.parse()?)?.job_key(id, &key)?
+                ))
             }
             HelperCall::ReadOutput(events) => read_output(&events)?,
             HelperCall::SignJob { jobspec, owner } => json!(Signer::for_owner(owner)?.sign(jobspec.as_bytes())?),
@@ -106,7 +108,10 @@ fn read_output(events: &[Value]) -> Result<Value> {
         match decoder.read(&serde_json::to_vec(event)?)? {
             Some(OutputItem::Data(data, times)) => {
                 total = total.saturating_add(times.saturating_mul(data.bytes.len() as u64));
-                ensure!(total <= MAX_OUTPUT_BYTES, "the output is over 1 GiB: follow it with event_watch");
+                ensure!(
+                    total <= MAX_OUTPUT_BYTES,
+                    "the output is over 1 GiB: follow it with event_watch"
+                );
                 let stream = if data.is_stderr { &mut stderr } else { &mut stdout };
                 for _ in 0..times {
                     stream.extend_from_slice(&data.bytes);
@@ -116,5 +121,8 @@ fn read_output(events: &[Value]) -> Result<Value> {
             Some(OutputItem::Requeued(_)) | None => {}
         }
     }
-    Ok([stdout, stderr, log].iter().map(|bytes| json!(String::from_utf8_lossy(bytes))).collect())
+    Ok([stdout, stderr, log]
+        .iter()
+        .map(|bytes| json!(String::from_utf8_lossy(bytes)))
+        .collect())
 }

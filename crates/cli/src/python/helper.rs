@@ -20,7 +20,9 @@ impl Run for PythonHelper {
         for line in io::stdin().lock().split(b'\n') {
             // The caller may go at any time, and leave an answer unread.
             let Ok(line) = line else { break };
-            let answer = serde_json::from_slice(&line).map_err(Into::into).and_then(HelperCall::answer);
+            let answer = serde_json::from_slice(&line)
+                .map_err(Into::into)
+                .and_then(HelperCall::answer);
             let mut reply = serde_json::to_vec(&answer.map_err(|error| format!("{error:#}")))?;
             reply.push(b'\n');
             out.write_all(&reply)?;

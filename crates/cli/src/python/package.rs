@@ -56,12 +56,18 @@ const FILES: &[(&str, &str)] = files![
 ///
 /// It is in the user's cache, where jobs on other nodes are likely to find it too, or else among the temporary files.
 pub fn write_out(flux: &Path) -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    cache.and_then(|cache| write_in(&cache.join("ferroflux"), flux).ok()).map(Ok).unwrap_or_else(|| {
-        let spare = ferroflux_sys::local::tmpdir().join(format!("ferroflux-{}", rustix::process::geteuid().as_raw()));
-        write_in(&spare, flux).with_context(|| format!("cannot write the Python package to {}", spare.display()))
-    })
+    cache
+        .and_then(|cache| write_in(&cache.join("ferroflux"), flux).ok())
+        .map(Ok)
+        .unwrap_or_else(|| {
+            let spare =
+                ferroflux_sys::local::tmpdir().join(format!("ferroflux-{}", rustix::process::geteuid().as_raw()));
+            write_in(&spare, flux).with_context(|| format!("cannot write the Python package to {}", spare.display()))
+        })
 }
 
 fn write_in(cache: &Path, flux: &Path) -> io::Result<PathBuf> {

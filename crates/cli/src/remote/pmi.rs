@@ -94,7 +94,11 @@ impl Run for PmiArgs {
                 process::exit(1);
             });
         }
-        match if self.method == Some(PmiMethod::Single) { None } else { LaunchEnvironment::from_env()? } {
+        match if self.method == Some(PmiMethod::Single) {
+            None
+        } else {
+            LaunchEnvironment::from_env()?
+        } {
             Some(LaunchEnvironment { fd, rank, size, .. }) => {
                 let socket = ferroflux_sys::inherited::claim(fd).with_context(|| format!("PMI_FD={fd}"))?;
                 self.act(File::from(socket), rank, size)
@@ -114,17 +118,34 @@ fn install(prefix: &Path) -> io::Result<ExitCode> {
 
 impl PmiArgs {
     fn act(&self, stream: impl Read + Write, rank: u32, size: u32) -> Result<()> {
-        let stream = Traced { stream, rank: self.verbose.filter(|level| *level > 0).map(|_| rank) };
-        let mut task = PmiTask { client: Client::init(stream)?, rank, size };
+        let stream = Traced {
+            stream,
+            rank: self.verbose.filter(|level| *level > 0).map(|_| rank),
+        };
+        let mut task = PmiTask {
+            client: Client::init(stream)?,
+            rank,
+            size,
+        };
         match &self.action {
-            PmiActionArgs::Barrier { test_abort: Some(quitter), .. } if *quitter >= size => {
+            PmiActionArgs::Barrier {
+                test_abort: Some(quitter),
+                ..
+            } if *quitter >= size => {
                 bail!("--test-abort: there is no rank {quitter} among {size} tasks")
             }
-            PmiActionArgs::Barrier { test_abort: Some(quitter), .. } if *quitter == rank => {
+            PmiActionArgs::Barrier {
+                test_abort: Some(quitter),
+                ..
+            } if *quitter == rank => {
                 task.client.abort(1, "flux pmi was asked to abort")?;
                 bail!("rank {rank} aborted")
             }
-            PmiActionArgs::Barrier { test_count, test_timing, .. } => task.barriers(*test_count, *test_timing)?,
+            PmiActionArgs::Barrier {
+                test_count,
+                test_timing,
+                ..
+            } => task.barriers(*test_count, *test_timing)?,
             PmiActionArgs::Exchange { count } => task.exchanges(*count)?,
             PmiActionArgs::Get { ranks, keys } => task.get(ranks, keys)?,
             PmiActionArgs::Install { .. } => {}
@@ -155,13 +176,20 @@ impl<S: Read + Write> PmiTask<S> {
     fn exchanges(&mut self, count: u32) -> Result<()> {
         self.client.barrier()?;
         for round in 0..count {
-            let (start, key, value) =
-                (Instant::now(), |rank| format!("key.{round}.{rank}"), |rank| format!("from.{rank}"));
+            let (start, key, value) = (
+                Instant::now(),
+                |rank| format!("key.{round}.{rank}"),
+                |rank| format!("from.{rank}"),
+            );
             self.client.put(&key(self.rank), &value(self.rank))?;
             self.client.barrier()?;
             for rank in 0..self.size {
                 let found = self.client.get(&key(rank))?;
-                ensure!(found == Some(value(rank)), "rank {} got {found:?} for the key of rank {rank}", self.rank);
+                ensure!(
+                    found == Some(value(rank)),
+                    "rank {} got {found:?} for the key of rank {rank}",
+                    self.rank
+                );
             }
             self.client.barrier()?;
             self.announce("exchange", Some(start))?;
@@ -175,7 +203,9 @@ impl<S: Read + Write> PmiTask<S> {
                 writeln!(
                     io::stdout(),
                     "{}",
-                    self.client.get(key)?.with_context(|| format!("the key {key} is not set"))?
+                    self.client
+                        .get(key)?
+                        .with_context(|| format!("the key {key} is not set"))?
                 )?;
             }
         }
@@ -186,8 +216,15 @@ impl<S: Read + Write> PmiTask<S> {
         if self.rank != 0 {
             return Ok(());
         }
-        let time = since.map(|start| format!(" in {:.3}s.", start.elapsed().as_secs_f64())).unwrap_or_default();
-        writeln!(io::stdout(), "{}: completed pmi {what} on {} tasks{time}", self.client.kvs_name(), self.size)
+        let time = since
+            .map(|start| format!(" in {:.3}s.", start.elapsed().as_secs_f64()))
+            .unwrap_or_default();
+        writeln!(
+            io::stdout(),
+            "{}: completed pmi {what} on {} tasks{time}",
+            self.client.kvs_name(),
+            self.size
+        )
     }
 }
 
@@ -200,7 +237,10 @@ struct Traced<S> {
 impl<S> Traced<S> {
     fn show(&self, speaker: char, bytes: &[u8]) {
         if let Some(rank) = self.rank {
-            let line = format!("{rank}: {speaker}: {}\n", String::from_utf8_lossy(bytes).trim_end().escape_debug());
+            let line = format!(
+                "{rank}: {speaker}: {}\n",
+                String::from_utf8_lossy(bytes).trim_end().escape_debug()
+            );
             let _ = io::stderr().write_all(line.as_bytes());
         }
     }

@@ -46,7 +46,9 @@ impl Run for Proxy {
         let uri = self.words[0].to_string_lossy().parse::<Locator>()?.resolve()?;
         let flux = Client::connect_to(&uri)?;
         let mut builder = tempfile::Builder::new();
-        builder.prefix(Uri::PROXY_DIRECTORY).permissions(PermissionsExt::from_mode(0o700));
+        builder
+            .prefix(Uri::PROXY_DIRECTORY)
+            .permissions(PermissionsExt::from_mode(0o700));
         let directory = builder.tempdir_in(ferroflux_sys::local::socket_tmpdir())?;
         let path = directory.path().join("local");
         let clients = ferroflux_broker::Proxy::bind(&path).with_context(|| format!("cannot listen at {path:?}"))?;
@@ -58,13 +60,22 @@ impl Run for Proxy {
                 return Ok(error.exit_code().into());
             }
         };
-        ProxySession { options: self, uri, link: ProxyLink::Up(Box::new(flux), clients), signals, child }.run()
+        ProxySession {
+            options: self,
+            uri,
+            link: ProxyLink::Up(Box::new(flux), clients),
+            signals,
+            child,
+        }
+        .run()
     }
 }
 
 impl Proxy {
     fn spawn(&self, instance: &Uri, socket: &Uri) -> Result<Child, SpawnError> {
-        let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+        let shell = env::var_os("SHELL")
+            .filter(|shell| !shell.is_empty())
+            .unwrap_or_else(|| "/bin/sh".into());
         let arguments = match &self.words[1..] {
             [] => Strings::from_iter([shell.as_bytes()]),
             [line] => Strings::from_iter([shell.as_bytes(), b"-c", line.as_bytes()]),
@@ -75,7 +86,9 @@ impl Proxy {
         // It names a namespace of the instance that this process runs in.
         environment.remove("FLUX_KVS_NAMESPACE");
         match instance {
-            Uri::Ssh { host, port: Some(port), .. } => environment.set(PROXY_REMOTE, format!("{host}:{port}")),
+            Uri::Ssh {
+                host, port: Some(port), ..
+            } => environment.set(PROXY_REMOTE, format!("{host}:{port}")),
             Uri::Ssh { host, port: None, .. } => environment.set(PROXY_REMOTE, host),
             Uri::Local(_) => environment.remove(PROXY_REMOTE),
         }
@@ -104,7 +117,11 @@ impl ProxySession {
         loop {
             self.wait();
             // SIGINT and SIGQUIT come from the terminal, which has sent them to the command too.
-            for number in self.signals.take().filter(|number| [libc::SIGHUP, libc::SIGTERM].contains(number)) {
+            for number in self
+                .signals
+                .take()
+                .filter(|number| [libc::SIGHUP, libc::SIGTERM].contains(number))
+            {
                 let _ = signal::kill(self.child.id(), number);
             }
             let status = self.child.try_wait()?;
@@ -133,7 +150,10 @@ impl ProxySession {
             ProxyLink::Retrying(due, _) => Some(due.saturating_duration_since(Instant::now())),
             ProxyLink::Lost => None,
         };
-        let _ = poll(&mut descriptors, timeout.and_then(|time| Timespec::try_from(time).ok()).as_ref());
+        let _ = poll(
+            &mut descriptors,
+            timeout.and_then(|time| Timespec::try_from(time).ok()).as_ref(),
+        );
     }
 
     fn advance(&self, link: ProxyLink) -> ProxyLink {

@@ -26,8 +26,14 @@ pub struct RelayArgs {
 
 impl Run for RelayArgs {
     fn run(self) -> Result<ExitCode> {
-        let address = self.socket.to_str().filter(|text| text.starts_with("local://") || text.starts_with("ssh://"));
-        let uri = address.map(str::parse::<Uri>).transpose()?.map_or(Uri::Local(self.socket), |uri| uri.nearest());
+        let address = self
+            .socket
+            .to_str()
+            .filter(|text| text.starts_with("local://") || text.starts_with("ssh://"));
+        let uri = address
+            .map(str::parse::<Uri>)
+            .transpose()?
+            .map_or(Uri::Local(self.socket), |uri| uri.nearest());
         if let Some(mut ssh) = uri.carrier()? {
             return Err(ssh.exec()).with_context(|| format!("cannot run {}", ssh.get_program().display()));
         }

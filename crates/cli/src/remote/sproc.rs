@@ -25,8 +25,11 @@ struct SprocServerArgs {
 
 impl SprocServerArgs {
     fn call<R: Rpc>(&self, flux: &mut Client, request: &R) -> Result<R::Reply> {
-        let pending =
-            flux.send_to_service(self.rank.map_or(Target::Any, |rank| Rank(rank).into()), &self.service, request)?;
+        let pending = flux.send_to_service(
+            self.rank.map_or(Target::Any, |rank| Rank(rank).into()),
+            &self.service,
+            request,
+        )?;
         Ok(flux.wait(&pending)?)
     }
 }
@@ -65,8 +68,18 @@ impl Run for Ps {
     fn run(self) -> Result<ExitCode> {
         let format = Format::<ProcessLine>::parse(&self.format)?;
         let listing = self.server.call(&mut Client::connect()?, &rexec::List)?;
-        let mut lines: Vec<_> = listing.procs.into_iter().map(|process| ProcessLine(listing.rank, process)).collect();
-        format.print(&mut lines, Style { header: !self.no_header, ..Style::default() })?;
+        let mut lines: Vec<_> = listing
+            .procs
+            .into_iter()
+            .map(|process| ProcessLine(listing.rank, process))
+            .collect();
+        format.print(
+            &mut lines,
+            Style {
+                header: !self.no_header,
+                ..Style::default()
+            },
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -92,7 +105,13 @@ impl Run for SprocKillArgs {
 
     fn run(self) -> Result<ExitCode> {
         let (mut flux, which) = (Client::connect()?, Which::from(self.process.as_str()));
-        let killed = self.server.call(&mut flux, &rexec::RexecKill { which: which.clone(), signum: self.signum });
+        let killed = self.server.call(
+            &mut flux,
+            &rexec::RexecKill {
+                which: which.clone(),
+                signum: self.signum,
+            },
+        );
         if !self.wait {
             return killed.map(|_| ExitCode::SUCCESS);
         }
@@ -100,7 +119,12 @@ impl Run for SprocKillArgs {
         if let Err(error) = killed {
             warning!("flux-sproc: {error}");
         }
-        Ok(self.server.call(&mut flux, &rexec::RexecWait(which))?.status.exit_code().into())
+        Ok(self
+            .server
+            .call(&mut flux, &rexec::RexecWait(which))?
+            .status
+            .exit_code()
+            .into())
     }
 }
 
@@ -126,7 +150,11 @@ impl Run for SprocWaitArgs {
         let Waited { status, output } = self.server.call(&mut Client::connect()?, &request)?;
         for mut piece in output.into_iter().filter(|_| self.output) {
             let bytes = piece.take_bytes()?;
-            if piece.stream == "stderr" { io::stderr().write_all(&bytes) } else { io::stdout().write_all(&bytes) }?;
+            if piece.stream == "stderr" {
+                io::stderr().write_all(&bytes)
+            } else {
+                io::stdout().write_all(&bytes)
+            }?;
         }
         io::stdout().flush()?;
         Ok(status.exit_code().into())

@@ -40,7 +40,11 @@ impl Run for Resolve {
     fn run(self) -> Result<ExitCode> {
         let mut locator: Locator = self.target.parse()?;
         locator.wait |= self.wait;
-        locator.form = self.local.then_some(Form::Local).or(self.remote.then_some(Form::Remote)).or(locator.form);
+        locator.form = self
+            .local
+            .then_some(Form::Local)
+            .or(self.remote.then_some(Form::Remote))
+            .or(locator.form);
         writeln!(io::stdout(), "{}", locator.resolve()?)?;
         Ok(ExitCode::SUCCESS)
     }

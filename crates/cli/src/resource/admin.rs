@@ -32,7 +32,10 @@ impl Run for AddProperty {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        call(&PropertyAdd { name: self.name, targets: self.targets })
+        call(&PropertyAdd {
+            name: self.name,
+            targets: self.targets,
+        })
     }
 }
 
@@ -50,7 +53,10 @@ impl Run for RemoveProperty {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        call(&PropertyRemove(PropertyAdd { name: self.name, targets: self.targets }))
+        call(&PropertyRemove(PropertyAdd {
+            name: self.name,
+            targets: self.targets,
+        }))
     }
 }
 
@@ -72,7 +78,11 @@ impl Run for ReloadInventory {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        call(&ReloadResources { path: std::path::absolute(self.path)?, xml: self.xml, force: self.force })
+        call(&ReloadResources {
+            path: std::path::absolute(self.path)?,
+            xml: self.xml,
+            force: self.force,
+        })
     }
 }
 

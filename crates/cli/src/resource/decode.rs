@@ -54,7 +54,9 @@ impl Run for Decode {
     fn run(self) -> Result<ExitCode> {
         let all = read_union()?;
         let mut ranks = Constraint::properties(self.properties)?.matching(&all);
-        ranks = self.include.map_or(ranks.clone(), |included| included.intersection(&ranks));
+        ranks = self
+            .include
+            .map_or(ranks.clone(), |included| included.intersection(&ranks));
         let resources = all.restrict(&ranks.difference(&self.exclude.unwrap_or_default()));
         let count = |counted| match counted {
             Counted::Node => resources.node_count(),
@@ -92,9 +94,19 @@ impl Run for ResourceVerifyArgs {
         let mut sound = true;
         for target in found.targets() {
             let (rank, host) = (target.rank, expected.host(target.rank));
-            let Some(children) = expected.children(rank) else { bail!("the first set has no rank {rank}") };
-            let wanted = NodeHardware { host: host.as_deref(), children, memory: 0 };
-            let actual = NodeHardware { host: target.host.as_deref(), children: target.children, memory: 0 };
+            let Some(children) = expected.children(rank) else {
+                bail!("the first set has no rank {rank}")
+            };
+            let wanted = NodeHardware {
+                host: host.as_deref(),
+                children,
+                memory: 0,
+            };
+            let actual = NodeHardware {
+                host: target.host.as_deref(),
+                children: target.children,
+                memory: 0,
+            };
             if let Some(differences) = Policy::all(VerifyMode::Strict).compare(wanted, actual) {
                 warning!("flux-R: rank {rank}: {}", text::escape(&differences));
                 sound &= Policy::all(VerifyMode::AllowExtra).compare(wanted, actual).is_none();

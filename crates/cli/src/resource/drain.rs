@@ -51,7 +51,11 @@ impl Insistence {
             1 => Some(DrainMode::Overwrite),
             _ => Some(DrainMode::ForceOverwrite),
         };
-        Drain { targets, reason: (!reason.is_empty()).then(|| reason.join(" ")), mode }
+        Drain {
+            targets,
+            reason: (!reason.is_empty()).then(|| reason.join(" ")),
+            mode,
+        }
     }
 }
 
@@ -102,7 +106,10 @@ impl Run for UndrainNodes {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        Client::connect()?.call_to(Rank::LEADER, &Undrain(self.insistence.request(self.targets, &self.reason)))?;
+        Client::connect()?.call_to(
+            Rank::LEADER,
+            &Undrain(self.insistence.request(self.targets, &self.reason)),
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

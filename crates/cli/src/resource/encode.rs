@@ -53,22 +53,32 @@ impl Run for Encode {
         };
         let mut children = match &topology {
             Some(topology) => topology.children(),
-            None => Children { cores: self.cores.unwrap_or_default(), gpus: self.gpus.unwrap_or_default() },
+            None => Children {
+                cores: self.cores.unwrap_or_default(),
+                gpus: self.gpus.unwrap_or_default(),
+            },
         };
         if children.is_empty() {
             children.cores.insert(0);
         }
-        let ranks = self.ranks.unwrap_or_else(|| Idset::below(self.hosts.as_ref().map_or(1, Hostlist::len) as u32));
+        let ranks = self
+            .ranks
+            .unwrap_or_else(|| Idset::below(self.hosts.as_ref().map_or(1, Hostlist::len) as u32));
         let mut resources = ResourceSet::uniform(ranks, Hostlist::new(), children)?;
         let this_host = ferroflux_sys::hostname;
         let count = resources.node_count();
-        resources.set_hosts(self.hosts.unwrap_or_else(|| std::iter::repeat_n(this_host(), count).collect()))?;
+        resources.set_hosts(
+            self.hosts
+                .unwrap_or_else(|| std::iter::repeat_n(this_host(), count).collect()),
+        )?;
         assign_properties(&mut resources, &self.properties)?;
         if self.graph {
             let graph = match &topology {
-                Some(topology) => {
-                    Graph::cluster(&resources, |_| (), |all, ()| topology.shape(all, topology.total_memory()))
-                }
+                Some(topology) => Graph::cluster(
+                    &resources,
+                    |_| (),
+                    |all, ()| topology.shape(all, topology.total_memory()),
+                ),
                 None => Graph::flat(&resources),
             };
             resources.scheduling = Some(Arc::new(graph.into()));
@@ -104,8 +114,15 @@ impl Run for ParseConfig {
             resources.scheduling = Some(read_json(&path)?);
         }
         if memory != MemorySizes::default() {
-            ensure!(resources.scheduling.is_none(), "resource.config gives memory beside resource.scheduling");
-            let graph = Graph::cluster(&resources, |rank| memory.of(rank), |all, &bytes| Shape::flat(all, bytes));
+            ensure!(
+                resources.scheduling.is_none(),
+                "resource.config gives memory beside resource.scheduling"
+            );
+            let graph = Graph::cluster(
+                &resources,
+                |rank| memory.of(rank),
+                |all, &bytes| Shape::flat(all, bytes),
+            );
             resources.scheduling = Some(Arc::new(graph.into()));
         }
         print_json(&resources)

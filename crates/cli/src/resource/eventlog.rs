@@ -69,13 +69,16 @@ impl Run for ResourceEventlogArgs {
             Some(targets) => Some((targets, flux.call_to(Rank::LEADER, &StatusGet)?.resources)),
             None => None,
         };
-        let deadline = self.timeout.and_then(|Fsd(timeout)| Instant::now().checked_add(timeout));
+        let deadline = self
+            .timeout
+            .and_then(|Fsd(timeout)| Instant::now().checked_add(timeout));
         let journal = flux.send_to(Rank::LEADER, &Journal)?;
         let (mut printer, mut out) = (self.options.printer(), io::stdout().lock());
         let mut caught_up = false;
         loop {
-            let left =
-                deadline.filter(|_| caught_up).map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let left = deadline
+                .filter(|_| caught_up)
+                .map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let events = match flux.next_within(&journal, left) {
                 Err(error) if error.errno == Errno::ETIMEDOUT => {
                     bail!("timed out waiting for the event {}", self.wait.unwrap_or_default())
@@ -90,7 +93,10 @@ impl Run for ResourceEventlogArgs {
                 let mut line = Vec::new();
                 event.append_to(&mut line);
                 let entry = RawEntry::parse(&line)?;
-                if only.as_ref().is_some_and(|(targets, resources)| !concerns(&entry, targets, resources)) {
+                if only
+                    .as_ref()
+                    .is_some_and(|(targets, resources)| !concerns(&entry, targets, resources))
+                {
                     printer.pass_over(&entry);
                     continue;
                 }
@@ -112,9 +118,12 @@ fn concerns(entry: &RawEntry, targets: &Targets, resources: &ResourceSet) -> boo
     }
 
     match (entry.context_as(), targets) {
-        (Ok(Subject { nodelist: Some(named), .. }), Targets::Hosts(hosts)) => {
-            named.iter().any(|host| hosts.contains(&host))
-        }
+        (
+            Ok(Subject {
+                nodelist: Some(named), ..
+            }),
+            Targets::Hosts(hosts),
+        ) => named.iter().any(|host| hosts.contains(&host)),
         (Ok(Subject { idset, .. }), _) => !idset.is_disjoint(&targets.among(resources)),
         (Err(_), _) => true,
     }

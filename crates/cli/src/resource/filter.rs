@@ -52,13 +52,20 @@ pub struct Filter {
 impl Filter {
     /// The ranks of `resources` that pass.
     pub fn ranks(&self, flux: &mut Client, resources: &ResourceSet) -> Result<Idset> {
-        let queues = if self.queues.is_empty() { NamedQueues::default() } else { NamedQueues::fetch(flux, resources)? };
+        let queues = if self.queues.is_empty() {
+            NamedQueues::default()
+        } else {
+            NamedQueues::fetch(flux, resources)?
+        };
         self.ranks_among(&queues, resources)
     }
 
     /// The ranks of `resources` that pass, given the queues.
     pub fn ranks_among(&self, queues: &NamedQueues, resources: &ResourceSet) -> Result<Idset> {
-        let included = self.include.as_ref().map_or_else(|| resources.ranks().clone(), |only| only.among(resources));
+        let included = self
+            .include
+            .as_ref()
+            .map_or_else(|| resources.ranks().clone(), |only| only.among(resources));
         if self.queues.is_empty() {
             return Ok(included);
         }
@@ -92,7 +99,13 @@ impl NamedQueues {
     pub fn new(config: &Config, resources: &ResourceSet) -> Result<Self> {
         let policies = Policies::new(config.table("policy")?, config.table("queues")?)?;
         let queues = policies.named().iter().map(|(name, queue)| {
-            (name.clone(), QueueNodes { ranks: queue.requires.matching(resources), is_virtual: queue.parent.is_some() })
+            (
+                name.clone(),
+                QueueNodes {
+                    ranks: queue.requires.matching(resources),
+                    is_virtual: queue.parent.is_some(),
+                },
+            )
         });
         Ok(Self(queues.collect()))
     }

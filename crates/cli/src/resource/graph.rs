@@ -55,7 +55,10 @@ impl Run for Draw {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        ensure!(self.format != GraphForm::Jgf || self.subsystem.is_none(), "JGF always has every subsystem");
+        ensure!(
+            self.format != GraphForm::Jgf || self.subsystem.is_none(),
+            "JGF always has every subsystem"
+        );
         let (mut graph, usage) = match &self.from {
             Some(path) => (read_graph(path)?, UsageMarks::default()),
             None => fetch()?,
@@ -66,13 +69,22 @@ impl Run for Draw {
         }
         let (subsystem, known) = (self.subsystem.as_deref(), graph.subsystems());
         if let Some(name) = subsystem {
-            ensure!(known.contains(&name), "there is no subsystem {name}: the graph has {}", known.join(", "));
+            ensure!(
+                known.contains(&name),
+                "there is no subsystem {name}: the graph has {}",
+                known.join(", ")
+            );
         }
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
         match self.format {
             GraphForm::Tree => write!(out, "{}", graph.tree(subsystem.unwrap_or(CONTAINMENT), &usage))?,
             GraphForm::Dot => write!(out, "{}", graph.dot(subsystem, &usage))?,
-            GraphForm::Jgf => return print_json(&Scheduling { graph: Some(graph.clone()), ..Scheduling::default() }),
+            GraphForm::Jgf => {
+                return print_json(&Scheduling {
+                    graph: Some(graph.clone()),
+                    ..Scheduling::default()
+                });
+            }
         }
         out.flush()?;
         Ok(ExitCode::SUCCESS)
@@ -97,7 +109,14 @@ fn fetch() -> Result<(Arc<Graph>, UsageMarks)> {
             (format!("drained: {}", drained.reason), ranks)
         }
     }));
-    Ok((graph, UsageMarks { allocated, pools, notes }))
+    Ok((
+        graph,
+        UsageMarks {
+            allocated,
+            pools,
+            notes,
+        },
+    ))
 }
 
 fn read_graph(path: &Path) -> Result<Arc<Graph>> {

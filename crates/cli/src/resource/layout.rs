@@ -20,7 +20,11 @@ pub struct ResourceLayoutArgs {
 
 impl ResourceLayoutArgs {
     pub fn style(&self) -> Style {
-        Style { header: !self.no_header, color: self.color.enabled(), width: None }
+        Style {
+            header: !self.no_header,
+            color: self.color.enabled(),
+            width: None,
+        }
     }
 }
 

@@ -75,23 +75,35 @@ impl Row for Line {
         Column::new("state", "STATE", |line| line.state.name().into()),
         Column::new("queue", "QUEUE", |line| line.queue.as_str().into()),
         Column::new("properties", "PROPERTIES", |line| line.properties.as_str().into()),
-        Column::new("propertiesx", "PROPERTIES", |line| line.other_properties.as_str().into()),
+        Column::new("propertiesx", "PROPERTIES", |line| {
+            line.other_properties.as_str().into()
+        }),
         Column::new("nnodes", "NNODES", |line| line.resources.node_count().into()),
         Column::new("ncores", "NCORES", |line| line.resources.core_count().into()),
         Column::new("ngpus", "NGPUS", |line| line.resources.gpu_count().into()),
         Column::new("ranks", "RANKS", |line| CellValue::display(line.resources.ranks())),
-        Column::new("nodelist", "NODELIST", |line| CellValue::display(line.resources.hosts())),
+        Column::new("nodelist", "NODELIST", |line| {
+            CellValue::display(line.resources.hosts())
+        }),
         Column::new("rlist", "LIST", |line| CellValue::display(&line.resources)),
     ];
 }
 
 /// List the resources that are free, allocated and down
 #[derive(clap::Parser)]
-#[command(after_help = "Fields: state queue properties propertiesx nnodes ncores ngpus ranks nodelist rlist\n\n\
-                        Example:\n  flux resource list -s free -no '{ncores} {nodelist}'")]
+#[command(
+    after_help = "Fields: state queue properties propertiesx nnodes ncores ngpus ranks nodelist rlist\n\n\
+                        Example:\n  flux resource list -s free -no '{ncores} {nodelist}'"
+)]
 pub struct ResourceListArgs {
     /// The states to show
-    #[arg(short, long, value_name = "STATE,...", value_delimiter = ',', default_value = "free,allocated,down")]
+    #[arg(
+        short,
+        long,
+        value_name = "STATE,...",
+        value_delimiter = ',',
+        default_value = "free,allocated,down"
+    )]
     states: Vec<AllocationState>,
     #[command(flatten)]
     filter: Filter,
@@ -118,7 +130,9 @@ impl Run for ResourceListArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let Some(format) = FORMATS.select::<Line>(self.layout.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
+        let Some(format) = FORMATS.select::<Line>(self.layout.format.as_deref())? else {
+            return Ok(ExitCode::SUCCESS);
+        };
         let (status, queues) = self.source.read(&self.filter, true)?;
         let shown = self.shown_queues(&queues)?;
         let keep_empty = self.empty.no_skip_empty || !(self.empty.skip_empty || self.filter.include.is_some());
@@ -132,8 +146,11 @@ impl Run for ResourceListArgs {
         }
         let fields: BTreeSet<&str> = format.fields().collect();
         let key = |line: &Line| {
-            let texts =
-                [("queue", &line.queue), ("properties", &line.properties), ("propertiesx", &line.other_properties)];
+            let texts = [
+                ("queue", &line.queue),
+                ("properties", &line.properties),
+                ("propertiesx", &line.other_properties),
+            ];
             (
                 fields.contains("state").then_some(line.state),
                 texts.map(|(name, text)| fields.contains(name).then(|| text.clone())),
@@ -149,9 +166,17 @@ impl ResourceListArgs {
     /// The queues that the `queue` field names, with their ranks.
     fn shown_queues<'a>(&self, queues: &'a NamedQueues) -> Result<Vec<(&'a str, &'a Idset)>> {
         let asked = &self.filter.queues;
-        let hidden: Vec<String> = if queues.0.is_empty() { Vec::new() } else { FORMATS.setting("hidden-queues")? };
+        let hidden: Vec<String> = if queues.0.is_empty() {
+            Vec::new()
+        } else {
+            FORMATS.setting("hidden-queues")?
+        };
         let shown = queues.0.iter().filter(|(name, queue)| {
-            if asked.is_empty() { !queue.is_virtual && !hidden.contains(name) } else { asked.contains(name) }
+            if asked.is_empty() {
+                !queue.is_virtual && !hidden.contains(name)
+            } else {
+                asked.contains(name)
+            }
         });
         Ok(shown.map(|(name, queue)| (name.as_str(), &queue.ranks)).collect())
     }
@@ -165,15 +190,25 @@ fn lines_of(
     shown: &[(&str, &Idset)],
 ) -> Vec<Line> {
     let mut parts = vec![resources.ranks().clone()];
-    for divider in resources.properties().values().chain(shown.iter().map(|(_, ranks)| *ranks)) {
-        parts = parts.iter().flat_map(|part| [part.intersection(divider), part.difference(divider)]).collect();
+    for divider in resources
+        .properties()
+        .values()
+        .chain(shown.iter().map(|(_, ranks)| *ranks))
+    {
+        parts = parts
+            .iter()
+            .flat_map(|part| [part.intersection(divider), part.difference(divider)])
+            .collect();
         parts.retain(|part| !part.is_empty());
     }
     parts.sort_by_key(Idset::first);
     let line = |ranks: &Idset| {
         let resources = resources.restrict(ranks);
         let properties = || resources.properties().keys().map(String::as_str);
-        let serving = shown.iter().filter(|(_, served)| ranks.is_subset(served)).map(|(name, _)| *name);
+        let serving = shown
+            .iter()
+            .filter(|(_, served)| ranks.is_subset(served))
+            .map(|(name, _)| *name);
         Line {
             state,
             queue: joined(serving),
@@ -187,7 +222,10 @@ fn lines_of(
 
 /// A line with no resources for each queue, or one if there are none.
 fn empty_lines(state: AllocationState, queues: &[(&str, &Idset)]) -> Vec<Line> {
-    let names = queues.iter().map(|(name, _)| *name).chain(queues.is_empty().then_some(""));
+    let names = queues
+        .iter()
+        .map(|(name, _)| *name)
+        .chain(queues.is_empty().then_some(""));
     let line = |queue: &str| Line {
         state,
         queue: queue.to_owned(),
@@ -247,8 +285,11 @@ impl Run for ResourceInfoArgs {
         if resources.is_empty() && self.empty.skip_empty {
             return Ok(ExitCode::SUCCESS);
         }
-        let counts =
-            [(resources.node_count(), "Node"), (resources.core_count(), "Core"), (resources.gpu_count(), "GPU")];
+        let counts = [
+            (resources.node_count(), "Node"),
+            (resources.core_count(), "Core"),
+            (resources.gpu_count(), "GPU"),
+        ];
         let counts = counts.map(|(count, noun)| counted(count, noun));
         writeln!(io::stdout(), "{}", counts.join(", "))?;
         for (limit, ranks) in self.selection.source.unenforced().limits {

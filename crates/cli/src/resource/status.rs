@@ -51,11 +51,19 @@ pub enum NodeState {
 }
 
 impl NodeState {
-    const USUAL: [Self; 6] =
-        [Self::Avail, Self::Exclude, Self::Torpid, Self::Housekeeping, Self::Draining, Self::Drained];
+    const USUAL: [Self; 6] = [
+        Self::Avail,
+        Self::Exclude,
+        Self::Torpid,
+        Self::Housekeeping,
+        Self::Draining,
+        Self::Drained,
+    ];
 
     fn name(self) -> String {
-        clap::ValueEnum::to_possible_value(&self).map(|value| value.get_name().to_owned()).unwrap_or_default()
+        clap::ValueEnum::to_possible_value(&self)
+            .map(|value| value.get_name().to_owned())
+            .unwrap_or_default()
     }
 
     /// The states that have lines of their own, of those that `asked` stands for.
@@ -84,16 +92,24 @@ pub struct Line {
 
 impl Row for Line {
     const COLUMNS: &'static [Column<Self>] = &[
-        Column::new("state", "STATE", |line| (line.state.name() + if line.online { "" } else { "*" }).into()),
+        Column::new("state", "STATE", |line| {
+            (line.state.name() + if line.online { "" } else { "*" }).into()
+        }),
         Column::new("statex", "STATE", |line| line.state.name().into()),
-        Column::new("status", "STATUS", |line| if line.online { "online" } else { "offline" }.into()),
+        Column::new("status", "STATUS", |line| {
+            if line.online { "online" } else { "offline" }.into()
+        }),
         Column::new("up", "UP", |line| if line.online { "✔" } else { "✗" }.into()),
         Column::new("up.ascii", "UP", |line| if line.online { "y" } else { "n" }.into()),
         Column::new("nnodes", "NNODES", |line| line.ranks.len().into()),
         Column::new("ranks", "RANKS", |line| CellValue::display(&line.ranks)),
         Column::new("nodelist", "NODELIST", |line| CellValue::display(&line.hosts)),
-        Column::new("timestamp", "TIME", |line| line.drained.as_ref().map(|why| why.timestamp.as_secs_f64()).into()),
-        Column::new("reason", "REASON", |line| line.drained.as_ref().map(|why| why.reason.as_str()).into()),
+        Column::new("timestamp", "TIME", |line| {
+            line.drained.as_ref().map(|why| why.timestamp.as_secs_f64()).into()
+        }),
+        Column::new("reason", "REASON", |line| {
+            line.drained.as_ref().map(|why| why.reason.as_str()).into()
+        }),
         // flux-core's formats colour one field with these two. Here the whole line has the colour.
         Column::new("color_up", "", |_| CellValue::Empty),
         Column::new("color_off", "", |_| CellValue::Empty),
@@ -113,9 +129,13 @@ struct Facts {
 
 /// Takes the absence of a job manager, or of an inventory, to mean that nothing is held.
 fn unless_absent(ranks: Result<Idset, Error>) -> Result<Idset, Error> {
-    ranks.or_else(
-        |error| if [Errno::ENOSYS, Errno::EAGAIN].contains(&error.errno) { Ok(Idset::new()) } else { Err(error) },
-    )
+    ranks.or_else(|error| {
+        if [Errno::ENOSYS, Errno::EAGAIN].contains(&error.errno) {
+            Ok(Idset::new())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 impl Facts {
@@ -131,16 +151,33 @@ impl Facts {
             stats => stats.map(|stats| stats.housekeeping.running),
         };
         let housekeeping = running.map(|running| running.values().flat_map(|run| run.pending.ranges()).collect());
-        Ok(Self { status, allocated: unless_absent(allocated)?, housekeeping: unless_absent(housekeeping)? })
+        Ok(Self {
+            status,
+            allocated: unless_absent(allocated)?,
+            housekeeping: unless_absent(housekeeping)?,
+        })
     }
 
     /// The ranks that are in a state, in one part for each reason.
     fn parts(&self, state: NodeState) -> Vec<(Idset, Option<DrainInfo>)> {
-        let ResourceStatus { resources, drain, exclude, torpid, .. } = &self.status;
+        let ResourceStatus {
+            resources,
+            drain,
+            exclude,
+            torpid,
+            ..
+        } = &self.status;
         let ranks = match state {
             NodeState::Draining | NodeState::Drained => {
-                let keep = if state == NodeState::Draining { Idset::intersection } else { Idset::difference };
-                return drain.iter().map(|(ranks, why)| (keep(ranks, &self.allocated), Some(why.clone()))).collect();
+                let keep = if state == NodeState::Draining {
+                    Idset::intersection
+                } else {
+                    Idset::difference
+                };
+                return drain
+                    .iter()
+                    .map(|(ranks, why)| (keep(ranks, &self.allocated), Some(why.clone())))
+                    .collect();
             }
             NodeState::Exclude => exclude.clone(),
             NodeState::Allocated => self.allocated.clone(),
@@ -148,7 +185,9 @@ impl Facts {
             NodeState::Housekeeping => self.housekeeping.clone(),
             _ => {
                 let withheld = drain.keys().chain([exclude, torpid, &self.housekeeping]);
-                resources.ranks().difference(&withheld.flat_map(Idset::ranges).collect())
+                resources
+                    .ranks()
+                    .difference(&withheld.flat_map(Idset::ranges).collect())
             }
         };
         vec![(ranks, None)]
@@ -163,11 +202,16 @@ pub fn print(
     asked: &[NodeState],
     keep_empty: bool,
 ) -> Result<ExitCode> {
-    let Some(format) = formats.select::<Line>(layout.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
+    let Some(format) = formats.select::<Line>(layout.format.as_deref())? else {
+        return Ok(ExitCode::SUCCESS);
+    };
     let mut flux = Client::connect()?;
     let facts = Facts::fetch(&mut flux)?;
     let chosen = filter.ranks(&mut flux, &facts.status.resources)?;
-    let sides = [(true, chosen.intersection(&facts.status.online)), (false, chosen.difference(&facts.status.online))];
+    let sides = [
+        (true, chosen.intersection(&facts.status.online)),
+        (false, chosen.difference(&facts.status.online)),
+    ];
     let sides = match (asked.contains(&NodeState::Online), asked.contains(&NodeState::Offline)) {
         (true, false) => &sides[..1],
         (false, true) => &sides[1..],
@@ -175,10 +219,18 @@ pub fn print(
     };
     let mut lines = Vec::new();
     for state in NodeState::expand(asked) {
-        let line = |online, ranks, drained| Line { state, online, drained, ranks, hosts: Hostlist::new() };
+        let line = |online, ranks, drained| Line {
+            state,
+            online,
+            drained,
+            ranks,
+            hosts: Hostlist::new(),
+        };
         let before = lines.len();
         for (ranks, drained) in facts.parts(state) {
-            let split = sides.iter().map(|(online, side)| line(*online, ranks.intersection(side), drained.clone()));
+            let split = sides
+                .iter()
+                .map(|(online, side)| line(*online, ranks.intersection(side), drained.clone()));
             lines.extend(split.filter(|line| !line.ranks.is_empty()));
         }
         if lines.len() == before && keep_empty {
@@ -192,7 +244,9 @@ pub fn print(
             shows(&["state", "statex"]).then_some(line.state),
             shows(&["state", "status", "up", "up.ascii"]).then_some(line.online),
             drained("timestamp").map(|drained| drained.timestamp),
-            drained("reason").map(|drained| drained.reason.clone()).unwrap_or_default(),
+            drained("reason")
+                .map(|drained| drained.reason.clone())
+                .unwrap_or_default(),
         )
     };
     let mut lines = merge_lines(lines, key, |first, next| first.ranks.insert_all(&next.ranks));
@@ -205,8 +259,10 @@ pub fn print(
 
 /// Show which nodes are available, excluded, drained or offline
 #[derive(clap::Parser)]
-#[command(after_help = "Fields: state statex status up up.ascii nnodes ranks nodelist timestamp reason\n\n\
-                        Example:\n  flux resource status -s offline -no '{nodelist}'")]
+#[command(
+    after_help = "Fields: state statex status up up.ascii nnodes ranks nodelist timestamp reason\n\n\
+                        Example:\n  flux resource status -s offline -no '{nodelist}'"
+)]
 pub struct ShowStatus {
     /// The states to show [default: all but allocated]
     #[arg(short, long, value_name = "STATE,...", value_delimiter = ',')]

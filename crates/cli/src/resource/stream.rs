@@ -15,13 +15,20 @@ use crate::output::warning;
 
 /// Reads the sets that follow one another on standard input, of which there must be `at_least` so many.
 pub fn read_sets(at_least: usize) -> Result<Vec<ResourceSet>> {
-    ensure!(!io::stdin().is_terminal(), "this command reads R from standard input: try `flux resource R | flux R ...`");
+    ensure!(
+        !io::stdin().is_terminal(),
+        "this command reads R from standard input: try `flux resource R | flux R ...`"
+    );
     let sets: Vec<ResourceSet> = read_documents(io::stdin().lock()).context("invalid R")?;
     let ignored: BTreeSet<_> = sets.iter().flat_map(|set| &set.ignored_types).collect();
     for name in ignored {
         warning!("flux-R: warning: {name:?} is left out: of a node's children, only cores and GPUs are scheduled");
     }
-    ensure!(sets.len() >= at_least, "expected {at_least} or more R objects on standard input, found {}", sets.len());
+    ensure!(
+        sets.len() >= at_least,
+        "expected {at_least} or more R objects on standard input, found {}",
+        sets.len()
+    );
     Ok(sets)
 }
 
@@ -53,7 +60,10 @@ pub fn print_json(document: &impl Serialize) -> Result<ExitCode> {
 pub fn assign_properties(resources: &mut ResourceSet, assignments: &[String]) -> Result<()> {
     for assignment in assignments {
         let (name, ranks): (_, Idset) = match assignment.split_once(':') {
-            Some((name, ranks)) => (name, ranks.parse().with_context(|| format!("the property {assignment}"))?),
+            Some((name, ranks)) => (
+                name,
+                ranks.parse().with_context(|| format!("the property {assignment}"))?,
+            ),
             None => (assignment, resources.ranks().clone()),
         };
         resources.add_property(name, &ranks)?;

@@ -44,14 +44,20 @@ struct Saved {
 impl Saved {
     fn read() -> Result<Saved> {
         let documents = <[Saved; 1]>::try_from(read_documents(io::stdin())?);
-        documents.map(|[saved]| saved).map_err(|all| anyhow!("expected one JSON document, found {}", all.len()))
+        documents
+            .map(|[saved]| saved)
+            .map_err(|all| anyhow!("expected one JSON document, found {}", all.len()))
     }
 }
 
 impl From<Saved> for SchedStatus {
     fn from(Saved { all, down, allocated }: Saved) -> Self {
         let all = all.without_scheduling();
-        SchedStatus { all, down: down.unwrap_or_default(), allocated: allocated.unwrap_or_default() }
+        SchedStatus {
+            all,
+            down: down.unwrap_or_default(),
+            allocated: allocated.unwrap_or_default(),
+        }
     }
 }
 
@@ -59,7 +65,11 @@ impl ResourceSourceArgs {
     /// The limits that nodes can't enforce. A saved view and flux-core's brokers tell of none.
     pub fn unenforced(&self) -> Unenforced {
         let ask = || Client::connect()?.call_to(ferroflux_format::Rank::LEADER, &UnenforcedGet);
-        if self.from_stdin { Unenforced::default() } else { ask().unwrap_or_default() }
+        if self.from_stdin {
+            Unenforced::default()
+        } else {
+            ask().unwrap_or_default()
+        }
     }
 
     /// The view of the nodes that pass `filter`. The queues are fetched only if it or `needs_queues` asks for them.
@@ -82,15 +92,21 @@ impl ResourceSourceArgs {
 /// Where the resource service lacks the topic, the scheduler is asked.
 fn ask(flux: &mut Client) -> Result<SchedStatus, Error> {
     let answer = match env::var(TOPIC_VARIABLE).ok().filter(|topic| !topic.is_empty()) {
-        Some(topic) => flux
-            .call_json(&topic, json!({}))
-            .and_then(|answer| json::from_value::<Saved>(&answer).map(SchedStatus::from).map_err(Error::protocol)),
+        Some(topic) => flux.call_json(&topic, json!({})).and_then(|answer| {
+            json::from_value::<Saved>(&answer)
+                .map(SchedStatus::from)
+                .map_err(Error::protocol)
+        }),
         None => flux.call_to(Rank::LEADER, &SchedStatusGet),
     };
     match answer {
         Err(error) if error.errno == Errno::ENOSYS => {
             let view = flux.call_to(Rank::LEADER, &ResourceStatus).map_err(|_| error)?;
-            Ok(SchedStatus { all: view.all, down: view.down, allocated: view.allocated })
+            Ok(SchedStatus {
+                all: view.all,
+                down: view.down,
+                allocated: view.allocated,
+            })
         }
         answer => answer,
     }

@@ -60,7 +60,12 @@ impl Run for RunningExecArgs {
         let mut flux = Client::connect()?;
         wait_for_start(&mut flux, self.id, None)?;
         let signed = self.sign(&jobspec, flux.attr("security.owner")?.parse()?)?;
-        let progress = flux.send(&RunTasks { id: self.id, ranks: self.ranks, signed, input: !self.noinput })?;
+        let progress = flux.send(&RunTasks {
+            id: self.id,
+            ranks: self.ranks,
+            signed,
+            input: !self.noinput,
+        })?;
         let mut labeller = self.label_io.then(Labeller::default);
         let mut input = InputForwarder::new(self.id);
         loop {
@@ -84,7 +89,14 @@ impl RunningExecArgs {
         }
         let settings = SignSettings::load()?;
         let terms = settings.terms(owner)?;
-        Ok(settings.sign(jobspec, &GuestTerms { job: Some(self.id), ttl: terms.ttl.min(TTL), ..terms })?)
+        Ok(settings.sign(
+            jobspec,
+            &GuestTerms {
+                job: Some(self.id),
+                ttl: terms.ttl.min(TTL),
+                ..terms
+            },
+        )?)
     }
 
     fn jobspec(&self) -> Result<Jobspec> {
@@ -98,7 +110,10 @@ impl RunningExecArgs {
         let system = &mut jobspec.attributes.system;
         system.cwd = Some(ByteString::from_os_str(directory));
         system.environment = Some(variables.collect());
-        system.shell.options.insert("per-resource".into(), json!({"type": "node", "count": self.tasks_per_node}));
+        system.shell.options.insert(
+            "per-resource".into(),
+            json!({"type": "node", "count": self.tasks_per_node}),
+        );
         Ok(jobspec)
     }
 }

@@ -9,11 +9,16 @@ use crate::command::Run;
 
 /// Internal: run the tasks of a guest's job
 #[derive(clap::Parser)]
-#[command(hide = true, after_help = "flux-imp starts this as the guest, once it has checked the signed request.")]
+#[command(
+    hide = true,
+    after_help = "flux-imp starts this as the guest, once it has checked the signed request."
+)]
 pub struct GuestShellArgs {}
 
 impl Run for GuestShellArgs {
     fn run(self) -> Result<ExitCode> {
-        ferroflux_shell::run_guest().map(ExitCode::from).map_err(Error::from_boxed)
+        ferroflux_shell::run_guest()
+            .map(ExitCode::from)
+            .map_err(Error::from_boxed)
     }
 }

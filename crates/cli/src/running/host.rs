@@ -10,7 +10,10 @@ use crate::command::Run;
 
 /// Internal: run the tasks of jobs for a broker
 #[derive(clap::Parser)]
-#[command(hide = true, after_help = "A broker starts this by itself, when its first job comes.")]
+#[command(
+    hide = true,
+    after_help = "A broker starts this by itself, when its first job comes."
+)]
 pub struct ShellHostArgs {
     /// Only kill the processes that a dead host with this process id left running
     #[arg(long, value_name = "PID")]

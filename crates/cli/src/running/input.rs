@@ -29,7 +29,11 @@ pub struct InputForwarder {
 impl InputForwarder {
     /// It reads nothing until [`InputForwarder::begin`].
     pub fn new(id: JobId) -> InputForwarder {
-        InputForwarder { id, step: None, unanswered: None }
+        InputForwarder {
+            id,
+            step: None,
+            unanswered: None,
+        }
     }
 
     pub fn begin(&mut self, step: u32) {
@@ -69,9 +73,19 @@ impl InputForwarder {
             return Ok(());
         }
         let mut data = Vec::with_capacity(PIECE_BYTES);
-        if !matches!(rustix::io::read(&stdin, spare_capacity(&mut data)), Err(Os::AGAIN | Os::INTR)) {
+        if !matches!(
+            rustix::io::read(&stdin, spare_capacity(&mut data)),
+            Err(Os::AGAIN | Os::INTR)
+        ) {
             self.step = self.step.filter(|_| !data.is_empty());
-            self.unanswered = Some(flux.send(&TasksInput { id: self.id, step, data: data.into() })?.tag());
+            self.unanswered = Some(
+                flux.send(&TasksInput {
+                    id: self.id,
+                    step,
+                    data: data.into(),
+                })?
+                .tag(),
+            );
         }
         Ok(())
     }

@@ -69,11 +69,18 @@ impl Programs {
             [] => {}
             [_] => bail!("expected a command after the ranks"),
             [star, command @ ..] if star == "*" => {
-                ensure!(self.for_others.replace(command.to_vec()).is_none(), "only one line may begin with *");
+                ensure!(
+                    self.for_others.replace(command.to_vec()).is_none(),
+                    "only one line may begin with *"
+                );
             }
             [ranks, command @ ..] => {
                 let ranks: Idset = ranks.parse()?;
-                ensure!(ranks.is_disjoint(&self.named), "task {} has a line already", ranks.intersection(&self.named));
+                ensure!(
+                    ranks.is_disjoint(&self.named),
+                    "task {} has a line already",
+                    ranks.intersection(&self.named)
+                );
                 self.named.insert_all(&ranks);
                 self.lines.push((ranks, command.to_vec()));
             }
@@ -87,7 +94,14 @@ impl Programs {
             Some((ranks, command)) => (below.intersection(ranks), Some(command)),
             None => (below.difference(&self.named), self.for_others.as_ref()),
         };
-        let fill = |word: &String| word.replace("%t", &rank.to_string()).replace("%o", &earlier.len().to_string());
-        Ok(command.with_context(|| format!("no line is for task {rank}"))?.iter().map(fill).collect())
+        let fill = |word: &String| {
+            word.replace("%t", &rank.to_string())
+                .replace("%o", &earlier.len().to_string())
+        };
+        Ok(command
+            .with_context(|| format!("no line is for task {rank}"))?
+            .iter()
+            .map(fill)
+            .collect())
     }
 }

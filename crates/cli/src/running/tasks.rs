@@ -40,7 +40,11 @@ impl Run for RunningTasksArgs {
         let mut flux = Client::connect()?;
         let record = JobRecord::replay(&flux.job_key(self.id, MAIN_LOG)?)?;
         if !has_started(&record) {
-            bail!("job {} has not started{}", self.id, if record.has_ever_started() { " again" } else { "" });
+            bail!(
+                "job {} has not started{}",
+                self.id,
+                if record.has_ever_started() { " again" } else { "" }
+            );
         }
         let tasks = match running_tasks(&mut flux, self.id, None)? {
             Some(tasks) => tasks,
@@ -51,8 +55,21 @@ impl Run for RunningTasksArgs {
         if !(self.no_header || self.json) {
             writeln!(out, "{:>6} {:width$} {:>8} {:7} EXIT", "RANK", "HOST", "PID", "STATE")?;
         }
-        for (StartedTask { rank, broker, pid, status, .. }, host) in tasks.into_iter().zip(hosts) {
-            let state = status.map_or("running", |status| if status.signal().is_some() { "killed" } else { "exited" });
+        for (
+            StartedTask {
+                rank,
+                broker,
+                pid,
+                status,
+                ..
+            },
+            host,
+        ) in tasks.into_iter().zip(hosts)
+        {
+            let state = status.map_or(
+                "running",
+                |status| if status.signal().is_some() { "killed" } else { "exited" },
+            );
             let code = status.map(WaitStatus::exit_code);
             if self.json {
                 let task = json!({
@@ -62,7 +79,11 @@ impl Run for RunningTasksArgs {
                 writeln!(out, "{task}")?;
             } else {
                 let code = code.map_or("-".to_owned(), |code| code.to_string());
-                writeln!(out, "{rank:>6} {:width$} {pid:>8} {state:7} {code}", text::escape(&host))?;
+                writeln!(
+                    out,
+                    "{rank:>6} {:width$} {pid:>8} {state:7} {code}",
+                    text::escape(&host)
+                )?;
             }
         }
         out.flush()?;
@@ -90,7 +111,11 @@ pub struct Hostpids {
 
 impl Run for Hostpids {
     fn run(self) -> Result<ExitCode> {
-        let (mut flux, began, timeout) = (Client::connect()?, Instant::now(), self.timeout.map(|timeout| timeout.0));
+        let (mut flux, began, timeout) = (
+            Client::connect()?,
+            Instant::now(),
+            self.timeout.map(|timeout| timeout.0),
+        );
         wait_for_start(&mut flux, self.id, timeout)?;
         let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
         let Some(mut tasks) = running_tasks(&mut flux, self.id, left)? else {
@@ -104,7 +129,11 @@ impl Run for Hostpids {
             tasks.retain(|task| ranks.contains(task.rank));
         }
         let hosts = hosts_of(&mut flux, &tasks)?;
-        let pairs: Vec<_> = hosts.iter().zip(&tasks).map(|(host, task)| format!("{host}:{}", task.pid)).collect();
+        let pairs: Vec<_> = hosts
+            .iter()
+            .zip(&tasks)
+            .map(|(host, task)| format!("{host}:{}", task.pid))
+            .collect();
         writeln!(io::stdout(), "{}", pairs.join(&self.delimiter.replace("\\n", "\n")))?;
         Ok(ExitCode::SUCCESS)
     }
@@ -134,11 +163,20 @@ fn recorded_tasks(flux: &mut Client, id: JobId, number: AttemptNumber) -> Result
     }
     match flux.job_key(id, &format!("guest.{}", TaskList::KEY)) {
         Err(error) if error.errno == Errno::ENOENT => bail!("{}: none could be started", none()),
-        list => Ok(json::parse::<TaskList>(&list?).context("the job's list of tasks")?.tasks),
+        list => Ok(json::parse::<TaskList>(&list?)
+            .context("the job's list of tasks")?
+            .tasks),
     }
 }
 
 fn hosts_of(flux: &mut Client, tasks: &[StartedTask]) -> Result<Vec<String>> {
     let hosts = targets::hosts(flux)?;
-    Ok(tasks.iter().map(|task| hosts.get(task.broker.index()).unwrap_or_else(|| task.broker.to_string())).collect())
+    Ok(tasks
+        .iter()
+        .map(|task| {
+            hosts
+                .get(task.broker.index())
+                .unwrap_or_else(|| task.broker.to_string())
+        })
+        .collect())
 }

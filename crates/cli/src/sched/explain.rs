@@ -95,7 +95,10 @@ fn describe_hold(id: JobId, hold: &Hold) -> String {
     match hold {
         Hold::Held => format!("{hold}; `flux job urgency {id} default` releases it"),
         Hold::RetryDelay(time) => {
-            format!("{hold} until {}", when::format(time.as_secs_f64(), "%F %T").unwrap_or_default())
+            format!(
+                "{hold} until {}",
+                when::format(time.as_secs_f64(), "%F %T").unwrap_or_default()
+            )
         }
         _ => hold.to_string(),
     }
@@ -128,8 +131,11 @@ fn ended_attempts(job: &JobRecord, last_hosts: Option<String>) -> Vec<EndedAttem
         outcome: requeue.outcome(),
         description: ending::requeue(requeue),
     };
-    let mut attempts: Vec<_> =
-        job.past_attempts().iter().map(|past| requeued(past.t_run, past.t_end, &past.requeue)).collect();
+    let mut attempts: Vec<_> = job
+        .past_attempts()
+        .iter()
+        .map(|past| requeued(past.t_run, past.t_end, &past.requeue))
+        .collect();
     if let (Some(last), Some(t_cleanup)) = (job.attempt(), job.t_cleanup()) {
         let outcome = job.outcome();
         let description = if outcome.is_success() {
@@ -157,17 +163,40 @@ fn write_attempts(out: &mut impl Write, attempts: &[EndedAttempt]) -> io::Result
     if !attempts.is_empty() {
         writeln!(out)?;
     }
-    for EndedAttempt { attempt, t_run, t_cleanup, nodelist, description, .. } in attempts {
+    for EndedAttempt {
+        attempt,
+        t_run,
+        t_cleanup,
+        nodelist,
+        description,
+        ..
+    } in attempts
+    {
         let start = when::format(t_run.as_secs_f64(), "%F %T").unwrap_or_default();
         let runtime = short_duration(t_cleanup.since(*t_run).as_secs_f64());
-        let hosts = nodelist.as_ref().map(|hosts| format!(" on {hosts}")).unwrap_or_default();
-        writeln!(out, "{}", escape(&format!("Attempt {attempt} ({start}, {runtime}{hosts}) {description}")))?;
+        let hosts = nodelist
+            .as_ref()
+            .map(|hosts| format!(" on {hosts}"))
+            .unwrap_or_default();
+        writeln!(
+            out,
+            "{}",
+            escape(&format!("Attempt {attempt} ({start}, {runtime}{hosts}) {description}"))
+        )?;
     }
     Ok(())
 }
 
 fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
-    let Explanation { reason, policy, resources, nodes, ruled_out, ahead_count, ahead } = explanation;
+    let Explanation {
+        reason,
+        policy,
+        resources,
+        nodes,
+        ruled_out,
+        ahead_count,
+        ahead,
+    } = explanation;
     writeln!(out, "{} waits: {}", reason.id, escape(&reason.reason_pending))?;
     if let Some(start) = reason.t_estimate {
         let time = when::format(start.as_secs_f64(), "%F %T").unwrap_or_default();
@@ -177,11 +206,27 @@ fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Res
             short_duration(start.since(Timestamp::now()).as_secs_f64())
         )?;
     }
-    writeln!(out, "\n{:<12} {:>10} {:>10} {:>10}", "RESOURCE", "NEEDED", "FREE", "TOTAL")?;
-    for Supply { kind, unit, needed, free, total } in resources {
+    writeln!(
+        out,
+        "\n{:<12} {:>10} {:>10} {:>10}",
+        "RESOURCE", "NEEDED", "FREE", "TOTAL"
+    )?;
+    for Supply {
+        kind,
+        unit,
+        needed,
+        free,
+        total,
+    } in resources
+    {
         let columns = [needed, free, total].map(|amount| amount_in_words(*amount, unit.as_deref().unwrap_or_default()));
         let columns = columns.map(|amount| format!(" {:>10}", escape(&amount))).concat();
-        writeln!(out, "{:<12}{columns}{}", escape(kind), if needed > free { "  short" } else { "" })?;
+        writeln!(
+            out,
+            "{:<12}{columns}{}",
+            escape(kind),
+            if needed > free { "  short" } else { "" }
+        )?;
     }
     writeln!(out, "\n{:>6}  CONDITION", "NODES")?;
     for condition in ruled_out {

@@ -7,5 +7,7 @@ mod simulate;
 
 use crate::command::Command;
 
-pub const COMMANDS: &[Command] =
-    &[Command::new::<explain::ExplainArgs>("job explain"), Command::new::<simulate::Simulate>("simulate")];
+pub const COMMANDS: &[Command] = &[
+    Command::new::<explain::ExplainArgs>("job explain"),
+    Command::new::<simulate::Simulate>("simulate"),
+];

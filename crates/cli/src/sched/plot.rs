@@ -36,7 +36,11 @@ impl Waits<'_> {
     /// Where the time axis ends, in seconds.
     fn longest(&self) -> f64 {
         let longest = self.0.iter().map(|report| report.wait.max).fold(10.0, f64::max);
-        MARKS.into_iter().map(|(mark, _)| mark).find(|&mark| mark >= longest).unwrap_or(longest)
+        MARKS
+            .into_iter()
+            .map(|(mark, _)| mark)
+            .find(|&mark| mark >= longest)
+            .unwrap_or(longest)
     }
 
     fn axes(&self, f: &mut Formatter) -> fmt::Result {
@@ -50,11 +54,19 @@ impl Waits<'_> {
             writeln!(f, r##"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="#ddd"/>"##)?;
             label(f, (LEFT - 8.0, y + 4.0), "end", &format!("{percent}%"))?;
         }
-        label(f, (LEFT.midpoint(RIGHT), BOTTOM + 44.0), "middle", "Time from submission to start")
+        label(
+            f,
+            (LEFT.midpoint(RIGHT), BOTTOM + 44.0),
+            "middle",
+            "Time from submission to start",
+        )
     }
 
     fn curve(&self, f: &mut Formatter, report: &ReplayReport, colour: &str) -> fmt::Result {
-        write!(f, r#"<polyline fill="none" stroke="{colour}" stroke-width="2" points=""#)?;
+        write!(
+            f,
+            r#"<polyline fill="none" stroke="{colour}" stroke-width="2" points=""#
+        )?;
         for along in (0..=POINTS).map(|point| f64::from(point) / f64::from(POINTS)) {
             let time = self.longest().powf(along);
             let share = report.waits.partition_point(|&wait| wait <= time) as f64 / report.jobs as f64;
@@ -80,7 +92,12 @@ impl Display for Waits<'_> {
             self.curve(f, report, colour)?;
             let (x, y, slowdown) = (LEFT + 14.0, TOP + 20.0 * f64::from(row), report.mean_bounded_slowdown);
             writeln!(f, r#"<path d="M{x} {y}h22" stroke="{colour}" stroke-width="3"/>"#)?;
-            label(f, (x + 30.0, y + 4.0), "start", &format!("{}: slowdown {slowdown:.1}", report.policy))?;
+            label(
+                f,
+                (x + 30.0, y + 4.0),
+                "start",
+                &format!("{}: slowdown {slowdown:.1}", report.policy),
+            )?;
         }
         writeln!(f, "</svg>")
     }

@@ -55,13 +55,25 @@ impl Run for Simulate {
         let trace = read_trace(&self.trace, self.cores).with_context(|| self.trace.display().to_string())?;
         let favored_users: Vec<UserId> = self.favor.iter().copied().map(UserId).collect();
         for user in &favored_users {
-            ensure!(trace.jobs().iter().any(|job| job.user == *user), "--favor: the log has no job of user {user}");
+            ensure!(
+                trace.jobs().iter().any(|job| job.user == *user),
+                "--favor: the log has no job of user {user}"
+            );
         }
-        let options =
-            ReplayOptions { favored_users, exact_estimates: self.exact_estimates, ..ReplayOptions::default() };
+        let options = ReplayOptions {
+            favored_users,
+            exact_estimates: self.exact_estimates,
+            ..ReplayOptions::default()
+        };
         let replay = |&policy: &QueuePolicy| {
             let meter = Meter::counting(&policy.to_string(), "jobs", Some(trace.jobs().len() as u64));
-            trace.replay(&ReplayOptions { policy, ..options.clone() }, || meter.step())
+            trace.replay(
+                &ReplayOptions {
+                    policy,
+                    ..options.clone()
+                },
+                || meter.step(),
+            )
         };
         let reports: Vec<ReplayReport> = self.policy.iter().map(replay).collect();
         let mut out = io::stdout().lock();
@@ -81,23 +93,53 @@ impl Run for Simulate {
 
 fn read_trace(path: &Path, cores: Option<u64>) -> Result<Trace> {
     let read_all = |source: &mut dyn Read| ferroflux_sys::input::read_within(source, MAX_TRACE_BYTES);
-    let mut bytes = if path == "-" { read_all(&mut io::stdin()) } else { read_all(&mut fs::File::open(path)?) }?;
+    let mut bytes = if path == "-" {
+        read_all(&mut io::stdin())
+    } else {
+        read_all(&mut fs::File::open(path)?)
+    }?;
     if bytes.starts_with(GZIP_MAGIC) {
         bytes = read_all(&mut MultiGzDecoder::new(&bytes[..]))?;
     }
     // The headers of old logs name people and places in other encodings.
-    Ok(Trace::parse(&String::from_utf8_lossy(&text::normalize(&bytes)?), cores)?)
+    Ok(Trace::parse(
+        &String::from_utf8_lossy(&text::normalize(&bytes)?),
+        cores,
+    )?)
 }
 
 fn write_table(out: &mut impl Write, trace: &Trace, reports: &[ReplayReport]) -> io::Result<()> {
-    writeln!(out, "{} jobs on {} cores, {} skipped\n", trace.jobs().len(), trace.cores(), trace.skipped())?;
+    writeln!(
+        out,
+        "{} jobs on {} cores, {} skipped\n",
+        trace.jobs().len(),
+        trace.cores(),
+        trace.skipped()
+    )?;
     let mut row = |policy: &str, figures: [String; 7]| {
-        writeln!(out, "{policy:<13}{}", figures.map(|figure| format!("{figure:>10}")).concat())
+        writeln!(
+            out,
+            "{policy:<13}{}",
+            figures.map(|figure| format!("{figure:>10}")).concat()
+        )
     };
-    row("POLICY", ["SLOWDOWN", "MEAN WAIT", "P50", "P90", "P99", "MAX", "UTIL"].map(String::from))?;
-    for ReplayReport { policy, mean_bounded_slowdown, wait, utilisation, .. } in reports {
+    row(
+        "POLICY",
+        ["SLOWDOWN", "MEAN WAIT", "P50", "P90", "P99", "MAX", "UTIL"].map(String::from),
+    )?;
+    for ReplayReport {
+        policy,
+        mean_bounded_slowdown,
+        wait,
+        utilisation,
+        ..
+    } in reports
+    {
         let [mean, p50, p90, p99, max] = [wait.mean, wait.p50, wait.p90, wait.p99, wait.max].map(short_duration);
-        let (slowdown, utilisation) = (format!("{mean_bounded_slowdown:.1}"), format!("{:.1}%", utilisation * 100.0));
+        let (slowdown, utilisation) = (
+            format!("{mean_bounded_slowdown:.1}"),
+            format!("{:.1}%", utilisation * 100.0),
+        );
         row(&policy.to_string(), [slowdown, mean, p50, p90, p99, max, utilisation])?;
     }
     Ok(())

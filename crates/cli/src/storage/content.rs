@@ -23,7 +23,11 @@ struct ContentRouteArgs {
 
 impl ContentRouteArgs {
     fn call<R: Rpc>(&self, flux: &mut Client, request: &R) -> Result<R::Reply, Error> {
-        let service = if self.bypass_cache { "content-backing" } else { "content" };
+        let service = if self.bypass_cache {
+            "content-backing"
+        } else {
+            "content"
+        };
         let pending = flux.send_to_service(Target::Any, service, request)?;
         flux.wait(&pending)
     }
@@ -44,8 +48,14 @@ impl Run for ContentLoadArgs {
     fn run(mut self) -> Result<ExitCode> {
         if self.blobrefs.is_empty() {
             let input = ferroflux_sys::input::read_from(io::stdin())?;
-            self.blobrefs = text::decode(&input)?.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
-            ensure!(!self.blobrefs.is_empty(), "expected blobrefs, as arguments or on standard input");
+            self.blobrefs = text::decode(&input)?
+                .split_whitespace()
+                .map(str::parse)
+                .collect::<Result<_, _>>()?;
+            ensure!(
+                !self.blobrefs.is_empty(),
+                "expected blobrefs, as arguments or on standard input"
+            );
         }
         let (mut flux, mut out) = (Client::connect()?, io::stdout().lock());
         for blobref in self.blobrefs {
@@ -71,7 +81,11 @@ impl Run for Store {
     fn run(self) -> Result<ExitCode> {
         // One byte over the limit is enough for the store to refuse it.
         let over_limit = MAX_BLOB_SIZE as u64 + 1;
-        let chunk_size = if self.chunksize == 0 { over_limit } else { self.chunksize.min(over_limit) };
+        let chunk_size = if self.chunksize == 0 {
+            over_limit
+        } else {
+            self.chunksize.min(over_limit)
+        };
         let (mut flux, mut out) = (Client::connect()?, io::stdout().lock());
         for number in 0.. {
             let mut chunk = Vec::new();
@@ -131,7 +145,11 @@ impl Run for ListCheckpoints {
                 writeln!(out, "{}", serde_json::to_string(checkpoint)?)?;
             } else {
                 let time = jiff::Timestamp::from_second(checkpoint.timestamp.as_secs().try_into()?)?;
-                writeln!(out, "{index:<10} {:<10} {time} {}", checkpoint.sequence, checkpoint.rootref)?;
+                writeln!(
+                    out,
+                    "{index:<10} {:<10} {time} {}",
+                    checkpoint.sequence, checkpoint.rootref
+                )?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -148,7 +166,12 @@ pub struct UpdateCheckpoint {
 
 impl Run for UpdateCheckpoint {
     fn run(self) -> Result<ExitCode> {
-        let value = Checkpoint { version: 1, rootref: self.blobref, sequence: 0, timestamp: Timestamp::now() };
+        let value = Checkpoint {
+            version: 1,
+            rootref: self.blobref,
+            sequence: 0,
+            timestamp: Timestamp::now(),
+        };
         Client::connect()?.call(&PutCheckpoint { value })?;
         Ok(ExitCode::SUCCESS)
     }

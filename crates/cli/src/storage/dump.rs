@@ -75,12 +75,24 @@ impl Dump {
             }
             Ok(())
         };
-        let source = if self.statedir.is_some() { DumpSource::Stopped } else { DumpSource::Running };
-        let dump = archive::Dump { items, source, time: Timestamp::now(), progress };
+        let source = if self.statedir.is_some() {
+            DumpSource::Stopped
+        } else {
+            DumpSource::Running
+        };
+        let dump = archive::Dump {
+            items,
+            source,
+            time: Timestamp::now(),
+            progress,
+        };
         if self.outfile.as_os_str() != "-" {
             return Ok(dump.save(&self.outfile)?);
         }
-        ensure!(!io::stdout().is_terminal(), "standard output is a terminal: name a file, or redirect it");
+        ensure!(
+            !io::stdout().is_terminal(),
+            "standard output is a terminal: name a file, or redirect it"
+        );
         dump.write(&mut io::stdout().lock()).map_err(|error| match error.errno {
             Errno::EPIPE => io::Error::from(io::ErrorKind::BrokenPipe).into(),
             _ => error.into(),

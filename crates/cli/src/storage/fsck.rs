@@ -54,7 +54,11 @@ impl Run for Fsck {
             for line in &damage {
                 warn(line);
             }
-            writeln!(io::stdout(), "{keys} keys with {} of values are sound", size::format(bytes))?;
+            writeln!(
+                io::stdout(),
+                "{keys} keys with {} of values are sound",
+                size::format(bytes)
+            )?;
         }
         match damage.len() {
             0 => Ok(ExitCode::SUCCESS),
@@ -72,8 +76,16 @@ impl Fsck {
         if self.verbose {
             self.counter(Export::new(store.view())?)?;
         }
-        let jobs = if self.job_aware { DamagedJobs::SetAside } else { DamagedJobs::Stay };
-        Ok(if self.repair { store.repair(jobs)? } else { store.check() })
+        let jobs = if self.job_aware {
+            DamagedJobs::SetAside
+        } else {
+            DamagedJobs::Stay
+        };
+        Ok(if self.repair {
+            store.repair(jobs)?
+        } else {
+            store.check()
+        })
     }
 
     fn check_instance(&self) -> Result<CheckReport> {

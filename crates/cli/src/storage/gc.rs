@@ -30,11 +30,24 @@ pub struct Gc {
 impl Run for Gc {
     fn run(self) -> Result<ExitCode> {
         let meter = Meter::waiting("collecting");
-        let Collected { size_before, size_after } = Client::connect()?.call(&Collect).map_err(needs_ferroflux)?;
+        let Collected {
+            size_before,
+            size_after,
+        } = Client::connect()?.call(&Collect).map_err(needs_ferroflux)?;
         drop(meter);
-        let show =
-            |bytes| if self.verbose { format!("{} ({bytes} bytes)", size::format(bytes)) } else { size::format(bytes) };
-        writeln!(io::stdout(), "the store took {}, and now takes {}", show(size_before), show(size_after))?;
+        let show = |bytes| {
+            if self.verbose {
+                format!("{} ({bytes} bytes)", size::format(bytes))
+            } else {
+                size::format(bytes)
+            }
+        };
+        writeln!(
+            io::stdout(),
+            "the store took {}, and now takes {}",
+            show(size_before),
+            show(size_after)
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

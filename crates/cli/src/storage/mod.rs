@@ -63,7 +63,11 @@ fn open_offline(statedir: &Path) -> Result<Salvage> {
     let statedir = ferroflux_broker::statedir::locate(statedir, UserId(rustix::process::geteuid().as_raw()));
     ferroflux_broker::statedir::check_unused(&statedir)?;
     let path = DirectoryDisk::path_in(&statedir);
-    ensure!(path.is_dir(), "{} is not the statedir of an instance: it has no store", statedir.display());
+    ensure!(
+        path.is_dir(),
+        "{} is not the statedir of an instance: it has no store",
+        statedir.display()
+    );
     let disk = DirectoryDisk::lock(&path, Durability::Synced)?;
     Salvage::open(Arc::new(disk)).with_context(|| path.display().to_string())
 }
@@ -106,7 +110,11 @@ struct KeyCounter {
 impl KeyCounter {
     /// The progress meter that `start` makes, or none under `--quiet` or `--verbose`.
     fn meter(&self, start: impl FnOnce() -> Meter) -> Meter {
-        if self.quiet || self.verbose { Meter::default() } else { start() }
+        if self.quiet || self.verbose {
+            Meter::default()
+        } else {
+            start()
+        }
     }
 
     fn add(&mut self, key: &str) {

@@ -28,7 +28,12 @@ pub struct Restore {
     #[command(flatten)]
     counter: KeyCounter,
     /// The key that becomes a directory of all that the archive holds
-    #[arg(long, value_name = "NAME", required_unless_present = "checkpoint", conflicts_with = "checkpoint")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        required_unless_present = "checkpoint",
+        conflicts_with = "checkpoint"
+    )]
     key: Option<String>,
     /// Replace the whole primary namespace; the job manager must not be loaded
     #[arg(long)]
@@ -52,7 +57,12 @@ impl Run for Restore {
         let mut flux = Client::connect()?;
         let destination = self.destination(&mut flux)?;
         let namespace = flux.call(&CreateScratch).map_err(needs_ferroflux)?.namespace;
-        let size = self.infile.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+        let size = self
+            .infile
+            .metadata()
+            .ok()
+            .filter(|file| file.is_file())
+            .map(|file| file.len());
         let meter = self.counter.meter(|| Meter::reading("restoring", size));
         let progress = &mut |member: Member| match member {
             Member::Restored(key) => self.counter.add(key),
@@ -65,7 +75,9 @@ impl Run for Restore {
             commit,
             progress,
         };
-        let source = restore.read(meter.watch(input)).with_context(|| self.infile.display().to_string())?;
+        let source = restore
+            .read(meter.watch(input))
+            .with_context(|| self.infile.display().to_string())?;
         let mut ops = vec![Op::Freeze(namespace, destination)];
         if self.checkpoint {
             ops.push(source.note_restore());
@@ -80,11 +92,17 @@ impl Run for Restore {
 impl Restore {
     fn destination(&self, flux: &mut Client) -> Result<Key> {
         if let Some(key) = &self.key {
-            ensure!(!ferroflux_store::normalize(key)?.is_empty(), "--key names the root; --checkpoint replaces that");
+            ensure!(
+                !ferroflux_store::normalize(key)?.is_empty(),
+                "--key names the root; --checkpoint replaces that"
+            );
             return Ok(Key::new(flux.kvs().namespace().to_owned(), key));
         }
         let ping = flux.send_to_service(Rank::LEADER, "job-manager", &Ping::default())?;
-        ensure!(flux.wait(&ping).is_err_and(|error| error.errno == Errno::ENOSYS), PutCheckpoint::refusal());
+        ensure!(
+            flux.wait(&ping).is_err_and(|error| error.errno == Errno::ENOSYS),
+            PutCheckpoint::refusal()
+        );
         Ok(".".into())
     }
 }

@@ -20,7 +20,11 @@ pub struct SnapshotWalk<'a> {
 impl<'a> SnapshotWalk<'a> {
     /// `kvs` must be a snapshot.
     pub fn new(kvs: Kvs<'a>) -> SnapshotWalk<'a> {
-        SnapshotWalk { kvs, keys: vec![(".".into(), EntryKind::Directory)], bytes: None }
+        SnapshotWalk {
+            kvs,
+            keys: vec![(".".into(), EntryKind::Directory)],
+            bytes: None,
+        }
     }
 
     fn visit(&mut self, key: &str, kind: EntryKind) -> Result<Option<ExportedItem>, Error> {
@@ -34,7 +38,8 @@ impl<'a> SnapshotWalk<'a> {
             }
             EntryKind::Directory => {
                 let entries = self.kvs.list(key)?.into_iter().rev();
-                self.keys.extend(entries.map(|ListEntry { name, kind }| (child(key, &name), kind)));
+                self.keys
+                    .extend(entries.map(|ListEntry { name, kind }| (child(key, &name), kind)));
                 None
             }
         })

@@ -51,7 +51,10 @@ impl Run for AllocCommand {
     }
 
     fn run(self) -> Result<ExitCode> {
-        let instance = NestedInstance { background: self.bg, ..NestedInstance::default() };
+        let instance = NestedInstance {
+            background: self.bg,
+            ..NestedInstance::default()
+        };
         let mut request = self.instance.request(&self.command, instance)?;
         request.shell.interactive = !self.bg && self.job.input.is_none() && io::stdin().is_terminal();
         let job = Builder::new(&self.job).build(request, &Fill::default())?;
@@ -98,7 +101,9 @@ fn is_requeued(flux: &mut Client, id: JobId, requeues: usize) -> Result<bool> {
     let mut log = flux.follow_log(id, MAIN_LOG)?;
     let mut seen = 0;
     while seen <= requeues {
-        let Some(lines) = log.next_before(flux, Some(deadline))? else { return Ok(false) };
+        let Some(lines) = log.next_before(flux, Some(deadline))? else {
+            return Ok(false);
+        };
         for event in parse_eventlog(&lines) {
             match event?.event {
                 Event::Requeue(_) => seen += 1,
@@ -114,7 +119,9 @@ fn is_requeued(flux: &mut Client, id: JobId, requeues: usize) -> Result<bool> {
 /// Returns once the job's instance answers, or has run its command with success.
 fn wait_until_ready(flux: &mut Client, id: JobId) -> Result<()> {
     for requeues in 0.. {
-        let ready = flux.job_uri(id, true).and_then(|uri| Client::connect_to(&uri)?.call(&StateWait));
+        let ready = flux
+            .job_uri(id, true)
+            .and_then(|uri| Client::connect_to(&uri)?.call(&StateWait));
         let Err(error) = ready else { return Ok(()) };
         // The instance may have failed, or run its command already. If it does not end, we merely can't reach it.
         match is_requeued(flux, id, requeues) {
@@ -129,7 +136,17 @@ fn wait_until_ready(flux: &mut Client, id: JobId) -> Result<()> {
     }
     let (mut log, mut printer, mut console) = (flux.follow_log(id, OUTPUT_LOG)?, Printer::default(), Console::new());
     while let Some(lines) = log.next(flux)? {
-        printer.print(&lines, &Sinks { out: ConsoleSink::Stderr, err: ConsoleSink::Stderr }, &mut console)?;
+        printer.print(
+            &lines,
+            &Sinks {
+                out: ConsoleSink::Stderr,
+                err: ConsoleSink::Stderr,
+            },
+            &mut console,
+        )?;
     }
-    bail!("job {id} ended before its instance was ready: {}", ending::outcome(&outcome))
+    bail!(
+        "job {id} ended before its instance was ready: {}",
+        ending::outcome(&outcome)
+    )
 }

@@ -23,12 +23,14 @@ const NAME: &str = "batch";
 
 /// Submit a script that runs in an instance of its own, and print its id
 #[derive(clap::Parser)]
-#[command(after_help = "Lines of the script such as `#flux: -N4` set options, which the command line overrides.
+#[command(
+    after_help = "Lines of the script such as `#flux: -N4` set options, which the command line overrides.
 Output goes to flux-{{id}}.out.
 
 Examples:
   flux batch -N4 -t 2h workflow.sh
-  flux batch -n8 --wrap 'flux run -n8 ./simulate && ./plot'")]
+  flux batch -n8 --wrap 'flux run -n8 ./simulate && ./plot'"
+)]
 pub struct SubmitScript {
     /// The script and its arguments [default: standard input]
     #[arg(trailing_var_arg = true, value_name = "SCRIPT")]
@@ -54,8 +56,11 @@ impl Run for SubmitScript {
         let (job_name, script) = (self.job_name(), self.script()?);
         let lines = text::normalize(&script)?;
         let directives = directives::parse(&lines).with_context(|| name.to_string())?;
-        let batch =
-            if directives.is_empty() { self } else { with_defaults(&directives).with_context(|| name.to_string())? };
+        let batch = if directives.is_empty() {
+            self
+        } else {
+            with_defaults(&directives).with_context(|| name.to_string())?
+        };
         if let Some((line, system)) = directives::foreign(&lines).filter(|_| directives.is_empty()) {
             let advice = format!(
                 "{name}: line {line} is a directive for {system}, which Flux does not read: write lines such as \
@@ -64,8 +69,13 @@ impl Run for SubmitScript {
             ensure!(batch.instance.has_size(), advice);
             warning!("flux-batch: warning: {}", text::escape(&advice));
         }
-        let instance = NestedInstance { script: Some(ByteString::from_bytes(&script)), ..NestedInstance::default() };
-        let mut request = batch.instance.request(batch.words.get(1..).unwrap_or_default(), instance)?;
+        let instance = NestedInstance {
+            script: Some(ByteString::from_bytes(&script)),
+            ..NestedInstance::default()
+        };
+        let mut request = batch
+            .instance
+            .request(batch.words.get(1..).unwrap_or_default(), instance)?;
         request.name = Some(job_name);
         request.shell.output = Some(Destination::File("flux-{{id}}.out".into()));
         let job = Builder::new(&batch.job).build(request, &Fill::default())?;
@@ -93,7 +103,10 @@ impl SubmitScript {
             let is_plain = |word: &&str| word.chars().all(|it| it.is_alphanumeric() || "/._+-~".contains(it));
             path = path.split_whitespace().next().filter(is_plain).unwrap_or_default();
         }
-        path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(NAME).to_owned()
+        path.rsplit('/')
+            .find(|part| !part.is_empty())
+            .unwrap_or(NAME)
+            .to_owned()
     }
 
     fn script(&self) -> Result<Vec<u8>> {
@@ -119,7 +132,11 @@ impl SubmitScript {
 fn with_unix_lines(script: Vec<u8>) -> Result<Vec<u8>> {
     let converted = text::normalize(&script)?;
     let first_line = |bytes: &[u8]| bytes.split(|&byte| byte == b'\n').next().map(<[u8]>::to_vec);
-    Ok(if first_line(&converted) == first_line(&script) { script } else { converted.into_owned() })
+    Ok(if first_line(&converted) == first_line(&script) {
+        script
+    } else {
+        converted.into_owned()
+    })
 }
 
 /// Parses the command line again, with the options of the directives in front of it.
@@ -135,11 +152,16 @@ fn with_defaults(directives: &[Directive]) -> Result<SubmitScript> {
             // An option that this one requires may be on another line, so its absence is no error here.
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
                 let message = advise::<SubmitScript>(&error).unwrap_or_else(|| error.render().to_string());
-                bail!("line {line}: {}", message.lines().next().unwrap_or_default().trim_start_matches("error: "));
+                bail!(
+                    "line {line}: {}",
+                    message.lines().next().unwrap_or_default().trim_start_matches("error: ")
+                );
             }
             _ => arguments.extend(words),
         }
     }
     arguments.extend(std::env::args_os().skip(1).skip_while(|word| word != NAME).skip(1));
-    Ok(SubmitScript::from_arg_matches(&definition.try_get_matches_from_mut(arguments)?)?)
+    Ok(SubmitScript::from_arg_matches(
+        &definition.try_get_matches_from_mut(arguments)?,
+    )?)
 }

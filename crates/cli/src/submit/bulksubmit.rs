@@ -63,20 +63,39 @@ impl Run for BulkSubmit {
     fn run(self) -> Result<ExitCode> {
         let is_mark = |word: &OsString| matches!(word.to_str(), Some(":::" | ":::+" | "::::" | "::::+"));
         let mut sections = self.words.chunk_by(|_, next| !is_mark(next)).peekable();
-        let command =
-            sections.next_if(|section| !is_mark(&section[0])).map_or_else(|| vec!["{}".into()], <[_]>::to_vec);
+        let command = sections
+            .next_if(|section| !is_mark(&section[0]))
+            .map_or_else(|| vec!["{}".into()], <[_]>::to_vec);
         let mut lists = sections.map(|section| self.list(section)).collect::<Result<Vec<_>>>()?;
         if lists.is_empty() {
-            ensure!(!io::stdin().is_terminal(), "no inputs: pipe them in, or list them after :::");
-            lists.push(InputList { inputs: self.read_inputs(Path::new("-"))?, is_linked: false });
+            ensure!(
+                !io::stdin().is_terminal(),
+                "no inputs: pipe them in, or list them after :::"
+            );
+            lists.push(InputList {
+                inputs: self.read_inputs(Path::new("-"))?,
+                is_linked: false,
+            });
         }
-        ensure!(!lists[0].is_linked, "the first list has none to go along with: leave out the +");
-        ensure!(lists.iter().all(|list| !list.inputs.is_empty()), "a list of inputs is empty, so there are no jobs");
-        let mut sizes = lists.iter().filter(|list| !list.is_linked).map(|list| list.inputs.len() as u64);
+        ensure!(
+            !lists[0].is_linked,
+            "the first list has none to go along with: leave out the +"
+        );
+        ensure!(
+            lists.iter().all(|list| !list.inputs.is_empty()),
+            "a list of inputs is empty, so there are no jobs"
+        );
+        let mut sizes = lists
+            .iter()
+            .filter(|list| !list.is_linked)
+            .map(|list| list.inputs.len() as u64);
         let total = sizes.try_fold(1, u64::checked_mul).filter(|&total| total <= MAX_JOBS);
         let total =
             total.with_context(|| format!("the lists make more than {MAX_JOBS} jobs, the most for one command"))?;
-        let definitions = self.define.iter().map(|option| define(option, &lists).context("--define"));
+        let definitions = self
+            .define
+            .iter()
+            .map(|option| define(option, &lists).context("--define"));
         let definitions = definitions.collect::<Result<Definitions>>()?;
         let mut order: Vec<u64> = (0..total).collect();
         if self.shuffle {
@@ -85,7 +104,12 @@ impl Run for BulkSubmit {
         }
         let used_lists = &vec![Cell::new(false); lists.len()];
         let row = |&sequence| {
-            Some(InputRow { sequence, inputs: combination(&lists, sequence), definitions: &definitions, used_lists })
+            Some(InputRow {
+                sequence,
+                inputs: combination(&lists, sequence),
+                definitions: &definitions,
+                used_lists,
+            })
         };
         let command: Vec<_> = command.into_iter().map(Template::from).collect();
         self.sweep.run("flux-bulksubmit", &command, order.iter().map(row))
@@ -97,28 +121,45 @@ impl BulkSubmit {
     fn list(&self, section: &[OsString]) -> Result<InputList> {
         let mark = section[0].to_string_lossy();
         let inputs = match &section[1..] {
-            words if !mark.starts_with("::::") => {
-                words.iter().map(|word| ByteString::from_os_str(word).into_string()).collect()
-            }
+            words if !mark.starts_with("::::") => words
+                .iter()
+                .map(|word| ByteString::from_os_str(word).into_string())
+                .collect(),
             [file] => self.read_inputs(Path::new(file))?,
             _ => bail!("{mark} takes one file, or - for standard input"),
         };
-        Ok(InputList { inputs, is_linked: mark.ends_with('+') })
+        Ok(InputList {
+            inputs,
+            is_linked: mark.ends_with('+'),
+        })
     }
 
     fn read_inputs(&self, path: &Path) -> Result<Vec<String>> {
         let bytes = read_file(path)?;
-        let separator =
-            self.sep.as_deref().unwrap_or("\n").replace("\\n", "\n").replace("\\t", "\t").replace("\\0", "\0");
+        let separator = self
+            .sep
+            .as_deref()
+            .unwrap_or("\n")
+            .replace("\\n", "\n")
+            .replace("\\t", "\t")
+            .replace("\\0", "\0");
         ensure!(!separator.is_empty(), "--sep cannot be empty");
         // Names that NUL separates are exact, and may look like UTF-16 or hold a CR.
-        let contents = ByteString::from_bytes(&if separator == "\0" { bytes.into() } else { text::normalize(&bytes)? });
+        let contents = ByteString::from_bytes(&if separator == "\0" {
+            bytes.into()
+        } else {
+            text::normalize(&bytes)?
+        });
         let inputs: Vec<_> = match separator.as_str() {
             "none" | "None" => contents.as_str().split_ascii_whitespace().collect(),
             "\0" => contents.as_str().split('\0').collect(),
             separator => contents.as_str().trim_end_matches('\n').split(separator).collect(),
         };
-        Ok(inputs.into_iter().filter(|input| !input.trim_ascii().is_empty()).map(str::to_owned).collect())
+        Ok(inputs
+            .into_iter()
+            .filter(|input| !input.trim_ascii().is_empty())
+            .map(str::to_owned)
+            .collect())
     }
 }
 
@@ -157,8 +198,15 @@ fn define(option: &str, lists: &[InputList]) -> Result<(String, BTreeMap<String,
     let mut file = tempfile::tempfile_in(ferroflux_sys::local::tmpdir())?;
     file.write_all(&serde_json::to_vec(&inputs)?)?;
     file.rewind()?;
-    let python = Command::new("python3").args(["-c", EVALUATOR, code]).stdin(file).stderr(Stdio::inherit()).output();
+    let python = Command::new("python3")
+        .args(["-c", EVALUATOR, code])
+        .stdin(file)
+        .stderr(Stdio::inherit())
+        .output();
     let python = python.context("cannot run python3")?;
     ensure!(python.status.success(), "Python cannot evaluate {code}");
-    Ok((name.to_owned(), serde_json::from_slice(&python.stdout).context("the code must not print")?))
+    Ok((
+        name.to_owned(),
+        serde_json::from_slice(&python.stdout).context("the code must not print")?,
+    ))
 }

@@ -37,7 +37,10 @@ pub struct Sinks {
 
 impl Sinks {
     /// The command's own streams.
-    pub const STANDARD: Sinks = Sinks { out: ConsoleSink::Stdout, err: ConsoleSink::Stderr };
+    pub const STANDARD: Sinks = Sinks {
+        out: ConsoleSink::Stdout,
+        err: ConsoleSink::Stderr,
+    };
 }
 
 /// The writer of every sink. Flush it before waiting for anything.
@@ -65,7 +68,9 @@ impl Console {
     pub fn show_progress(&mut self, total: u64, with_rate: bool) {
         let rate = if with_rate { " {per_sec:0}" } else { "" };
         let template = format!("{{pos}}/{{len}} {{msg}} {{wide_bar}} {{percent:>3}}% {{elapsed_precise}}{rate}");
-        let bar = ProgressStyle::with_template(&template).ok().map(|style| ProgressBar::new(total).with_style(style));
+        let bar = ProgressStyle::with_template(&template)
+            .ok()
+            .map(|style| ProgressBar::new(total).with_style(style));
         self.progress = bar.filter(|bar| !bar.is_hidden());
         if self.progress.is_none() {
             warning!("flux: --progress shows nothing, as standard error is no terminal that can draw a bar");
@@ -128,19 +133,27 @@ impl Console {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let written = if self.buffer.is_empty() { Ok(()) } else { self.write_through(&self.buffer) };
+        let written = if self.buffer.is_empty() {
+            Ok(())
+        } else {
+            self.write_through(&self.buffer)
+        };
         self.buffer.clear();
         written
     }
 
     fn write_through(&self, bytes: &[u8]) -> Result<()> {
         let write = || match &self.sink {
-            ConsoleSink::Stdout => {
-                io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()).context("cannot write")
-            }
+            ConsoleSink::Stdout => io::stdout()
+                .write_all(bytes)
+                .and_then(|()| io::stdout().flush())
+                .context("cannot write"),
             ConsoleSink::Stderr => io::stderr().write_all(bytes).context("cannot write"),
             ConsoleSink::File(path) => {
-                let written = File::options().append(true).open(path).and_then(|mut file| file.write_all(bytes));
+                let written = File::options()
+                    .append(true)
+                    .open(path)
+                    .and_then(|mut file| file.write_all(bytes));
                 written.with_context(|| format!("cannot write {}", path.display()))
             }
         };

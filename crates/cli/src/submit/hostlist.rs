@@ -79,14 +79,25 @@ impl Run for Hosts {
             self.local || !self.sources.is_empty() || !io::stdin().is_terminal(),
             "name some hosts, or pipe them in"
         );
-        let mut sources = Sources { flux: None, fallback: self.fallback };
+        let mut sources = Sources {
+            flux: None,
+            fallback: self.fallback,
+        };
         let mut lists = Vec::new();
-        for name in if self.sources.is_empty() { &default[..] } else { &self.sources } {
+        for name in if self.sources.is_empty() {
+            &default[..]
+        } else {
+            &self.sources
+        } {
             sources.read(name, &mut lists)?;
         }
         let hosts = self.select(self.combine(&lists))?;
         if self.quiet {
-            return Ok(if hosts.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS });
+            return Ok(if hosts.is_empty() {
+                ExitCode::FAILURE
+            } else {
+                ExitCode::SUCCESS
+            });
         }
         self.print(&hosts).map(|()| ExitCode::SUCCESS)
     }
@@ -108,7 +119,13 @@ impl Hosts {
         for host in lists.iter().flat_map(|list| list.iter().collect::<HashSet<_>>()) {
             *sources_with.entry(host).or_default() += 1;
         }
-        sources_with.retain(|_, count| if self.xor { *count % 2 == 1 } else { *count == lists.len() });
+        sources_with.retain(|_, count| {
+            if self.xor {
+                *count % 2 == 1
+            } else {
+                *count == lists.len()
+            }
+        });
         sources_with.into_keys().collect::<Hostlist>().sorted()
     }
 
@@ -124,17 +141,30 @@ impl Hosts {
         }
         if self.union {
             let mut last = None;
-            hosts = hosts.iter().filter(|host| last.replace(host.clone()).as_ref() != Some(host)).collect();
+            hosts = hosts
+                .iter()
+                .filter(|host| last.replace(host.clone()).as_ref() != Some(host))
+                .collect();
         }
         if let Some(nth) = &self.nth {
             let (from_end, count) = (nth.starts_with('-'), hosts.len() as u32);
             let wanted: Idset = nth.strip_prefix('-').unwrap_or(nth).parse().context("--nth")?;
-            let valid = if from_end { Idset::from(1..=count) } else { Idset::below(count) };
+            let valid = if from_end {
+                Idset::from(1..=count)
+            } else {
+                Idset::below(count)
+            };
             ensure!(wanted.is_subset(&valid), "--nth={nth}: there are only {count} hosts");
-            hosts = at(&hosts, |position| wanted.contains(if from_end { count - position } else { position }));
+            hosts = at(&hosts, |position| {
+                wanted.contains(if from_end { count - position } else { position })
+            });
         }
         if let Some(limit) = self.limit {
-            let skipped = if limit < 0 { hosts.len().saturating_sub(limit.unsigned_abs()) } else { 0 };
+            let skipped = if limit < 0 {
+                hosts.len().saturating_sub(limit.unsigned_abs())
+            } else {
+                0
+            };
             hosts = hosts.iter().skip(skipped).take(limit.unsigned_abs()).collect();
         }
         Ok(hosts)
@@ -143,9 +173,17 @@ impl Hosts {
     fn print(&self, hosts: &Hostlist) -> Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         if let Some(sought) = &self.find {
-            let position =
-                |host: String| Ok(hosts.position(&host).context(format!("{host} is not in the list"))?.to_string());
-            writeln!(out, "{}", sought.iter().map(position).collect::<Result<Vec<_>>>()?.join(" "))?;
+            let position = |host: String| {
+                Ok(hosts
+                    .position(&host)
+                    .context(format!("{host} is not in the list"))?
+                    .to_string())
+            };
+            writeln!(
+                out,
+                "{}",
+                sought.iter().map(position).collect::<Result<Vec<_>>>()?.join(" ")
+            )?;
         } else if self.count {
             writeln!(out, "{}", hosts.len())?;
         } else if self.expand {
@@ -161,7 +199,11 @@ impl Hosts {
 }
 
 fn at(hosts: &Hostlist, wanted: impl Fn(u32) -> bool) -> Hostlist {
-    (0..).zip(hosts.iter()).filter(|&(position, _)| wanted(position)).map(|(_, host)| host).collect()
+    (0..)
+        .zip(hosts.iter())
+        .filter(|&(position, _)| wanted(position))
+        .map(|(_, host)| host)
+        .collect()
 }
 
 /// Each mention of a host in `others` takes away one in `hosts`.
@@ -229,6 +271,11 @@ impl Sources {
 
     /// A job that has no resources has no hosts.
     fn of_job(&mut self, id: JobId) -> Result<Hostlist, Error> {
-        self.flux()?.job(id)?.nodelist.unwrap_or_default().parse().map_err(Error::protocol)
+        self.flux()?
+            .job(id)?
+            .nodelist
+            .unwrap_or_default()
+            .parse()
+            .map_err(Error::protocol)
     }
 }

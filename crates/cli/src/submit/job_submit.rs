@@ -37,8 +37,15 @@ impl Run for JobSubmit {
             warning!("flux-job: warning: {}", text::escape(&warning));
         }
         let flags = self.flags.into_iter().fold(Flags::NONE, |all, more| all | more);
-        let options = SubmitOptions { urgency: self.urgency, flags };
-        writeln!(io::stdout(), "{}", Client::connect()?.submit_json(&serde_json::to_vec(&document)?, options)?)?;
+        let options = SubmitOptions {
+            urgency: self.urgency,
+            flags,
+        };
+        writeln!(
+            io::stdout(),
+            "{}",
+            Client::connect()?.submit_json(&serde_json::to_vec(&document)?, options)?
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -24,7 +24,11 @@ pub struct Printer {
 impl Printer {
     /// With a `label`, each line begins with it and the rank of its task.
     pub fn new(label: Option<String>, show_redirects: bool) -> Printer {
-        Printer { label, show_redirects, ..Printer::default() }
+        Printer {
+            label,
+            show_redirects,
+            ..Printer::default()
+        }
     }
 
     /// Prints whole lines of the log.
@@ -49,7 +53,10 @@ impl Printer {
             OutputItem::Requeued(notice) => {
                 self.within_line.clear();
                 let (id, attempt, ending) = (notice.id, notice.requeue.attempt, ending::requeue(&notice.requeue));
-                console.say(&sinks.err, format_args!("{id}: the job runs again, since attempt {attempt} {ending}"))
+                console.say(
+                    &sinks.err,
+                    format_args!("{id}: the job runs again, since attempt {attempt} {ending}"),
+                )
             }
             OutputItem::Redirect(_) if !self.show_redirects => Ok(()),
             OutputItem::Redirect(message) | OutputItem::Log(message) => console.say(&sinks.err, message),
@@ -63,7 +70,9 @@ impl Printer {
         console: &mut Console,
     ) -> Result<()> {
         let sink = if *is_stderr { &sinks.err } else { &sinks.out };
-        let Some(label) = &self.label else { return console.write(sink, bytes) };
+        let Some(label) = &self.label else {
+            return console.write(sink, bytes);
+        };
         let (label, source) = (format!("{label}{rank}: "), (*is_stderr, rank.clone()));
         let mut within_line = self.within_line.remove(&source);
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -94,9 +103,19 @@ mod tests {
         let (file, mut console) = (tempfile::NamedTempFile::new().unwrap(), Console::new());
         let sink = console.create(file.path()).unwrap();
         Printer::new(Some(String::new()), true)
-            .print(log, &Sinks { out: sink.clone(), err: sink }, &mut console)
+            .print(
+                log,
+                &Sinks {
+                    out: sink.clone(),
+                    err: sink,
+                },
+                &mut console,
+            )
             .unwrap();
         console.flush().unwrap();
-        assert_eq!(std::fs::read_to_string(file.path()).unwrap(), "1: a\n1: bc\n1: c\nflux-shell[0]: ERROR: no\\x1b\n");
+        assert_eq!(
+            std::fs::read_to_string(file.path()).unwrap(),
+            "1: a\n1: bc\n1: c\nflux-shell[0]: ERROR: no\\x1b\n"
+        );
     }
 }

@@ -12,11 +12,13 @@ use crate::command::Run;
 
 /// Run a job, with its input and output here, and exit as it does
 #[derive(clap::Parser)]
-#[command(after_help = "Ctrl-C twice cancels the job. Ctrl-C and then Ctrl-Z leaves it running.
+#[command(
+    after_help = "Ctrl-C twice cancels the job. Ctrl-C and then Ctrl-Z leaves it running.
 
 Examples:
   flux run -n2 hostname
-  flux run -N4 -n64 -t 30m ./simulate --steps=100")]
+  flux run -N4 -n64 -t 30m ./simulate --steps=100"
+)]
 pub struct RunJob {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
@@ -39,7 +41,9 @@ impl Run for RunJob {
 
     fn run(mut self) -> Result<ExitCode> {
         let fill = &Fill::default();
-        let ranks = fill.optional("--input", &self.job.input, |text| Ok(text.parse::<Idset>().ok()))?.flatten();
+        let ranks = fill
+            .optional("--input", &self.job.input, |text| Ok(text.parse::<Idset>().ok()))?
+            .flatten();
         let stdin_ranks = ranks.filter(|ranks| !ranks.is_empty());
         if stdin_ranks.is_some() {
             self.job.input = None;
@@ -51,7 +55,11 @@ impl Run for RunJob {
         }
         let mut flux = crate::reconnecting::connect()?;
         let id = job.submit(&mut flux)?;
-        AttachOptions { stdin_ranks, wait_event: self.wait_event, ..AttachOptions::for_submitter(&self.job) }
-            .attach(&mut flux, id)
+        AttachOptions {
+            stdin_ranks,
+            wait_event: self.wait_event,
+            ..AttachOptions::for_submitter(&self.job)
+        }
+        .attach(&mut flux, id)
     }
 }

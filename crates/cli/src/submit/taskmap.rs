@@ -53,16 +53,33 @@ impl Run for ShowTaskmap {
         let id = self.source.parse::<JobId>().ok();
         let map = id.map_or_else(|| Ok(self.source.parse()?), map_of)?;
         let hosts = || hosts_of(id.context("only a job's map has hosts")?);
-        let node_of = |task| map.node_of(task).with_context(|| format!("there are only {} tasks", map.task_count()));
+        let node_of = |task| {
+            map.node_of(task)
+                .with_context(|| format!("there are only {} tasks", map.task_count()))
+        };
         let mut out = BufWriter::new(io::stdout().lock());
         if let Some(node) = self.taskids.or(self.ntasks) {
             ensure!(node < map.node_count(), "there are only {} nodes", map.node_count());
             let tasks = map.tasks_on(node);
-            writeln!(out, "{}", if self.ntasks.is_some() { tasks.len().to_string() } else { tasks.to_string() })?;
+            writeln!(
+                out,
+                "{}",
+                if self.ntasks.is_some() {
+                    tasks.len().to_string()
+                } else {
+                    tasks.to_string()
+                }
+            )?;
         } else if let Some(task) = self.nodeid {
             writeln!(out, "{}", node_of(task)?)?;
         } else if let Some(task) = self.hostname {
-            writeln!(out, "{}", hosts()?.get(node_of(task)? as usize).context("the job has given up that node")?)?;
+            writeln!(
+                out,
+                "{}",
+                hosts()?
+                    .get(node_of(task)? as usize)
+                    .context("the job has given up that node")?
+            )?;
         } else {
             match self.to {
                 None => writeln!(out, "{map}")?,
@@ -107,5 +124,7 @@ fn map_of(id: JobId) -> Result<Taskmap> {
 }
 
 fn hosts_of(id: JobId) -> Result<Hostlist> {
-    Ok(ResourceSet::from_json(&Client::connect()?.job_key(id, "R")?)?.hosts().clone())
+    Ok(ResourceSet::from_json(&Client::connect()?.job_key(id, "R")?)?
+        .hosts()
+        .clone())
 }

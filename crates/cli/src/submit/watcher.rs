@@ -77,7 +77,10 @@ impl ResultCounts {
     fn finish(self, console: &mut Console) -> Result<u8> {
         console.finish()?;
         if self.failed > self.failures_shown {
-            console.say(&ConsoleSink::Stderr, format_args!("{} of {} jobs failed", self.failed, self.done))?;
+            console.say(
+                &ConsoleSink::Stderr,
+                format_args!("{} of {} jobs failed", self.failed, self.done),
+            )?;
         }
         console.flush().map(|()| self.exit_code)
     }
@@ -100,12 +103,26 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(goal: Goal) -> Watcher {
-        Watcher { goal, counts: ResultCounts::default(), jobs: JobSet::default() }
+        Watcher {
+            goal,
+            counts: ResultCounts::default(),
+            jobs: JobSet::default(),
+        }
     }
 
     /// Starts to wait for more jobs.
     pub fn add(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, Sinks>) -> Result<()> {
-        let watched = || jobs.iter().map(|(&id, sinks)| (id, WatchedJob { sinks: sinks.clone(), printer: None }));
+        let watched = || {
+            jobs.iter().map(|(&id, sinks)| {
+                (
+                    id,
+                    WatchedJob {
+                        sinks: sinks.clone(),
+                        printer: None,
+                    },
+                )
+            })
+        };
         if self.goal.output {
             self.jobs.add(flux, &JobInterest::Output, watched())?;
         }
@@ -140,7 +157,11 @@ impl Watcher {
             if let Some(pause) = self.jobs.gathering_time() {
                 std::thread::sleep(pause);
             }
-            self.show_next(flux, next_count.map(|due| due.saturating_duration_since(Instant::now())), console)?;
+            self.show_next(
+                flux,
+                next_count.map(|due| due.saturating_duration_since(Instant::now())),
+                console,
+            )?;
         }
         self.counts.finish(console)
     }
@@ -150,33 +171,37 @@ impl Watcher {
         let Watcher { goal, counts, jobs } = self;
         // An event such as `start` comes before anything is known of the outcome.
         let has_failed = |outcome: &Outcome| *outcome != Outcome::default() && !outcome.is_success();
-        jobs.wait(flux, timeout, |id, WatchedJob { sinks, printer }, update| match update {
-            JobUpdate::Event(line) if goal.events => {
-                let RawEntry { name, context, .. } = RawEntry::parse(line)?;
-                let context = context.map(|context| format!(" {context}")).unwrap_or_default();
-                console.say(&sinks.err, format_args!("{id}: {name}{context}"))
-            }
-            JobUpdate::Event(_) => Ok(()),
-            JobUpdate::Output(lines) => {
-                let new = || Box::new(Printer::new(goal.label.then(|| format!("{id}: ")), false));
-                printer.get_or_insert_with(new).print(lines, sinks, console)
-            }
-            JobUpdate::Done(outcome) if has_failed(&outcome) => {
-                let why = format_args!("{id}: {}", ending::outcome(&outcome));
-                counts.fail(outcome.exit_code(), why, &sinks.err, console)
-            }
-            JobUpdate::Done(_) => {
-                counts.succeed(console);
-                Ok(())
-            }
-            JobUpdate::Missed(event, outcome) => {
-                let mut why = format!("{id}: the job ended with no {event} event");
-                if has_failed(&outcome) {
-                    why = format!("{why}: {}", ending::outcome(&outcome));
+        jobs.wait(
+            flux,
+            timeout,
+            |id, WatchedJob { sinks, printer }, update| match update {
+                JobUpdate::Event(line) if goal.events => {
+                    let RawEntry { name, context, .. } = RawEntry::parse(line)?;
+                    let context = context.map(|context| format!(" {context}")).unwrap_or_default();
+                    console.say(&sinks.err, format_args!("{id}: {name}{context}"))
                 }
-                counts.fail(outcome.exit_code(), why, &sinks.err, console)
-            }
-            JobUpdate::Failed(error) => Err(error.into()),
-        })
+                JobUpdate::Event(_) => Ok(()),
+                JobUpdate::Output(lines) => {
+                    let new = || Box::new(Printer::new(goal.label.then(|| format!("{id}: ")), false));
+                    printer.get_or_insert_with(new).print(lines, sinks, console)
+                }
+                JobUpdate::Done(outcome) if has_failed(&outcome) => {
+                    let why = format_args!("{id}: {}", ending::outcome(&outcome));
+                    counts.fail(outcome.exit_code(), why, &sinks.err, console)
+                }
+                JobUpdate::Done(_) => {
+                    counts.succeed(console);
+                    Ok(())
+                }
+                JobUpdate::Missed(event, outcome) => {
+                    let mut why = format!("{id}: the job ended with no {event} event");
+                    if has_failed(&outcome) {
+                        why = format!("{why}: {}", ending::outcome(&outcome));
+                    }
+                    counts.fail(outcome.exit_code(), why, &sinks.err, console)
+                }
+                JobUpdate::Failed(error) => Err(error.into()),
+            },
+        )
     }
 }

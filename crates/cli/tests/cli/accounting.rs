@@ -79,7 +79,16 @@ fn metrics_are_served_despite_a_silent_client() {
         exec 3<>/dev/tcp/127.0.0.1/$port
         ask GET /metrics; ask GET /other; ask DELETE /metrics; fails flux metrics --listen=$port
         flux module remove job-list; ask GET /metrics"#;
-    let answers =
-        ["200 OK", "openmetrics-text", "flux_jobs{", "# EOF", "404", "405", "cannot listen", "503", "job-list"];
+    let answers = [
+        "200 OK",
+        "openmetrics-text",
+        "flux_jobs{",
+        "# EOF",
+        "404",
+        "405",
+        "cannot listen",
+        "503",
+        "job-list",
+    ];
     assert_mentions(&run(script), &answers);
 }

@@ -39,8 +39,18 @@ fn a_wrong_word_gets_a_suggestion() {
             fails flux $line
         done",
     );
-    let meant = ["run", "submit", "job attach", "job attach", "jobs", "kvs eventlog append"];
-    let mut parts: Vec<_> = meant.iter().map(|name| format!("did you mean `flux {name}`?")).collect();
+    let meant = [
+        "run",
+        "submit",
+        "job attach",
+        "job attach",
+        "jobs",
+        "kvs eventlog append",
+    ];
+    let mut parts: Vec<_> = meant
+        .iter()
+        .map(|name| format!("did you mean `flux {name}`?"))
+        .collect();
     parts.extend(["`flux relai` is not a command".into(), "'--parent'".into()]);
     assert_mentions(&output, &parts.iter().map(String::as_str).collect::<Vec<_>>());
     assert!(!output.contains("flux relay"), "{output}");
@@ -49,15 +59,30 @@ fn a_wrong_word_gets_a_suggestion() {
 /// The brokers of an instance share a standard error, and tend to fail at the same moment. Here each write is a datagram.
 #[test]
 fn a_failure_is_told_in_one_write() {
-    for (words, cause) in [("rnu", "did you mean"), ("hostlist a[", "brackets"), ("broker --nothing", "--nothing")] {
+    for (words, cause) in [
+        ("rnu", "did you mean"),
+        ("hostlist a[", "brackets"),
+        ("broker --nothing", "--nothing"),
+    ] {
         let (ours, theirs) = UnixDatagram::pair().unwrap();
         let mut flux = Command::new(env!("CARGO_BIN_EXE_flux"));
-        assert!(!flux.args(words.split(' ')).env_clear().stderr(OwnedFd::from(theirs)).status().unwrap().success());
+        assert!(
+            !flux
+                .args(words.split(' '))
+                .env_clear()
+                .stderr(OwnedFd::from(theirs))
+                .status()
+                .unwrap()
+                .success()
+        );
         let mut buffer = [0; 4096];
         ours.set_nonblocking(true).unwrap();
         let length = ours.recv(&mut buffer).unwrap();
         let said = String::from_utf8_lossy(&buffer[..length]).into_owned();
-        assert!(said.contains(cause) && said.ends_with('\n') && ours.recv(&mut buffer).is_err(), "{said}");
+        assert!(
+            said.contains(cause) && said.ends_with('\n') && ours.recv(&mut buffer).is_err(),
+            "{said}"
+        );
     }
 }
 
@@ -209,5 +234,8 @@ fn zsh_fish_and_man_read_what_is_generated() {
         for page in flux flux-job flux-bulksubmit; do MANWIDTH=200 man --warnings -M share/man $page 2>&1 >$page.txt; done
         grep -ho -e 'flux-job-attach(1)' -e '{lbrace} {rbrace}  a brace' flux-*.txt"#,
     );
-    assert_eq!(output, "bulksubmit\n--label-io\n{lbrace} {rbrace}  a brace\nflux-job-attach(1)");
+    assert_eq!(
+        output,
+        "bulksubmit\n--label-io\n{lbrace} {rbrace}  a brace\nflux-job-attach(1)"
+    );
 }

@@ -59,7 +59,10 @@ pub fn configured(options: &str, config: &str, script: &str) -> String {
 pub fn assert_mentions(text: &str, parts: &[&str]) {
     let mut rest = text;
     for part in parts {
-        rest = rest.split_once(part).unwrap_or_else(|| panic!("expected {part:?} (in order) in:\n{text}")).1;
+        rest = rest
+            .split_once(part)
+            .unwrap_or_else(|| panic!("expected {part:?} (in order) in:\n{text}"))
+            .1;
     }
 }
 
@@ -71,7 +74,9 @@ pub struct Sandbox {
 impl Sandbox {
     /// An empty one.
     pub fn new() -> Sandbox {
-        Sandbox { directory: tempfile::Builder::new().prefix("fft-").tempdir_in("/tmp").unwrap() }
+        Sandbox {
+            directory: tempfile::Builder::new().prefix("fft-").tempdir_in("/tmp").unwrap(),
+        }
     }
 
     /// The path of a file in it.
@@ -109,13 +114,20 @@ impl Sandbox {
             .spawn()
             .unwrap();
         let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
-        if poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&PATIENCE.try_into().unwrap())) == Ok(0) {
+        if poll(
+            &mut [PollFd::new(&exit, PollFlags::IN)],
+            Some(&PATIENCE.try_into().unwrap()),
+        ) == Ok(0)
+        {
             child.kill().unwrap();
         }
         let status = child.wait().unwrap();
         let [out, err] =
             [".out", ".err"].map(|name| String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned());
-        assert!(status.success(), "the script ended with {status}\n--- stdout\n{out}--- stderr\n{err}");
+        assert!(
+            status.success(),
+            "the script ended with {status}\n--- stdout\n{out}--- stderr\n{err}"
+        );
         eprint!("{err}");
         out.trim_end_matches('\n').to_owned()
     }
@@ -126,12 +138,24 @@ impl Drop for Sandbox {
         let marker = format!("SANDBOX={}", self.directory.path().display());
         let kill_if_ours = |process: &fs::DirEntry| {
             let environment = fs::read(process.path().join("environ")).unwrap_or_default();
-            let pid = process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-            environment.split(|&byte| byte == 0).any(|entry| entry == marker.as_bytes())
+            let pid = process
+                .file_name()
+                .to_str()
+                .and_then(|name| Pid::from_raw(name.parse().ok()?));
+            environment
+                .split(|&byte| byte == 0)
+                .any(|entry| entry == marker.as_bytes())
                 && pid.is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok())
         };
         // One that has not been reached yet may start another, as a broker does when its shell host dies.
-        while fs::read_dir("/proc").into_iter().flatten().flatten().filter(kill_if_ours).count() > 0 {}
+        while fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(kill_if_ours)
+            .count()
+            > 0
+        {}
     }
 }
 
@@ -147,7 +171,9 @@ impl Instance {
     pub fn start(options: &str) -> Instance {
         let sandbox = Sandbox::new();
         let program = "sh -c 'echo $FLUX_URI; exec sleep infinity'";
-        let uri = sandbox.outside(&format!("read -r uri < <(flux start {options} {program} 2>.log); echo $uri"));
+        let uri = sandbox.outside(&format!(
+            "read -r uri < <(flux start {options} {program} 2>.log); echo $uri"
+        ));
         Instance { sandbox, uri }
     }
 

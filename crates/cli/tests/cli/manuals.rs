@@ -61,7 +61,10 @@ fn the_owner_can_act_as_a_guest() {
         export FLUX_HANDLE_USERID=4242 FLUX_HANDLE_ROLEMASK=0x2
         flux ping -uc1 0 | grep -o 'userid=4242'; fails flux queue stop; FLUX_HANDLE_USERID=me fails flux jobs"#,
     );
-    assert_mentions(&output, &["userid=4242\nflux-queue: ", "FLUX_HANDLE_USERID: expected a number"]);
+    assert_mentions(
+        &output,
+        &["userid=4242\nflux-queue: ", "FLUX_HANDLE_USERID: expected a number"],
+    );
 }
 
 #[test]
@@ -73,7 +76,10 @@ fn job_list_prints_a_line_of_json_for_each_job() {
         flux job list -s completed | grep -o '"name":"true"'; flux cancel --all 2>&1
         for words in update 'jobs --bad' 'job kill'; do flux $words 2>/dev/null || echo $?; done | xargs"#,
     );
-    assert_eq!(output, "2 3 1 1 0\n\"name\":\"true\"\nflux-cancel: Canceled 2 jobs (0 errors)\n2 2 1");
+    assert_eq!(
+        output,
+        "2 3 1 1 0\n\"name\":\"true\"\nflux-cancel: Canceled 2 jobs (0 errors)\n2 2 1"
+    );
 }
 
 #[test]
@@ -92,8 +98,18 @@ fn multi_prog_gives_each_task_its_own_command() {
         fails flux multi-prog good; fails flux multi-prog -n0 /dev/zero"#,
     );
     let ran = "odd one 1 0\nodd one 3 1\nrest 0 0\nrest 2 1\n3: echo 'odd one' 3 1\n";
-    let faults = ["line 2: task 0 has a line", "only one line", "expected a command", "quote", "line 1", "for task 0"];
-    assert_mentions(&output, &[&[ran][..], &faults, &["FLUX_TASK_RANK", "larger than 64 MiB"]].concat());
+    let faults = [
+        "line 2: task 0 has a line",
+        "only one line",
+        "expected a command",
+        "quote",
+        "line 1",
+        "for task 0",
+    ];
+    assert_mentions(
+        &output,
+        &[&[ran][..], &faults, &["FLUX_TASK_RANK", "larger than 64 MiB"]].concat(),
+    );
 }
 
 #[test]
@@ -111,7 +127,15 @@ END
         test ! -e ran; fails flux start --recovery=missing true; fails flux start -s2 --recovery=state true
         flux start -s2 -Sstatedir=state flux queue drain; ls ran"#,
     );
-    assert_mentions(&output, &[&"touch SCHED\ntrue INACTIVE\n0\n".repeat(2), "missing", "only one broker", "ran"]);
+    assert_mentions(
+        &output,
+        &[
+            &"touch SCHED\ntrue INACTIVE\n0\n".repeat(2),
+            "missing",
+            "only one broker",
+            "ran",
+        ],
+    );
 }
 
 #[test]
@@ -124,7 +148,14 @@ fn start_takes_a_run_directory_and_a_task_map() {
         fails flux start -s2 --test-pmi-clique='0-1;2' true
         flux start -Xv --sysconfig 2>&1 | grep -o '/etc/flux/.*'"#,
     );
-    assert_mentions(&output, &["[[0,1,2,1],[1,1,1,1]]\n1\n", "maps 3 brokers, not 2", "/etc/flux/system/conf.d"]);
+    assert_mentions(
+        &output,
+        &[
+            "[[0,1,2,1],[1,1,1,1]]\n1\n",
+            "maps 3 brokers, not 2",
+            "/etc/flux/system/conf.d",
+        ],
+    );
 }
 
 #[test]
@@ -136,7 +167,16 @@ fn overlay_status_and_ping_name_their_brokers() {
     let output = Sandbox::new().inside("-s4 --test-hosts='n[0-3]' -Stbon.topo=kary:2", script);
     let status = "<<0 n0>>: full\n<<1 n1>>: full\n<<3 n3>>: full\n2 n2: full\n4\n";
     let pings = "flux-ping n2!broker (rank 2)\n2!broker.ping pad=0 seq=0\n2!broker.ping pad=0 seq=1\n";
-    assert_mentions(&output, &[status, "lacks one of 4", pings, "Function not implemented: ", "No route to host"]);
+    assert_mentions(
+        &output,
+        &[
+            status,
+            "lacks one of 4",
+            pings,
+            "Function not implemented: ",
+            "No route to host",
+        ],
+    );
 }
 
 #[test]
@@ -161,7 +201,11 @@ fn each_job_of_a_sweep_may_have_its_own_resources_and_event() {
         flux bulksubmit -v --wait-event={} --log-stderr={}.log --quiet true ::: start exec.shell.init clean
         tail -qn1 start.log exec.shell.init.log clean.log | cut -d' ' -f2"#,
     );
-    let parts = ["count:2 count:3\ncount:5\n", "--resources-json: missing field", "cannot be used with"];
+    let parts = [
+        "count:2 count:3\ncount:5\n",
+        "--resources-json: missing field",
+        "cannot be used with",
+    ];
     assert_mentions(&output, &[&parts[..], &["\nstart\nshell.init\nclean"]].concat());
 }
 
@@ -174,7 +218,15 @@ fn status_reports_the_most_severe_exception_though_the_job_went_on() {
         flux job urgency $id default; flux job status -e9 --json $id
         test "$(flux job attach $id 2>/dev/null)" = "$(flux job namespace $id)"; flux config builtin rundir"#,
     );
-    assert_mentions(&output, &[r#"type":"grave""#, r#"severity":1"#, r#"occurred":true"#, "}\n/run/flux"]);
+    assert_mentions(
+        &output,
+        &[
+            r#"type":"grave""#,
+            r#"severity":1"#,
+            r#"occurred":true"#,
+            "}\n/run/flux",
+        ],
+    );
 }
 
 #[test]
@@ -185,8 +237,21 @@ fn traces_show_the_messages_of_modules_and_links() {
         eventually 'flux ping -c1 -p3 kvs; flux ping -c1 1!nothing; grep "tx <" module && grep ping link'
         fails flux module trace -T '['; kill $first $second; cut -d' ' -f2- module; cat link"#;
     let output = Sandbox::new().inside("-s2", script);
-    let module = ["kvs rx > kvs.ping [", r#""pad": "ppp""#, "kvs tx < kvs.ping [", "] success"];
-    assert_mentions(&output, &[&["the topic"][..], &module, &["] rx 1 < nothing.ping [", "not implemented"]].concat());
+    let module = [
+        "kvs rx > kvs.ping [",
+        r#""pad": "ppp""#,
+        "kvs tx < kvs.ping [",
+        "] success",
+    ];
+    assert_mentions(
+        &output,
+        &[
+            &["the topic"][..],
+            &module,
+            &["] rx 1 < nothing.ping [", "not implemented"],
+        ]
+        .concat(),
+    );
     assert!(!output.contains("tx 1 >"), "{output}");
 }
 
@@ -219,8 +284,15 @@ fn options_that_stand_alone_in_flux_core_do_so_here() {
         flux job purge --force; flux config builtin --installed confdir; fails flux uri '.?local&remote'
         flux alloc -n1 --dry-run -- -odd | grep -o '"broker","--","-odd"'; flux submit --quiet --progress true 2>&1"#,
     );
-    let parts =
-        ["3\n", "needs -N or --cores", "purged 0 inactive jobs", "/etc/flux", "only one of", "-odd", "no terminal"];
+    let parts = [
+        "3\n",
+        "needs -N or --cores",
+        "purged 0 inactive jobs",
+        "/etc/flux",
+        "only one of",
+        "-odd",
+        "no terminal",
+    ];
     assert_mentions(&output, &parts);
 }
 

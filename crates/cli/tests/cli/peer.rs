@@ -16,8 +16,10 @@ fn peer() -> String {
 fn under(start: &str, script: &str) -> String {
     let sandbox = Sandbox::new();
     sandbox.write("script", script);
-    let variables =
-        format!("export OURS={OURS} PEER={} FLUX_URI_RESOLVE_LOCAL=t; export PREFIX=${{PEER%/bin/flux}}", peer());
+    let variables = format!(
+        "export OURS={OURS} PEER={} FLUX_URI_RESOLVE_LOCAL=t; export PREFIX=${{PEER%/bin/flux}}",
+        peer()
+    );
     sandbox.outside(&format!("{variables}; {start} start -s2 bash -e script"))
 }
 
@@ -61,7 +63,11 @@ fn each_runs_as_a_job_of_the_other() {
         FLUX_URI=$inner $INNER run $INNER job timeleft | awk '{ print ($1 > 3000 && $1 <= 3600) }'
         FLUX_URI=$inner $INNER shutdown --quiet; $OUTER job wait-event -q $id clean"#;
     for (outer, inner) in [("$OURS", "$PEER"), ("$PEER", "$OURS")] {
-        assert_eq!(under(outer, &format!("OUTER={outer} INNER={inner}{script}")), "1 1\n1 1\n2\n1", "in {outer}");
+        assert_eq!(
+            under(outer, &format!("OUTER={outer} INNER={inner}{script}")),
+            "1 1\n1 1\n2\n1",
+            "in {outer}"
+        );
     }
 }
 

@@ -24,7 +24,10 @@ fn keys_reach_every_task_of_every_node() {
         flux run -N2 --requires=rank:1-2 flux pmi barrier | cut -d' ' -f2-",
     );
     let barrier = "completed pmi barrier on";
-    assert_eq!(out, format!("3 completed pmi exchange on 6 tasks\n{barrier} 3 tasks\n{barrier} 2 tasks"));
+    assert_eq!(
+        out,
+        format!("3 completed pmi exchange on 6 tasks\n{barrier} 3 tasks\n{barrier} 2 tasks")
+    );
 }
 
 #[test]
@@ -33,7 +36,13 @@ fn the_placement_and_the_level_are_preset() {
         "flux run -N3 --tasks-per-node=2 flux pmi get --ranks=5 PMI_process_mapping flux.taskmap flux.instance-level
         fails flux run -o pmi-simple.nomap flux pmi get PMI_process_mapping",
     );
-    assert_mentions(&out, &["(vector,(0,3,2))\n{\"version\":1,\"map\":[[0,3,2,1]]}\n1\n", "is not set"]);
+    assert_mentions(
+        &out,
+        &[
+            "(vector,(0,3,2))\n{\"version\":1,\"map\":[[0,3,2,1]]}\n1\n",
+            "is not set",
+        ],
+    );
 }
 
 #[test]
@@ -47,8 +56,13 @@ fn c_programs_find_the_libraries_without_help() {
         for name in pmi pmi2; do flux run -N3 --tasks-per-node=2 ./$name | sort; done
         flux run -N2 --tasks-per-node=2 --taskmap=cyclic ./pmi | sort | tail -1
         LD_LIBRARY_PATH=/mine flux run sh -c 'test -f $FLUX_PMI_LIBRARY_PATH && echo ${LD_LIBRARY_PATH#*:}'";
-    let places: String = (0..6).map(|rank| format!("{rank} of 6, among 2 from {}\n", rank / 2 * 2)).collect();
-    assert_eq!(sandbox.inside(CHAIN, script), format!("{places}{places}3 of 4, among 2 from 1\n/mine"));
+    let places: String = (0..6)
+        .map(|rank| format!("{rank} of 6, among 2 from {}\n", rank / 2 * 2))
+        .collect();
+    assert_eq!(
+        sandbox.inside(CHAIN, script),
+        format!("{places}{places}3 of 4, among 2 from 1\n/mine")
+    );
 }
 
 #[test]
@@ -73,7 +87,10 @@ fn an_abort_ends_the_job_with_its_code() {
                 ask cmd=barrier_in" 2>&1 || echo exit $?
         done"#,
     );
-    assert_mentions(&out, &["task 2 aborted with code 7: no luck", "exit 7", "code 256", "exit 1"]);
+    assert_mentions(
+        &out,
+        &["task 2 aborted with code 7: no luck", "exit 7", "code 256", "exit 1"],
+    );
 }
 
 #[test]
@@ -85,8 +102,18 @@ fn a_broken_client_fails_only_its_own_job() {
         try 'init; head -c 100000 /dev/zero | tr "\0" x >&$PMI_FD'
         try 'init; yes cmd=get_maxes >&$PMI_FD'
         touch go; flux job attach $other"#;
-    let out = configured("", "[fake-resources]\nnnodes = 1\ncores-per-node = 2", &format!("{ASK}{script}"));
-    assert_mentions(&out, &["task 0 broke the PMI protocol: no cmd= in \"nonsense\"", "a request of over"]);
+    let out = configured(
+        "",
+        "[fake-resources]\nnnodes = 1\ncores-per-node = 2",
+        &format!("{ASK}{script}"),
+    );
+    assert_mentions(
+        &out,
+        &[
+            "task 0 broke the PMI protocol: no cmd= in \"nonsense\"",
+            "a request of over",
+        ],
+    );
     assert_mentions(&out, &["does not read its responses", "cmd=universe_size rc=0 size=1"]);
 }
 
@@ -98,7 +125,10 @@ fn pmi_can_be_turned_off_but_not_misspelt() {
         flux run -o pmi=pmi2 printenv PMI_RANK PMI_SIZE | xargs
         fails flux run -o pmi=pmix true",
     );
-    assert_mentions(&out, &["0\n", "PMI_FD is not set", "\n0 1\n", "simple, pmi1, pmi2 or off"]);
+    assert_mentions(
+        &out,
+        &["0\n", "PMI_FD is not set", "\n0 1\n", "simple, pmi1, pmi2 or off"],
+    );
 }
 
 #[test]
@@ -110,6 +140,10 @@ fn flux_pmi_works_alone_and_gives_up_in_time() {
     );
     assert_mentions(
         &out,
-        &["0: C: cmd=barrier_in\n0: S: cmd=barrier_out rc=0\nsingleton: completed", "timed out", "exit 1"],
+        &[
+            "0: C: cmd=barrier_in\n0: S: cmd=barrier_out rc=0\nsingleton: completed",
+            "timed out",
+            "exit 1",
+        ],
     );
 }

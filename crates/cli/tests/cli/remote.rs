@@ -61,9 +61,17 @@ fn exec_exits_as_the_worst_command_did() {
         try -r 2-4 true
         try -x 0-2 true"#,
     );
-    let parts = ["rank 2: sh exited with exit code 3\n3\n143\n", "no-such-program", "\n127\n", "\n126\n"];
+    let parts = [
+        "rank 2: sh exited with exit code 3\n3\n143\n",
+        "no-such-program",
+        "\n127\n",
+        "\n126\n",
+    ];
     assert_mentions(&out, &parts);
-    assert_mentions(&out, &["\"/no/such/place\"", "\n1\n", "there is no 3-4", "no rank is left"]);
+    assert_mentions(
+        &out,
+        &["\"/no/such/place\"", "\n1\n", "there is no 3-4", "no rank is left"],
+    );
 }
 
 #[test]
@@ -109,7 +117,15 @@ fn background_processes_are_listed_signalled_and_collected() {
         flux exec -q --attach chat >heard &
         eventually 'grep hello heard'; touch stop; wait $! || echo $?"#,
     );
-    assert_mentions(&out, &["0: PID\n", "has the label \"nap\"", "\nR nap sleep\n143\n", "no process has the label"]);
+    assert_mentions(
+        &out,
+        &[
+            "0: PID\n",
+            "has the label \"nap\"",
+            "\nR nap sleep\n143\n",
+            "no process has the label",
+        ],
+    );
     assert_mentions(&out, &["\nkept\n4\n", "not started as waitable\n6"]);
 }
 
@@ -129,9 +145,17 @@ fn the_death_of_the_helper_fails_its_commands_and_no_later_ones() {
 }
 
 fn shell_request(script: &str, flags: u32, adjust: impl FnOnce(&mut RexecCommand)) -> RexecStart {
-    let mut cmd = RexecCommand { cmdline: ["bash", "-c", script].map(String::from).into(), ..RexecCommand::default() };
+    let mut cmd = RexecCommand {
+        cmdline: ["bash", "-c", script].map(String::from).into(),
+        ..RexecCommand::default()
+    };
     adjust(&mut cmd);
-    RexecStart { cmd, flags, local_flags: 0, signature: None }
+    RexecStart {
+        cmd,
+        flags,
+        local_flags: 0,
+        signature: None,
+    }
 }
 
 #[test]
@@ -139,10 +163,16 @@ fn a_channel_goes_both_ways_and_output_comes_by_the_line() {
     let instance = Instance::start("");
     let mut flux = instance.client();
     let script = "cat <&$SIDE >&$SIDE; echo unwanted";
-    let request = shell_request(script, RexecStart::CHANNELS, |command| command.channels = vec!["SIDE".into()]);
+    let request = shell_request(script, RexecStart::CHANNELS, |command| {
+        command.channels = vec!["SIDE".into()]
+    });
     let exec = flux.send_streaming(&request).unwrap();
     for bytes in [&b"one\ntwo\nthr"[..], b"ee", b""] {
-        flux.send(&Write { matchtag: exec.tag(), io: Io::new("SIDE", Rank(0), bytes) }).unwrap();
+        flux.send(&Write {
+            matchtag: exec.tag(),
+            io: Io::new("SIDE", Rank(0), bytes),
+        })
+        .unwrap();
     }
     let mut pieces = Vec::new();
     while let Some(progress) = flux.next(&exec).unwrap() {
@@ -157,11 +187,18 @@ fn a_channel_goes_both_ways_and_output_comes_by_the_line() {
 fn input_beyond_the_credit_fails_the_process() {
     let instance = Instance::start("");
     let mut flux = instance.client();
-    let request =
-        shell_request("sleep 600", 0, |command| command.opts = [("stdin_BUFSIZE".into(), "4K".into())].into());
+    let request = shell_request("sleep 600", 0, |command| {
+        command.opts = [("stdin_BUFSIZE".into(), "4K".into())].into()
+    });
     let exec = flux.send_streaming(&request).unwrap();
-    flux.send(&Write { matchtag: exec.tag(), io: Io::new("stdin", Rank(0), &[b'x'; 4097]) }).unwrap();
-    let error = std::iter::repeat_with(|| flux.wait(&exec)).find_map(Result::err).unwrap();
+    flux.send(&Write {
+        matchtag: exec.tag(),
+        io: Io::new("stdin", Rank(0), &[b'x'; 4097]),
+    })
+    .unwrap();
+    let error = std::iter::repeat_with(|| flux.wait(&exec))
+        .find_map(Result::err)
+        .unwrap();
     assert_eq!(error.errno, Errno::ENOSPC);
 }
 
@@ -193,7 +230,15 @@ fn uri_follows_job_ids_down_and_up() {
         flux cancel $plain
         fails flux uri --wait $plain"#,
     );
-    assert_mentions(&out, &["2\n", "it is not an instance", "is not running yet", "is not running any more"]);
+    assert_mentions(
+        &out,
+        &[
+            "2\n",
+            "it is not an instance",
+            "is not running yet",
+            "is not running any more",
+        ],
+    );
 }
 
 #[test]
@@ -206,7 +251,10 @@ fn uri_resolves_addresses_processes_and_paths() {
         fails flux uri pid:999999999
         fails flux uri lsf:1"#,
     );
-    assert_mentions(&out, &["flux-uri: process 999999999: No such process", "unknown scheme \"lsf\""]);
+    assert_mentions(
+        &out,
+        &["flux-uri: process 999999999: No such process", "unknown scheme \"lsf\""],
+    );
     assert!(!out.contains("wrong"), "{out}");
 }
 
@@ -220,7 +268,13 @@ fn an_ssh_address_runs_a_relay_on_the_other_host() {
         cut -d' ' -f1-3,5 ssh.log
         FLUX_URI=ssh://far/no/socket fails flux getattr rank"#
     ));
-    assert_mentions(&out, &["-p 2222 me@far relay\n", "ssh://far/no/socket: No such file or directory"]);
+    assert_mentions(
+        &out,
+        &[
+            "-p 2222 me@far relay\n",
+            "ssh://far/no/socket: No such file or directory",
+        ],
+    );
 }
 
 #[test]

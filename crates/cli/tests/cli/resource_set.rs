@@ -32,7 +32,10 @@ fn verify_fails_only_on_what_is_missing() {
     let script = "
         against() { (flux R encode -H 'n[0-1]' -c 0-3; flux R encode -r 1 -H n1 -c $1) | flux R verify; }
         against 0-3; against 0-4 2>&1; fails against 0-1";
-    assert_eq!(outside(script), "flux-R: rank 1: extra resources: core4\nflux-R: rank 1: missing resources: core[2-3]");
+    assert_eq!(
+        outside(script),
+        "flux-R: rank 1: extra resources: core4\nflux-R: rank 1: missing resources: core[2-3]"
+    );
 }
 
 #[test]
@@ -44,14 +47,23 @@ fn bad_input_is_refused_with_its_place() {
         fails flux R encode -r 0-4000000000
         fails flux R encode -p x:9
         fails flux R encode --xml missing.xml"#;
-    let causes =
-        ["found 0", "document 2: execution.R_lite[0].rank", "1 hosts for 4 ranks", "at most", "rank 9", "missing.xml"];
+    let causes = [
+        "found 0",
+        "document 2: execution.R_lite[0].rank",
+        "1 hosts for 4 ranks",
+        "at most",
+        "rank 9",
+        "missing.xml",
+    ];
     assert_mentions(&outside(script), &causes);
 }
 
 #[test]
 fn a_file_as_windows_saves_it_is_read() {
-    assert_eq!(outside(r"(printf '\xef\xbb\xbf'; flux R encode -H a | sed 's/$/\r/') | flux R decode -n"), "a");
+    assert_eq!(
+        outside(r"(printf '\xef\xbb\xbf'; flux R encode -H a | sed 's/$/\r/') | flux R decode -n"),
+        "a"
+    );
 }
 
 #[test]
@@ -62,5 +74,8 @@ fn a_configuration_with_memory_becomes_a_graph() {
         echo 'resource.path = "R.json"' >conf.toml; flux R parse-config conf.toml | cmp - R.json
         flux resource graph --from R.json -i 'n[1-2]' -o jgf >graph.json
         flux resource graph --from graph.json"#;
-    assert_eq!(outside(script), "cluster0\n└─ n[1-2]\n   ├─ core[0-3]\n   └─ memory0  (8G)");
+    assert_eq!(
+        outside(script),
+        "cluster0\n└─ n[1-2]\n   ├─ core[0-3]\n   └─ memory0  (8G)"
+    );
 }

@@ -27,7 +27,10 @@ fn discovery_stays_within_the_given_cpus() {
         cpu=$(taskset -cp $$ | grep -o '[0-9]*$')
         taskset -c $cpu flux start -s3 flux resource list -s free -no '{rlist}'";
     assert!(outside(script).starts_with("rank[0-2]/core0"));
-    assert_mentions(&inside("flux resource graph"), &["cluster0", "socket", "core", "memory"]);
+    assert_mentions(
+        &inside("flux resource graph"),
+        &["cluster0", "socket", "core", "memory"],
+    );
 }
 
 #[test]
@@ -99,9 +102,15 @@ fn drains_and_properties_outlast_a_restart_and_a_reload() {
 fn a_node_with_less_than_was_configured_is_drained() {
     let config = r#"resource.config = [
         { hosts = "n[0-2]", cores = "0" }, { hosts = "n1", cores = "9000" }, { hosts = "n2", memory = "1E" }]"#;
-    let output =
-        configured("-s3 --test-hosts='n[0-2]'", config, "flux resource drain -no 'sort:ranks {ranks} {reason}'");
-    assert_mentions(&output, &["1 missing resources: core9000\n2 missing memory: ", " of 1E"]);
+    let output = configured(
+        "-s3 --test-hosts='n[0-2]'",
+        config,
+        "flux resource drain -no 'sort:ranks {ranks} {reason}'",
+    );
+    assert_mentions(
+        &output,
+        &["1 missing resources: core9000\n2 missing memory: ", " of 1E"],
+    );
     assert!(output.starts_with('1'), "{output}");
 }
 
@@ -129,10 +138,17 @@ fn a_rack_is_drained_by_its_name_or_path() {
         if id < 2 {
             add(format!("r{id}"), "top".into(), json!({"type": "rack", "id": id}));
         }
-        add(format!("n{id}"), format!("r{}", id / 2), json!({"type": "node", "basename": "fake", "id": id}));
+        add(
+            format!("n{id}"),
+            format!("r{}", id / 2),
+            json!({"type": "node", "basename": "fake", "id": id}),
+        );
     }
     let sandbox = Sandbox::new();
-    sandbox.write("graph.json", json!({"graph": {"nodes": vertices, "edges": edges}}).to_string());
+    sandbox.write(
+        "graph.json",
+        json!({"graph": {"nodes": vertices, "edges": edges}}).to_string(),
+    );
     let options =
         "--conf=fake-resources.nnodes=4 --conf=fake-resources.cores-per-node=2 --conf=resource.scheduling=graph.json";
     let script = "flux resource drain rack1 leak; flux resource property add cool /cluster/rack0; flux resource graph
@@ -153,7 +169,10 @@ fn an_r_file_is_ranked_as_the_brokers_are() {
     let sandbox = Sandbox::new();
     sandbox.outside("flux R encode -H b,a -c 0-1 -p first:0 >R.json");
     let options = "-s2 --test-hosts=a,b --conf=resource.path=R.json --conf=resource.noverify=true";
-    assert_eq!(sandbox.inside(options, "flux resource R | flux R decode -p first -nr"), "b\n1");
+    assert_eq!(
+        sandbox.inside(options, "flux resource R | flux R decode -p first -nr"),
+        "b\n1"
+    );
 }
 
 #[test]
@@ -210,14 +229,27 @@ fn a_nested_instance_has_its_jobs_cores_properties_memory_and_time() {
 
 #[test]
 fn a_nested_instance_discovers_the_detail_of_a_whole_coarse_node() {
-    let vertices = [json!({"type": "rack"}), json!({"type": "node", "name": "n0"}), json!({"type": "core", "size": 2})];
-    let vertices: Vec<_> =
-        vertices.iter().zip(0..).map(|(metadata, id)| json!({"id": id, "metadata": metadata})).collect();
+    let vertices = [
+        json!({"type": "rack"}),
+        json!({"type": "node", "name": "n0"}),
+        json!({"type": "core", "size": 2}),
+    ];
+    let vertices: Vec<_> = vertices
+        .iter()
+        .zip(0..)
+        .map(|(metadata, id)| json!({"id": id, "metadata": metadata}))
+        .collect();
     let graph = json!({"nodes": vertices, "edges": [{"source": 0, "target": 1}, {"source": 1, "target": 2}]});
     let sandbox = Sandbox::new();
-    sandbox.write("R.json", json!({"version": 1, "scheduling": {"graph": graph}}).to_string());
+    sandbox.write(
+        "R.json",
+        json!({"version": 1, "scheduling": {"graph": graph}}).to_string(),
+    );
     let options = "-s1 --test-hosts=n0 --conf=resource.path=R.json --conf=resource.noverify=true";
-    let output = sandbox.inside(options, "flux run -xN1 -o cpu-affinity=off flux start flux resource graph");
+    let output = sandbox.inside(
+        options,
+        "flux run -xN1 -o cpu-affinity=off flux start flux resource graph",
+    );
     assert_mentions(&output, &["rack\n", "n0\n", "socket0\n", "core", "memory0"]);
 }
 
@@ -228,7 +260,10 @@ fn the_inventory_is_replaced_only_while_no_scheduler_holds_it() {
         fails flux resource reload R.json
         flux module remove sched; fails flux resource reload wide.json; flux resource reload R.json
         flux module load sched; flux run -n100 -S exec.test.run_duration=1ms true; flux resource info";
-    assert_mentions(&inside(script), &["a scheduler holds", "rank 1 has no broker", "1 Node, 100 Cores, 0 GPUs"]);
+    assert_mentions(
+        &inside(script),
+        &["a scheduler holds", "rank 1 has no broker", "1 Node, 100 Cores, 0 GPUs"],
+    );
 }
 
 #[test]

@@ -34,10 +34,24 @@ fn a_short_job_backfills_and_the_others_say_why_they_wait() {
         flux job explain $first
         "#,
     );
-    assert_mentions(&out, &["eta:", "needs 8 cores, 0 free", "waits: needs 1 core, 0 free", "core", "short"]);
     assert_mentions(
         &out,
-        &["2  without 1 core free", "Ahead of it: WIDE\n", "easy", "is not waiting: its state is RUN"],
+        &[
+            "eta:",
+            "needs 8 cores, 0 free",
+            "waits: needs 1 core, 0 free",
+            "core",
+            "short",
+        ],
+    );
+    assert_mentions(
+        &out,
+        &[
+            "2  without 1 core free",
+            "Ahead of it: WIDE\n",
+            "easy",
+            "is not waiting: its state is RUN",
+        ],
     );
 }
 
@@ -52,9 +66,20 @@ fn an_explanation_has_a_json_form() {
         "#,
     );
     let explanation: Value = serde_json::from_str(&out).unwrap();
-    let memory = explanation["resources"].as_array().unwrap().iter().find(|it| it["type"] == "memory").unwrap();
-    assert_eq!([&memory["needed"], &memory["free"], &memory["total"]], [3u64 << 30, 4 << 30, 16 << 30]);
-    assert_eq!(explanation["ruled_out"], json!([{"condition": "without 3G of memory free", "nodes": 2}]));
+    let memory = explanation["resources"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["type"] == "memory")
+        .unwrap();
+    assert_eq!(
+        [&memory["needed"], &memory["free"], &memory["total"]],
+        [3u64 << 30, 4 << 30, 16 << 30]
+    );
+    assert_eq!(
+        explanation["ruled_out"],
+        json!([{"condition": "without 3G of memory free", "nodes": 2}])
+    );
     assert!(explanation["t_estimate"].is_f64() && explanation["state"] == "SCHED");
 }
 
@@ -69,7 +94,14 @@ fn a_job_that_the_scheduler_lacks_is_explained_too() {
         fails flux job explain f1111
         "#,
     );
-    assert_mentions(&out, &["waits: held; `flux", "waits: depends on after-success", "waits: queue stopped: repairs"]);
+    assert_mentions(
+        &out,
+        &[
+            "waits: held; `flux",
+            "waits: depends on after-success",
+            "waits: queue stopped: repairs",
+        ],
+    );
 }
 
 #[test]
@@ -84,7 +116,13 @@ fn a_waiting_job_is_denied_when_it_becomes_impossible() {
         event $id clean; field $id exception.type; field $id exception.note
         "#,
     );
-    assert_mentions(&out, &["9 cores, but the instance has 8", "alloc\nno node meets the constraint 'fast'"]);
+    assert_mentions(
+        &out,
+        &[
+            "9 cores, but the instance has 8",
+            "alloc\nno node meets the constraint 'fast'",
+        ],
+    );
 }
 
 #[test]
@@ -132,7 +170,15 @@ fn policies_follow_the_configuration() {
         event $last start; field $wide state
         "#,
     );
-    assert_mentions(&out, &["n1\nbehind other jobs\n", "scheduler's queue is full", "choose one of fcfs", "SCHED"]);
+    assert_mentions(
+        &out,
+        &[
+            "n1\nbehind other jobs\n",
+            "scheduler's queue is full",
+            "choose one of fcfs",
+            "SCHED",
+        ],
+    );
 }
 
 /// Four cores. The third job fits beside the first, and ends before the second can start.
@@ -149,12 +195,21 @@ fn simulate_compares_policies() {
     let out = sandbox.outside("flux simulate --policy=fcfs --policy=easy --json --plot=waits.svg log.swf");
     let reports: Vec<Value> = out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let figures = |report: &Value| {
-        ["/jobs", "/skipped", "/mean_bounded_slowdown", "/wait/p50", "/utilisation"]
-            .map(|at| report.pointer(at).unwrap().as_f64().unwrap())
+        [
+            "/jobs",
+            "/skipped",
+            "/mean_bounded_slowdown",
+            "/wait/p50",
+            "/utilisation",
+        ]
+        .map(|at| report.pointer(at).unwrap().as_f64().unwrap())
     };
     assert_eq!(figures(&reports[0]), [3.0, 1.0, 8.0 / 3.0, 100.0, 0.75]);
     assert_eq!(figures(&reports[1]), [3.0, 1.0, 4.0 / 3.0, 0.0, 0.9375]);
-    assert_mentions(&sandbox.outside("cat waits.svg"), &["<svg", "<polyline", "fcfs", "<polyline", "easy", "</svg>"]);
+    assert_mentions(
+        &sandbox.outside("cat waits.svg"),
+        &["<svg", "<polyline", "fcfs", "<polyline", "easy", "</svg>"],
+    );
     let table = sandbox.outside("gzip <log.swf | flux simulate --cores=9 -");
     assert_mentions(&table, &["4 jobs on 9 cores, 0 skipped", "SLOWDOWN", "easy"]);
 }
@@ -164,13 +219,32 @@ fn simulate_knows_the_users_and_run_times_of_the_log() {
     let line =
         |run, cores, limit, user| format!("1 0 0 {run} {cores} -1 -1 {cores} {limit} -1 1 {user} 1 -1 -1 -1 -1 -1\n");
     let sandbox = Sandbox::new();
-    sandbox.write("log.swf", [line(99, 1, 99, 1), line(10, 2, 10, 2), line(20, 1, 20, 1), line(5, 1, 50, 1)].concat());
+    sandbox.write(
+        "log.swf",
+        [
+            line(99, 1, 99, 1),
+            line(10, 2, 10, 2),
+            line(20, 1, 20, 1),
+            line(5, 1, 50, 1),
+        ]
+        .concat(),
+    );
     let mean_wait = |options: &str| {
-        let report = sandbox.outside(&format!("flux simulate --cores=2 --json -p easy-shortest {options} log.swf"));
-        serde_json::from_str::<Value>(&report).unwrap()["wait"]["mean"].as_f64().unwrap()
+        let report = sandbox.outside(&format!(
+            "flux simulate --cores=2 --json -p easy-shortest {options} log.swf"
+        ));
+        serde_json::from_str::<Value>(&report).unwrap()["wait"]["mean"]
+            .as_f64()
+            .unwrap()
     };
-    assert_eq!(["", "--exact-estimates", "--favor=2"].map(mean_wait), [29.75, 26.0, 12.5]);
-    assert_mentions(&sandbox.outside("fails flux simulate --cores=2 --favor=3 log.swf"), &["no job of user 3"]);
+    assert_eq!(
+        ["", "--exact-estimates", "--favor=2"].map(mean_wait),
+        [29.75, 26.0, 12.5]
+    );
+    assert_mentions(
+        &sandbox.outside("fails flux simulate --cores=2 --favor=3 log.swf"),
+        &["no job of user 3"],
+    );
 }
 
 #[test]
@@ -179,7 +253,14 @@ fn simulate_names_what_is_wrong() {
     sandbox.write("log.swf", TRACE.replace("3 0 0 50", "3 0 0 long"));
     let out = sandbox
         .outside("fails flux simulate log.swf; fails flux simulate none.swf; fails flux simulate -p lifo log.swf");
-    assert_mentions(&out, &["log.swf: line 4: field 4 (run time)", "none.swf: No such file", "choose one of fcfs"]);
+    assert_mentions(
+        &out,
+        &[
+            "log.swf: line 4: field 4 (run time)",
+            "none.swf: No such file",
+            "choose one of fcfs",
+        ],
+    );
 }
 
 #[test]
@@ -189,7 +270,9 @@ fn the_separate_requests_of_rfc_27_are_served() {
     let jobspec = |nodes| json!({"resources": [{"type": "slot", "count": nodes, "label": "a", "with": [{"type": "node", "count": 1}]}]});
     let allocated = |flux: &mut Client| flux.call(&ResourceStatus).unwrap().allocated.to_string();
     assert_eq!(allocated(&mut flux), "");
-    let error = flux.call_json("feasibility.check", json!({"jobspec": jobspec(3)})).unwrap_err();
+    let error = flux
+        .call_json("feasibility.check", json!({"jobspec": jobspec(3)}))
+        .unwrap_err();
     assert_mentions(&error.text, &["3 nodes", "has 2"]);
 
     // These responses have no matchtag, so they are taken in the order in which they come.
@@ -197,19 +280,50 @@ fn the_separate_requests_of_rfc_27_are_served() {
         let request = json!({"id": id, "priority": 16, "userid": 0, "jobspec": jobspec(nodes)});
         flux.send(&serde_json::from_value::<Alloc>(request).unwrap()).unwrap()
     });
-    assert!(matches!(flux.wait(&too_big).unwrap().verdict, AllocResult::Deny(Some(_))));
-    let AllocResult::Success { resources: Some(resources), .. } = flux.wait(&first).unwrap().verdict else { panic!() };
+    assert!(matches!(
+        flux.wait(&too_big).unwrap().verdict,
+        AllocResult::Deny(Some(_))
+    ));
+    let AllocResult::Success {
+        resources: Some(resources),
+        ..
+    } = flux.wait(&first).unwrap().verdict
+    else {
+        panic!()
+    };
     assert_eq!(
-        instance.run(&format!("flux kvs get {} | flux R decode --short", JobId(1).kvs_key("R"))),
+        instance.run(&format!(
+            "flux kvs get {} | flux R decode --short",
+            JobId(1).kvs_key("R")
+        )),
         "rank[0-1]/core0"
     );
 
-    flux.send(&Prioritize { jobs: vec![(JobId(3), Priority(17))] }).unwrap();
+    flux.send(&Prioritize {
+        jobs: vec![(JobId(3), Priority(17))],
+    })
+    .unwrap();
     let part = resources.restrict(&"1".parse().unwrap());
-    flux.send(&Free { id: AttemptId::first(JobId(1)), resources: Some(part.into()), last: false }).unwrap();
-    assert!(matches!(flux.wait(&third).unwrap().verdict, AllocResult::Success { .. }));
-    flux.send(&CancelAlloc { id: AttemptId::first(JobId(2)) }).unwrap();
+    flux.send(&Free {
+        id: AttemptId::first(JobId(1)),
+        resources: Some(part.into()),
+        last: false,
+    })
+    .unwrap();
+    assert!(matches!(
+        flux.wait(&third).unwrap().verdict,
+        AllocResult::Success { .. }
+    ));
+    flux.send(&CancelAlloc {
+        id: AttemptId::first(JobId(2)),
+    })
+    .unwrap();
     assert!(matches!(flux.wait(&second).unwrap().verdict, AllocResult::Cancel));
-    flux.send(&Free { id: AttemptId::first(JobId(1)), resources: None, last: true }).unwrap();
+    flux.send(&Free {
+        id: AttemptId::first(JobId(1)),
+        resources: None,
+        last: true,
+    })
+    .unwrap();
     assert_eq!(allocated(&mut flux), "rank1/core0");
 }

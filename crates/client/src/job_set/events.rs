@@ -31,8 +31,15 @@ impl EventSearch {
 
     /// `exec.NAME` is an event of the execution eventlog.
     pub fn until(name: &str) -> EventSearch {
-        let (path, awaited) = name.strip_prefix("exec.").map_or((MAIN_LOG, name), |name| (EXEC_LOG, name));
-        EventSearch { path, awaited: awaited.into(), record: JobRecord::default(), reported: Vec::new() }
+        let (path, awaited) = name
+            .strip_prefix("exec.")
+            .map_or((MAIN_LOG, name), |name| (EXEC_LOG, name));
+        EventSearch {
+            path,
+            awaited: awaited.into(),
+            record: JobRecord::default(),
+            reported: Vec::new(),
+        }
     }
 
     /// Makes a search that has had `reported` from the journal fit to read the eventlog from its start.
@@ -63,7 +70,9 @@ impl EventSearch {
         let parsed = if self.path == MAIN_LOG {
             JobEvent::parse(line).map(|event| (event.event.name() == &*self.awaited, Some(event)))
         } else {
-            RawEntry::parse(line).map(|entry| (entry.name == *self.awaited, None)).map_err(BadEvent::Entry)
+            RawEntry::parse(line)
+                .map(|entry| (entry.name == *self.awaited, None))
+                .map_err(BadEvent::Entry)
         };
         let (mut is_awaited, event) = match parsed {
             Ok(parsed) => parsed,
@@ -100,7 +109,10 @@ mod tests {
         ("priority", r#"{"priority":16}"#),
         ("alloc", "{}"),
         ("start", "{}"),
-        ("exception", r#"{"type":"timeout","severity":1,"note":"","requeue":"failure"}"#),
+        (
+            "exception",
+            r#"{"type":"timeout","severity":1,"note":"","requeue":"failure"}"#,
+        ),
         ("requeue", r#"{"attempt":0,"cause":"failure","status":14}"#),
         ("release", r#"{"ranks":"all","final":true}"#),
         ("free", "{}"),
@@ -134,9 +146,12 @@ mod tests {
 
     #[test]
     fn only_the_last_attempt_gives_an_outcome() {
-        for (name, expected) in
-            [("start", (6, None)), ("requeue", (8, None)), ("free", (15, Some(3))), ("clean", (16, Some(3)))]
-        {
+        for (name, expected) in [
+            ("start", (6, None)),
+            ("requeue", (8, None)),
+            ("free", (15, Some(3))),
+            ("clean", (16, Some(3))),
+        ] {
             assert_eq!(run(EventSearch::until(name)), expected, "{name}");
         }
     }
@@ -144,7 +159,13 @@ mod tests {
     #[test]
     fn the_eventlog_repeats_no_event_that_the_journal_had() {
         let mut search = EventSearch::until("clean");
-        let mut read = |index| search.read(&line(index), &mut |_| Ok::<_, ()>(())).unwrap().continue_value().unwrap();
+        let mut read = |index| {
+            search
+                .read(&line(index), &mut |_| Ok::<_, ()>(()))
+                .unwrap()
+                .continue_value()
+                .unwrap()
+        };
         let reported = (0..10).filter_map(&mut read).collect();
         assert_eq!(run(search.resumed(reported)), (6, Some(3)));
     }

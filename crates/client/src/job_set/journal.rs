@@ -46,7 +46,11 @@ pub(super) struct JournalReader<T> {
 
 impl<T> Default for JournalReader<T> {
     fn default() -> Self {
-        JournalReader { tag: None, is_denied: false, jobs: BTreeMap::new() }
+        JournalReader {
+            tag: None,
+            is_denied: false,
+            jobs: BTreeMap::new(),
+        }
     }
 }
 
@@ -54,7 +58,13 @@ impl<T> JournalReader<T> {
     pub fn open_if_worthwhile(&mut self, flux: &mut Client, jobs: usize) -> Result<(), Error> {
         if jobs >= MIN_JOBS && !self.is_open() && !self.is_denied {
             let deny = Some([("annotations".to_owned(), 1.into())].into());
-            self.tag = Some(flux.send(&EventsJournal { deny, ..EventsJournal::default() })?.tag());
+            self.tag = Some(
+                flux.send(&EventsJournal {
+                    deny,
+                    ..EventsJournal::default()
+                })?
+                .tag(),
+            );
         }
         Ok(())
     }
@@ -77,7 +87,14 @@ impl<T> JournalReader<T> {
 
     pub fn add(&mut self, id: JobId, value: T) {
         let search = EventSearch::until(EventSearch::LAST_EVENT);
-        self.jobs.insert(id, JournaledJob { value, search, reported: Vec::new() });
+        self.jobs.insert(
+            id,
+            JournaledJob {
+                value,
+                search,
+                reported: Vec::new(),
+            },
+        );
     }
 
     /// Reports the events in a response. If the journal has ended, this returns the eventlogs to read in its place.
@@ -94,7 +111,10 @@ impl<T> JournalReader<T> {
             && let Some(job) = self.jobs.get_mut(&id)
         {
             for line in &response.events {
-                match job.search.read(line.get().as_bytes(), &mut |update| report(id, &mut job.value, update))? {
+                match job
+                    .search
+                    .read(line.get().as_bytes(), &mut |update| report(id, &mut job.value, update))?
+                {
                     ControlFlow::Continue(event) => job.reported.extend(event),
                     ControlFlow::Break(()) => {
                         self.jobs.remove(&id);

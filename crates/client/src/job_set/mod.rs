@@ -103,7 +103,11 @@ impl<T> JobSet<T> {
             JobInterest::EventsUntil(name) => Some(EventSearch::until(name)),
             JobInterest::Output => None,
         };
-        self.queued_logs.extend(jobs.into_iter().map(|(id, value)| LogWatch { id, value, events: events.clone() }));
+        self.queued_logs.extend(jobs.into_iter().map(|(id, value)| LogWatch {
+            id,
+            value,
+            events: events.clone(),
+        }));
         self.open_queued_logs(flux)
     }
 
@@ -142,7 +146,10 @@ impl<T> JobSet<T> {
     /// How many of the jobs whose outcome or main eventlog is followed are running.
     pub fn count_running(&self, flux: &mut Client) -> Result<usize, Error> {
         // One listing of the running jobs costs far less than following the events of all that wait.
-        let filter = JobFilter { constraint: JobConstraint::States(StateSet::RUNNING), ..JobFilter::default() };
+        let filter = JobFilter {
+            constraint: JobConstraint::States(StateSet::RUNNING),
+            ..JobFilter::default()
+        };
         let running = flux.fetch_jobs(Wanted::Filter(filter), false)?;
         let is_awaited = |id| self.journal.contains(id) || self.outcomes.values().any(|jobs| jobs.contains_key(&id));
         let searches = self.open_logs.values().filter_map(|(_, watch)| watch.events.as_ref());
@@ -156,14 +163,18 @@ impl<T> JobSet<T> {
         timeout: Option<Duration>,
         report: impl FnMut(JobId, &mut T, JobUpdate) -> Result<(), E>,
     ) -> Result<bool, E> {
-        let Some(message) = flux.recv_within(timeout, |message| self.matches(message))? else { return Ok(false) };
+        let Some(message) = flux.recv_within(timeout, |message| self.matches(message))? else {
+            return Ok(false);
+        };
         self.accept(flux, message, report)?;
         Ok(true)
     }
 
     /// Whether `message` is for [`JobSet::accept`].
     pub fn matches(&self, message: &Message) -> bool {
-        let Kind::Response { tag, .. } = message.kind else { return false };
+        let Kind::Response { tag, .. } = message.kind else {
+            return false;
+        };
         self.outcomes.contains_key(&tag) || self.open_logs.contains_key(&tag) || self.journal.has_tag(tag)
     }
 
@@ -188,7 +199,9 @@ impl<T> JobSet<T> {
 
     fn await_outcomes(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, T>) -> Result<(), Error> {
         if !jobs.is_empty() {
-            let stream = flux.send(&WaitOutcomes { ids: jobs.keys().copied().collect() })?;
+            let stream = flux.send(&WaitOutcomes {
+                ids: jobs.keys().copied().collect(),
+            })?;
             self.awaited_outcomes += jobs.len();
             self.outcomes.insert(stream.tag(), jobs);
         }
@@ -196,7 +209,11 @@ impl<T> JobSet<T> {
     }
 
     fn read_eventlogs(&mut self, flux: &mut Client, jobs: impl IntoIterator<Item = (JobId, T)>) -> Result<(), Error> {
-        self.add(flux, &JobInterest::EventsUntil(EventSearch::LAST_EVENT.to_owned()), jobs)
+        self.add(
+            flux,
+            &JobInterest::EventsUntil(EventSearch::LAST_EVENT.to_owned()),
+            jobs,
+        )
     }
 
     fn open_queued_logs(&mut self, flux: &mut Client) -> Result<(), Error> {
@@ -222,7 +239,9 @@ impl<T> JobSet<T> {
         report: &mut impl FnMut(JobId, &mut T, JobUpdate) -> Result<(), E>,
     ) -> Result<(), E> {
         let tag = message.tag();
-        let Some(jobs) = self.outcomes.get_mut(&tag) else { return Ok(()) };
+        let Some(jobs) = self.outcomes.get_mut(&tag) else {
+            return Ok(());
+        };
         match message.into_result::<Outcomes>() {
             Ok(outcomes) => {
                 for (id, outcome) in outcomes.jobs {

@@ -53,7 +53,11 @@ impl Client {
 
     /// A namespace by name.
     pub fn kvs_in(&mut self, namespace: impl Into<String>) -> Kvs<'_> {
-        Kvs { flux: self, namespace: namespace.into(), snapshot: None }
+        Kvs {
+            flux: self,
+            namespace: namespace.into(),
+            snapshot: None,
+        }
     }
 
     /// Makes a namespace, which is empty unless it has a `root`. Only the instance owner and `guest` may use it.
@@ -61,12 +65,21 @@ impl Client {
         // flux-core requires a root.
         let root = root.map_or_else(|| self.call(&content::Store(TreeObject::EMPTY_DIRECTORY.into())), Ok)?;
         let owner = guest.unwrap_or(UserId::UNKNOWN);
-        self.call(&CreateNamespace { namespace: name.to_owned(), owner, rootref: Some(root), flags: 0 }).map(drop)
+        self.call(&CreateNamespace {
+            namespace: name.to_owned(),
+            owner,
+            rootref: Some(root),
+            flags: 0,
+        })
+        .map(drop)
     }
 
     /// Removes a namespace and all that it holds, if it exists.
     pub fn remove_namespace(&mut self, name: &str) -> Result<(), Error> {
-        self.call(&RemoveNamespace { namespace: name.to_owned() }).map(drop)
+        self.call(&RemoveNamespace {
+            namespace: name.to_owned(),
+        })
+        .map(drop)
     }
 
     /// Every namespace.
@@ -84,7 +97,10 @@ impl<'a> Kvs<'a> {
     /// Reads from a snapshot, such as [`Kvs::root`] gives, in place of the namespace. A snapshot cannot be changed or
     /// watched, and lasts until garbage is next collected.
     pub fn at(self, root: Blobref) -> Kvs<'a> {
-        Kvs { snapshot: Some(root), ..self }
+        Kvs {
+            snapshot: Some(root),
+            ..self
+        }
     }
 
     fn key(&self, path: &str) -> Key {
@@ -92,7 +108,8 @@ impl<'a> Kvs<'a> {
     }
 
     fn require_live(&self) -> Result<(), Error> {
-        self.snapshot.map_or(Ok(()), |_| Err(Error::new(Errno::EROFS, "a snapshot can only be read")))
+        self.snapshot
+            .map_or(Ok(()), |_| Err(Error::new(Errno::EROFS, "a snapshot can only be read")))
     }
 
     /// Tries one of our topics. `None` means that flux-core's must be used.
@@ -106,7 +123,13 @@ impl<'a> Kvs<'a> {
 
 /// flux-core's errors have no text, so they get the key as theirs.
 fn naming(key: &str) -> impl Fn(Error) -> Error {
-    move |error| if error.text.is_empty() && !error.is_end() { error.context(key) } else { error }
+    move |error| {
+        if error.text.is_empty() && !error.is_end() {
+            error.context(key)
+        } else {
+            error
+        }
+    }
 }
 
 fn unexpected() -> Error {

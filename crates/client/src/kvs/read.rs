@@ -19,7 +19,9 @@ impl Kvs<'_> {
             first => first,
         };
         let Some(first) = first? else {
-            let TreeObject::Val(bytes) = self.lookup(key, LookupFlags::VALUE)? else { return Err(unexpected()) };
+            let TreeObject::Val(bytes) = self.lookup(key, LookupFlags::VALUE)? else {
+                return Err(unexpected());
+            };
             return Ok(bytes);
         };
         if first.size == first.bytes.len() as u64 {
@@ -27,9 +29,14 @@ impl Kvs<'_> {
         }
         let mut whole = first.bytes.to_vec();
         for offset in (whole.len() as u64..first.size).step_by(PART_SIZE as usize) {
-            let part = self.flux.call(&Read::range(self.key(key), offset, PART_SIZE.min(first.size - offset)))?;
+            let part = self
+                .flux
+                .call(&Read::range(self.key(key), offset, PART_SIZE.min(first.size - offset)))?;
             if part.size < first.size {
-                return Err(Error::new(Errno::EAGAIN, format_args!("{key} was replaced while it was being read")));
+                return Err(Error::new(
+                    Errno::EAGAIN,
+                    format_args!("{key} was replaced while it was being read"),
+                ));
             }
             whole.extend_from_slice(&part.bytes);
         }
@@ -41,8 +48,16 @@ impl Kvs<'_> {
         if let Some(listing) = self.try_ours(&ListDirectory { key: self.key(key) })? {
             return Ok(listing.entries);
         }
-        let TreeObject::Dir(entries) = self.lookup(key, LookupFlags::READDIR)? else { return Err(unexpected()) };
-        Ok(entries.into_iter().map(|(name, object)| ListEntry { name, kind: kind_of(object) }).collect())
+        let TreeObject::Dir(entries) = self.lookup(key, LookupFlags::READDIR)? else {
+            return Err(unexpected());
+        };
+        Ok(entries
+            .into_iter()
+            .map(|(name, object)| ListEntry {
+                name,
+                kind: kind_of(object),
+            })
+            .collect())
     }
 
     /// Whether a key is a value, a directory or a link. A link is not followed.
@@ -54,26 +69,48 @@ impl Kvs<'_> {
     /// Looks a key up as a tree object. For a directory that means hashing all that has changed below it.
     pub fn lookup(&mut self, key: &str, flags: LookupFlags) -> Result<TreeObject, Error> {
         let namespace = self.snapshot.is_none().then(|| self.namespace.clone());
-        let request =
-            ClassicLookup { key: key.to_owned(), namespace, flags, rootdir: self.snapshot.map(TreeObject::Dirref) };
-        self.flux.call(&request).map_err(naming(key))?.val.ok_or_else(unexpected)
+        let request = ClassicLookup {
+            key: key.to_owned(),
+            namespace,
+            flags,
+            rootdir: self.snapshot.map(TreeObject::Dirref),
+        };
+        self.flux
+            .call(&request)
+            .map_err(naming(key))?
+            .val
+            .ok_or_else(unexpected)
     }
 
     /// The root of the namespace as it is now, for [`Kvs::at`].
     pub fn root(&mut self) -> Result<Root, Error> {
-        self.flux.call(&GetRoot { namespace: self.namespace.clone() })
+        self.flux.call(&GetRoot {
+            namespace: self.namespace.clone(),
+        })
     }
 
     /// The version of the namespace, which rises with every change (RFC 9).
     pub fn version(&mut self) -> Result<u64, Error> {
-        let ours = self.try_ours(&Version { namespace: self.namespace.clone(), at_least: 0 })?;
+        let ours = self.try_ours(&Version {
+            namespace: self.namespace.clone(),
+            at_least: 0,
+        })?;
         ours.map_or_else(|| Ok(self.root()?.rootseq), |applied| Ok(applied.rootseq))
     }
 
     /// Waits until the namespace has reached a version.
     pub fn wait_version(&mut self, version: u64) -> Result<(), Error> {
-        if self.try_ours(&Version { namespace: self.namespace.clone(), at_least: version })?.is_none() {
-            self.flux.call(&WaitVersion { namespace: self.namespace.clone(), rootseq: version })?;
+        if self
+            .try_ours(&Version {
+                namespace: self.namespace.clone(),
+                at_least: version,
+            })?
+            .is_none()
+        {
+            self.flux.call(&WaitVersion {
+                namespace: self.namespace.clone(),
+                rootseq: version,
+            })?;
         }
         Ok(())
     }

@@ -36,17 +36,36 @@ impl Kvs<'_> {
     /// [`LookupFlags::WAITCREATE`] waits.
     pub fn watch(&mut self, key: &str, flags: LookupFlags) -> Result<Watch, Error> {
         self.require_live()?;
-        let request = kvs::ClassicWatch { key: key.to_owned(), namespace: self.namespace.clone(), flags };
+        let request = kvs::ClassicWatch {
+            key: key.to_owned(),
+            namespace: self.namespace.clone(),
+            flags,
+        };
         let is_stream = flags.has(LookupFlags::WATCH | LookupFlags::STREAM);
-        let pending = if is_stream { self.flux.send_streaming(&request) } else { self.flux.send(&request) }?;
-        Ok(Watch { pending, key: request.key, is_stream, has_ended: false })
+        let pending = if is_stream {
+            self.flux.send_streaming(&request)
+        } else {
+            self.flux.send(&request)
+        }?;
+        Ok(Watch {
+            pending,
+            key: request.key,
+            is_stream,
+            has_ended: false,
+        })
     }
 }
 
 impl Watch {
     /// Waits for the next value, or the next part of one; `None` at the orderly end.
     pub fn next(&mut self, flux: &mut Client) -> Result<Option<Bytes>, Error> {
-        let value = |object| if let TreeObject::Val(bytes) = object { Ok(bytes) } else { Err(unexpected()) };
+        let value = |object| {
+            if let TreeObject::Val(bytes) = object {
+                Ok(bytes)
+            } else {
+                Err(unexpected())
+            }
+        };
         self.next_object(flux, None)?.map(value).transpose()
     }
 
@@ -65,6 +84,15 @@ impl Watch {
 
     /// Ends the watch.
     pub fn cancel(self, flux: &mut Client) -> Result<(), Error> {
-        if self.has_ended { Ok(()) } else { flux.cancel(&self.pending, &WatchCancel { matchtag: self.pending.tag() }) }
+        if self.has_ended {
+            Ok(())
+        } else {
+            flux.cancel(
+                &self.pending,
+                &WatchCancel {
+                    matchtag: self.pending.tag(),
+                },
+            )
+        }
     }
 }

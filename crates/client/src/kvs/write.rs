@@ -52,16 +52,26 @@ impl Transaction {
 
     /// Asks flux-core to have it on disk before it answers. Ferroflux always does, if it has a `statedir`.
     pub fn synced(self) -> Transaction {
-        Transaction { flags: self.flags | ClassicCommit::SYNC, ..self }
+        Transaction {
+            flags: self.flags | ClassicCommit::SYNC,
+            ..self
+        }
     }
 
     /// Asks flux-core not to join it with others, whose failure it would share. With Ferroflux each fails by itself.
     pub fn unmerged(self) -> Transaction {
-        Transaction { flags: self.flags | ClassicCommit::NO_MERGE, ..self }
+        Transaction {
+            flags: self.flags | ClassicCommit::NO_MERGE,
+            ..self
+        }
     }
 
     fn with(mut self, key: &str, flags: u32, dirent: Option<TreeObject>) -> Transaction {
-        self.ops.push(CommitOp { key: key.to_owned(), flags, dirent });
+        self.ops.push(CommitOp {
+            key: key.to_owned(),
+            flags,
+            dirent,
+        });
         self
     }
 }
@@ -84,7 +94,11 @@ impl Kvs<'_> {
 
     /// Commits a transaction, and gives the new version of the namespace.
     pub fn commit(&mut self, transaction: Transaction) -> Result<u64, Error> {
-        let ops = transaction.ops.iter().map(|op| op.clone().into_op(&self.namespace)).collect::<Result<_, _>>()?;
+        let ops = transaction
+            .ops
+            .iter()
+            .map(|op| op.clone().into_op(&self.namespace))
+            .collect::<Result<_, _>>()?;
         match self.try_ours(&Apply { ops })? {
             // With no key to go by, the answer is about the primary namespace.
             Some(_) if transaction.ops.is_empty() && self.namespace != PRIMARY => self.version(),
@@ -96,7 +110,11 @@ impl Kvs<'_> {
     /// Commits a transaction, and gives the root that it made. That means hashing all that has changed.
     pub fn commit_and_hash(&mut self, Transaction { ops, flags }: Transaction) -> Result<Committed, Error> {
         self.require_live()?;
-        self.flux.call(&ClassicCommit { namespace: self.namespace.clone(), flags, ops })
+        self.flux.call(&ClassicCommit {
+            namespace: self.namespace.clone(),
+            flags,
+            ops,
+        })
     }
 
     /// Sets `to` in a namespace to what `from` is now. It takes the same time whatever the size.
@@ -128,7 +146,9 @@ impl Kvs<'_> {
             return Ok(());
         }
         let object = self.lookup(from, LookupFlags::TREEOBJ)?;
-        self.flux.kvs_in(to.namespace).commit_and_hash(Transaction::new().put_object(&to.path, object))?;
+        self.flux
+            .kvs_in(to.namespace)
+            .commit_and_hash(Transaction::new().put_object(&to.path, object))?;
         if unlink { self.unlink(from) } else { Ok(()) }
     }
 }

@@ -19,9 +19,15 @@ const DIGITS: &str = "\
     🔱📛🔰🔟🔠🔡🔢🔣🔤🆎🆑🆒🆓🆔🆕🆖🆗🆘🆙🆚🈁🈶🈯🉐🈹🈚🈲🉑🈸🈴🈳🈺🈵🔴🔵🔶🔷🔸🔹🔺🔻💠🔘🔳🔲🏁🚩🎌";
 
 pub(super) fn encode(number: u64) -> String {
-    super::digits(number, BASE).filter_map(|digit| DIGITS.chars().nth(digit)).collect()
+    super::digits(number, BASE)
+        .filter_map(|digit| DIGITS.chars().nth(digit))
+        .collect()
 }
 
 pub(super) fn decode(text: &str) -> Option<u64> {
-    super::from_digits(text.chars().map(|digit| DIGITS.chars().position(|known| known == digit)), BASE)
+    super::from_digits(
+        text.chars()
+            .map(|digit| DIGITS.chars().position(|known| known == digit)),
+        BASE,
+    )
 }

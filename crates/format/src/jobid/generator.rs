@@ -31,7 +31,12 @@ impl Generator {
     pub fn new(number: u32, highest: JobId, now: Timestamp) -> Option<Generator> {
         let first_millisecond = Self::millisecond_of(highest) + 1;
         let next = first_millisecond << SEQUENCE_BITS;
-        (number < Self::LIMIT).then_some(Generator { number: number.into(), started: now, first_millisecond, next })
+        (number < Self::LIMIT).then_some(Generator {
+            number: number.into(),
+            started: now,
+            first_millisecond,
+            next,
+        })
     }
 
     /// The millisecond field of an id.
@@ -59,6 +64,8 @@ impl Generator {
         let counter = self.next.max(millisecond << SEQUENCE_BITS);
         self.next = counter + 1;
         let sequence = counter % (1 << SEQUENCE_BITS);
-        Some(JobId((millisecond << GENERATOR_BITS | self.number) << SEQUENCE_BITS | sequence))
+        Some(JobId(
+            (millisecond << GENERATOR_BITS | self.number) << SEQUENCE_BITS | sequence,
+        ))
     }
 }

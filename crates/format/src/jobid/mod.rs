@@ -20,7 +20,11 @@ const F58_DIGITS: &[u8; 58] = b"123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnop
 /// locale look for the `ƒ`.
 static UNICODE_PREFIX: LazyLock<bool> = LazyLock::new(|| {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default().to_lowercase();
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"]
+        .into_iter()
+        .find_map(variable)
+        .unwrap_or_default()
+        .to_lowercase();
     let is_default = matches!(locale.as_str(), "" | "c" | "posix") && variable("LC_ALL").is_none();
     let is_unicode = is_default || locale.contains("utf-8") || locale.contains("utf8");
     is_unicode && std::env::var_os("FLUX_F58_FORCE_ASCII").is_none()
@@ -137,16 +141,25 @@ fn digits(number: u64, base: u64) -> impl Iterator<Item = usize> {
 fn from_digits(digits: impl Iterator<Item = Option<usize>>, base: u64) -> Option<u64> {
     let mut digits = digits.peekable();
     digits.peek()?;
-    digits.try_fold(0u64, |number, digit| number.checked_mul(base)?.checked_add(digit? as u64))
+    digits.try_fold(0u64, |number, digit| {
+        number.checked_mul(base)?.checked_add(digit? as u64)
+    })
 }
 
 fn from_radix(text: &str, radix: u32) -> Option<u64> {
-    from_digits(text.chars().map(|digit| Some(digit.to_digit(radix)? as usize)), radix.into())
+    from_digits(
+        text.chars().map(|digit| Some(digit.to_digit(radix)? as usize)),
+        radix.into(),
+    )
 }
 
 fn from_dothex(text: &str) -> Option<u64> {
     let groups = text.strip_prefix("job.").unwrap_or(text).split('.');
-    let group = |group| from_radix(group, 16).filter(|&value| value <= 0xffff).map(|value| value as usize);
+    let group = |group| {
+        from_radix(group, 16)
+            .filter(|&value| value <= 0xffff)
+            .map(|value| value as usize)
+    };
     from_digits(groups.clone().map(group), 0x10000).filter(|_| groups.count() == 4)
 }
 
@@ -156,7 +169,12 @@ fn from_words(text: &str) -> Option<u64> {
     let number = u64::from_le_bytes(bytes.try_into().ok()?);
     // The decoder skips unknown words and wraps on overflow. So the result is encoded again, and must give the same
     // words.
-    let words = |text: &str| text.split('-').filter(|word| !word.is_empty()).map(str::to_owned).collect::<Vec<_>>();
+    let words = |text: &str| {
+        text.split('-')
+            .filter(|word| !word.is_empty())
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    };
     (words(&JobId(number).encode(Encoding::Words)) == words(text)).then_some(number)
 }
 

@@ -103,7 +103,10 @@ pub struct Separated {
 impl Separated {
     /// The settings that get this treatment.
     pub fn with(&self, treatment: Treatment) -> impl Iterator<Item = &'static PeerSetting> {
-        self.found.iter().copied().filter(move |setting| setting.treatment == treatment)
+        self.found
+            .iter()
+            .copied()
+            .filter(move |setting| setting.treatment == treatment)
     }
 }
 
@@ -112,7 +115,10 @@ pub fn separate(kind: SettingKind, object: &Object) -> Option<Separated> {
     if !rows(kind).any(|setting| setting.is_in(object)) {
         return None;
     }
-    let mut separated = Separated { rest: object.clone(), found: Vec::new() };
+    let mut separated = Separated {
+        rest: object.clone(),
+        found: Vec::new(),
+    };
     // A row removes the setting that it matches before the next row is tried. So the first matching row decides, and a
     // row for the value `{}` removes a table once its keys have all been removed.
     for setting in rows(kind) {
@@ -135,7 +141,10 @@ mod tests {
         let config =
             json!({"tbon": {"zmqdebug": 0, "zmq_io_threads": 4}, "archive": {"period": "1m"}, "systemd": {"x": 1}});
         let separated = separate(SettingKind::ConfigKey, config.as_object().unwrap()).unwrap();
-        assert_eq!(Value::Object(separated.rest.clone()), json!({"tbon": {}, "systemd": {"x": 1}}));
+        assert_eq!(
+            Value::Object(separated.rest.clone()),
+            json!({"tbon": {}, "systemd": {"x": 1}})
+        );
         let warned: Vec<_> = separated.with(Treatment::Warn).map(|setting| setting.name).collect();
         assert_eq!(warned, ["archive.period", "tbon.zmq_io_threads"]);
     }
@@ -147,7 +156,12 @@ mod tests {
                 above.kind == setting.kind && above.name == setting.name && above.values.is_empty()
             };
             assert!(!SETTINGS[..index].iter().any(hides), "{}", setting.name);
-            assert_eq!(setting.reason.is_empty(), setting.treatment == Treatment::Silent, "{}", setting.name);
+            assert_eq!(
+                setting.reason.is_empty(),
+                setting.treatment == Treatment::Silent,
+                "{}",
+                setting.name
+            );
         }
     }
 }

@@ -11,15 +11,33 @@ const EMPTY: &[&str] = &["{}"];
 const NO_ARGUMENTS: &[&str] = &["[]"];
 
 const fn silent(kind: SettingKind, name: &'static str, values: &'static [&'static str]) -> PeerSetting {
-    PeerSetting { kind, name, values, treatment: Treatment::Silent, reason: "" }
+    PeerSetting {
+        kind,
+        name,
+        values,
+        treatment: Treatment::Silent,
+        reason: "",
+    }
 }
 
 const fn warn(kind: SettingKind, name: &'static str, reason: &'static str) -> PeerSetting {
-    PeerSetting { kind, name, values: ANY, treatment: Treatment::Warn, reason }
+    PeerSetting {
+        kind,
+        name,
+        values: ANY,
+        treatment: Treatment::Warn,
+        reason,
+    }
 }
 
 const fn refuse(kind: SettingKind, name: &'static str, reason: &'static str) -> PeerSetting {
-    PeerSetting { kind, name, values: ANY, treatment: Treatment::Refuse, reason }
+    PeerSetting {
+        kind,
+        name,
+        values: ANY,
+        treatment: Treatment::Refuse,
+        reason,
+    }
 }
 
 const NO_ARCHIVE: &str = "finished jobs stay in the store, and `flux usage` reads them";
@@ -56,13 +74,29 @@ pub const SETTINGS: &[PeerSetting] = &[
     warn(ConfigKey, "exec.shell-exit-timeout", NO_SHELL_PROCESS),
     warn(ConfigKey, "exec.barrier-timeout", NO_SHELL_PROCESS),
     silent(ConfigKey, "exec.sdexec-constrain-resources", OFF),
-    warn(ConfigKey, "exec.sdexec-constrain-resources", "a guest's job is always held to its cores and GPUs"),
+    warn(
+        ConfigKey,
+        "exec.sdexec-constrain-resources",
+        "a guest's job is always held to its cores and GPUs",
+    ),
     silent(ConfigKey, "exec.sdexec-properties", EMPTY),
-    refuse(ConfigKey, "exec.sdexec-properties", "limit memory with exec.cgroup.memory-per-core"),
+    refuse(
+        ConfigKey,
+        "exec.sdexec-properties",
+        "limit memory with exec.cgroup.memory-per-core",
+    ),
     warn(ConfigKey, "exec.sdexec-stop-timer-sec", NO_UNITS),
     warn(ConfigKey, "exec.sdexec-stop-timer-signal", NO_UNITS),
-    refuse(ConfigKey, "fake-resources.amend-r", "describe the graph with resource.scheduling"),
-    warn(ConfigKey, "heartbeat.warn_thresh", "a silent broker is reported after tbon.torpid_max"),
+    refuse(
+        ConfigKey,
+        "fake-resources.amend-r",
+        "describe the graph with resource.scheduling",
+    ),
+    warn(
+        ConfigKey,
+        "heartbeat.warn_thresh",
+        "a silent broker is reported after tbon.torpid_max",
+    ),
     warn(ConfigKey, "ingest.batch-count", NO_WORKERS),
     warn(ConfigKey, "ingest.buffer-size", NO_WORKERS),
     silent(ConfigKey, "ingest.frobnicator.disable", OFF),
@@ -77,41 +111,93 @@ pub const SETTINGS: &[PeerSetting] = &[
     refuse(ConfigKey, "ingest.frobnicator.args", NO_INGEST_PLUGINS),
     silent(ConfigKey, "ingest.frobnicator", EMPTY),
     silent(ConfigKey, "ingest.validator.args", NO_ARGUMENTS),
-    refuse(ConfigKey, "ingest.validator.args", "use the keys of [ingest.validator.require-instance]"),
-    warn(ConfigKey, "job-list.max_comparisons", "the work of a listing is not tuned from outside"),
+    refuse(
+        ConfigKey,
+        "ingest.validator.args",
+        "use the keys of [ingest.validator.require-instance]",
+    ),
+    warn(
+        ConfigKey,
+        "job-list.max_comparisons",
+        "the work of a listing is not tuned from outside",
+    ),
     silent(ConfigKey, "job-list", EMPTY),
     silent(ConfigKey, "job-manager.prolog.exit-on-first-error", &["true"]),
     refuse(ConfigKey, "job-manager.prolog.exit-on-first-error", STOPS_AT_ERROR),
     silent(ConfigKey, "job-manager.epilog.exit-on-first-error", &["true"]),
     refuse(ConfigKey, "job-manager.epilog.exit-on-first-error", STOPS_AT_ERROR),
     silent(ConfigKey, "job-manager.housekeeping.exit-on-first-error", &["true"]),
-    refuse(ConfigKey, "job-manager.housekeeping.exit-on-first-error", STOPS_AT_ERROR),
-    warn(ConfigKey, "job-manager.housekeeping.use-systemd-unit", "hooks run without systemd"),
-    warn(ConfigKey, "job-manager.perilog.log-ignore", "no line of a hook's output is filtered"),
+    refuse(
+        ConfigKey,
+        "job-manager.housekeeping.exit-on-first-error",
+        STOPS_AT_ERROR,
+    ),
+    warn(
+        ConfigKey,
+        "job-manager.housekeeping.use-systemd-unit",
+        "hooks run without systemd",
+    ),
+    warn(
+        ConfigKey,
+        "job-manager.perilog.log-ignore",
+        "no line of a hook's output is filtered",
+    ),
     silent(ConfigKey, "job-manager.perilog", EMPTY),
     silent(ConfigKey, "kvs.gc-threshold", ANY),
-    refuse(ConfigKey, "sched-fluxion-qmanager.queues", "name the queues in [queues]"),
-    warn(ConfigKey, "sched-fluxion-qmanager.verbose", "`flux job explain` says why a job waits"),
-    warn(ConfigKey, "sched-fluxion-resource.load-allowlist", "every type of the inventory can be asked for"),
+    refuse(
+        ConfigKey,
+        "sched-fluxion-qmanager.queues",
+        "name the queues in [queues]",
+    ),
+    warn(
+        ConfigKey,
+        "sched-fluxion-qmanager.verbose",
+        "`flux job explain` says why a job waits",
+    ),
+    warn(
+        ConfigKey,
+        "sched-fluxion-resource.load-allowlist",
+        "every type of the inventory can be asked for",
+    ),
     refuse(ConfigKey, "sched-fluxion-resource.load-file", NO_GRAPH_FILE),
     silent(ConfigKey, "sched-fluxion-resource.load-format", &["rv1exec"]),
     warn(ConfigKey, "sched-fluxion-resource.load-format", NO_GRAPH_FILE),
     PeerSetting {
         values: &["jgf", "jgf_shorthand", "rlite", "simple", "pretty_simple"],
-        ..refuse(ConfigKey, "sched-fluxion-resource.match-format", "a job's resources are always written as R; use rv1")
+        ..refuse(
+            ConfigKey,
+            "sched-fluxion-resource.match-format",
+            "a job's resources are always written as R; use rv1",
+        )
     },
     PeerSetting {
         values: &["locality", "variation"],
-        ..refuse(ConfigKey, "sched-fluxion-resource.match-policy", "use sched.match-policy, such as compact")
+        ..refuse(
+            ConfigKey,
+            "sched-fluxion-resource.match-policy",
+            "use sched.match-policy, such as compact",
+        )
     },
     warn(ConfigKey, "sched-fluxion-resource.prune-filters", NO_MATCH_TUNING),
     warn(ConfigKey, "sched-fluxion-resource.reserve-vtx-vec", NO_MATCH_TUNING),
     silent(ConfigKey, "sched-fluxion-resource.subsystems", &["containment"]),
-    warn(ConfigKey, "sched-fluxion-resource.subsystems", "every subsystem of the graph is matched"),
+    warn(
+        ConfigKey,
+        "sched-fluxion-resource.subsystems",
+        "every subsystem of the graph is matched",
+    ),
     silent(ConfigKey, "sched-fluxion-resource.traverser", &["simple"]),
-    refuse(ConfigKey, "sched-fluxion-resource.traverser", "a request cannot offer a choice of slots"),
+    refuse(
+        ConfigKey,
+        "sched-fluxion-resource.traverser",
+        "a request cannot offer a choice of slots",
+    ),
     silent(ConfigKey, "sched-fluxion-resource.update-interval", &["0"]),
-    warn(ConfigKey, "sched-fluxion-resource.update-interval", "the status of resources is never cached"),
+    warn(
+        ConfigKey,
+        "sched-fluxion-resource.update-interval",
+        "the status of resources is never cached",
+    ),
     silent(ConfigKey, "sdexec.mapper", &["flux.sdexec.map.HwlocMapper"]),
     refuse(ConfigKey, "sdexec.mapper", NO_UNITS),
     warn(ConfigKey, "sdexec.mapper-searchpath", NO_UNITS),
@@ -131,18 +217,38 @@ pub const SETTINGS: &[PeerSetting] = &[
     warn(ConfigKey, "tbon.zmqdebug", NO_ZMQ_TUNING),
     silent(Attribute, "broker.rc1_path", &["flux modprobe rc1"]),
     refuse(Attribute, "broker.rc1_path", NO_RC_SCRIPTS),
-    warn(Attribute, "broker.rc2_pgrp", "the initial program's process group is not chosen from outside"),
+    warn(
+        Attribute,
+        "broker.rc2_pgrp",
+        "the initial program's process group is not chosen from outside",
+    ),
     silent(Attribute, "broker.rc3_path", &["flux modprobe rc3"]),
     refuse(Attribute, "broker.rc3_path", NO_RC_SCRIPTS),
-    warn(Attribute, "broker.sd-stop-timeout", "the unit's own TimeoutStopSec holds"),
-    warn(Attribute, "broker.unload-builtins-timeout", "built-in modules are always waited for"),
+    warn(
+        Attribute,
+        "broker.sd-stop-timeout",
+        "the unit's own TimeoutStopSec holds",
+    ),
+    warn(
+        Attribute,
+        "broker.unload-builtins-timeout",
+        "built-in modules are always waited for",
+    ),
     refuse(Attribute, "conf.shell_initrc", NO_SHELL_PLUGINS),
     refuse(Attribute, "conf.shell_pluginpath", NO_SHELL_PLUGINS),
-    silent(Attribute, "content.backing-module", &["content-sqlite", "content-files"]),
+    silent(
+        Attribute,
+        "content.backing-module",
+        &["content-sqlite", "content-files"],
+    ),
     warn(Attribute, "content.backing-module", "there is one store"),
     // The broker refuses a directory that holds a crontab.
     silent(Attribute, "cron.directory", ANY),
-    refuse(Attribute, "hostlist", "name the hosts with [bootstrap], or with --test-hosts"),
+    refuse(
+        Attribute,
+        "hostlist",
+        "name the hosts with [bootstrap], or with --test-hosts",
+    ),
     silent(Attribute, "log-syslog-enable", &["0"]),
     warn(Attribute, "log-syslog-enable", NO_SYSLOG),
     warn(Attribute, "log-syslog-level", NO_SYSLOG),
@@ -162,21 +268,41 @@ pub const SETTINGS: &[PeerSetting] = &[
     silent(ShellOption, "hwloc", EMPTY),
     refuse(ShellOption, "initrc", NO_SHELL_PLUGINS),
     silent(ShellOption, "mpibind", OFF),
-    warn(ShellOption, "mpibind", "bind tasks with -o cpu-affinity=per-task and -o gpu-affinity=per-task"),
+    warn(
+        ShellOption,
+        "mpibind",
+        "bind tasks with -o cpu-affinity=per-task and -o gpu-affinity=per-task",
+    ),
     silent(ShellOption, "nosetpgrp", OFF),
     refuse(ShellOption, "nosetpgrp", "each task has a process group of its own"),
     warn(ShellOption, "output.client.hwm", NO_OUTPUT_TUNING),
     warn(ShellOption, "output.client.lwm", NO_OUTPUT_TUNING),
     silent(ShellOption, "output.client", EMPTY),
-    warn(ShellOption, "pmi-simple.exchange.k", "keys are exchanged along the tree of brokers"),
+    warn(
+        ShellOption,
+        "pmi-simple.exchange.k",
+        "keys are exchanged along the tree of brokers",
+    ),
     silent(ShellOption, "pmi-simple.exchange", EMPTY),
-    refuse(ShellOption, "rexec.sign-required", "the owner's requests are not signed"),
-    warn(ShellOption, "rexec-shutdown-timeout", "commands of `flux job exec` end with the job"),
+    refuse(
+        ShellOption,
+        "rexec.sign-required",
+        "the owner's requests are not signed",
+    ),
+    warn(
+        ShellOption,
+        "rexec-shutdown-timeout",
+        "commands of `flux job exec` end with the job",
+    ),
     silent(ShellOption, "spindle.level", OFF),
     silent(ShellOption, "spindle", &["0", "false", "off", "none", "{}"]),
     warn(ShellOption, "spindle", NO_LIBRARY_CACHE),
     refuse(ShellOption, "stage-in", "send small files with --add-file"),
-    refuse(ShellOption, "stop-tasks-in-exec", "there is no MPIR interface for debuggers"),
+    refuse(
+        ShellOption,
+        "stop-tasks-in-exec",
+        "there is no MPIR interface for debuggers",
+    ),
     silent(ShellOption, "sysmon", OFF),
     warn(ShellOption, "sysmon", "the use of memory and processors is not logged"),
     refuse(ShellOption, "userrc", NO_SHELL_PLUGINS),

@@ -33,8 +33,17 @@ fn padding_belongs_to_each_range_and_brackets_may_follow_each_other() {
 
 #[test]
 fn broken_or_huge_lists_are_refused() {
-    for text in ["n[3-1]", "n[1-", "n]", "n[[1]]", "n[]", "n[a]", "é", "n[0-99999999999]", "[0-9999]a[0-9999]b[0-9999]"]
-    {
+    for text in [
+        "n[3-1]",
+        "n[1-",
+        "n]",
+        "n[[1]]",
+        "n[]",
+        "n[a]",
+        "é",
+        "n[0-99999999999]",
+        "[0-9999]a[0-9999]b[0-9999]",
+    ] {
         assert!(text.parse::<Hostlist>().is_err(), "{text}");
     }
 }

@@ -24,15 +24,36 @@ fn the_examples_of_rfc_19_convert() {
     }
     let (encoding, emoji) = EXAMPLE[6];
     assert_eq!(emoji.parse::<JobId>().unwrap().encode(encoding), emoji);
-    for text in ["ƒZemgA8Bzf", "0xedaf97d000000", "000e.daf9.7d00.0000", "random-idea-yoyo--sugar-printer-academy"] {
+    for text in [
+        "ƒZemgA8Bzf",
+        "0xedaf97d000000",
+        "000e.daf9.7d00.0000",
+        "random-idea-yoyo--sugar-printer-academy",
+    ] {
         assert_eq!(text.parse(), Ok(JobId(0x000e_daf9_7d00_0000)), "{text}");
     }
 }
 
 #[test]
 fn what_is_no_id_is_refused() {
-    let too_large = ["18446744073709551616", "0x10000000000000000", "fzzzzzzzzzzzz", "10000.0.0.0"];
-    for text in ["", "ƒ", "0x", "ƒ0OIl", "+1", "-", "1.2.3", "hungry-hippo-white-elephant"].into_iter().chain(too_large)
+    let too_large = [
+        "18446744073709551616",
+        "0x10000000000000000",
+        "fzzzzzzzzzzzz",
+        "10000.0.0.0",
+    ];
+    for text in [
+        "",
+        "ƒ",
+        "0x",
+        "ƒ0OIl",
+        "+1",
+        "-",
+        "1.2.3",
+        "hungry-hippo-white-elephant",
+    ]
+    .into_iter()
+    .chain(too_large)
     {
         assert!(text.parse::<JobId>().is_err(), "{text}");
     }

@@ -20,7 +20,13 @@ fn an_event_is_one_line_with_an_optional_context() {
 
 #[test]
 fn a_broken_event_is_refused_with_its_line() {
-    for line in [r#"{"name":"a"}"#, r#"{"timestamp":1}"#, r#"{"timestamp":1,"name":"a","context":[]}"#, "{", " "] {
+    for line in [
+        r#"{"name":"a"}"#,
+        r#"{"timestamp":1}"#,
+        r#"{"timestamp":1,"name":"a","context":[]}"#,
+        "{",
+        " ",
+    ] {
         let log = format!("{{\"timestamp\":1,\"name\":\"a\"}}\n{line}\n");
         assert_eq!(eventlog::parse(log.as_bytes()).unwrap_err().line, 2, "{line}");
     }
@@ -30,7 +36,13 @@ fn a_broken_event_is_refused_with_its_line() {
 fn files_read_alike_however_they_were_saved() {
     let little: Vec<u8> = "\u{feff}é\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let big: Vec<u8> = "\u{feff}é\r\nb".encode_utf16().flat_map(u16::to_be_bytes).collect();
-    for bytes in ["é\nb".as_bytes(), "\u{feff}é\r\nb".as_bytes(), "é\rb".as_bytes(), &little, &big] {
+    for bytes in [
+        "é\nb".as_bytes(),
+        "\u{feff}é\r\nb".as_bytes(),
+        "é\rb".as_bytes(),
+        &little,
+        &big,
+    ] {
         assert_eq!(text::decode(bytes).unwrap(), "é\nb");
         assert_eq!(text::normalize(bytes).unwrap(), "é\nb".as_bytes());
     }
@@ -40,7 +52,10 @@ fn files_read_alike_however_they_were_saved() {
 fn a_file_in_another_encoding_is_refused_with_the_cause() {
     let cause = |bytes| text::decode(bytes).unwrap_err().to_string();
     assert_eq!(cause(b"a\r\n\xe9"), "line 2 is not valid UTF-8: save the file as UTF-8");
-    assert_eq!(cause(b"\xff\xfea\0\n\0b"), "line 2 is not valid UTF-16LE: save the file as UTF-8");
+    assert_eq!(
+        cause(b"\xff\xfea\0\n\0b"),
+        "line 2 is not valid UTF-16LE: save the file as UTF-8"
+    );
     // UTF-16 of either byte order without a mark, and UTF-32 with one.
     for bytes in [&b"a\0\n\0"[..], b"\0a\0\n", b"\xff\xfe\0\0a\0\0\0"] {
         assert_eq!(text::decode(bytes), Err(text::TextError::Nul));

@@ -11,5 +11,9 @@ mod taskmap;
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(19), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(19),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

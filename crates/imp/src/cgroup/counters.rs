@@ -28,7 +28,10 @@ impl Cgroup {
     /// Its counters.
     pub fn counters(&self, limits: &KernelLimits) -> CgroupCounters {
         let unified = self.directories.iter().find(|place| place.is_v2);
-        let memory = self.directories.iter().find(|place| place.controllers.contains(&Controller::Memory));
+        let memory = self
+            .directories
+            .iter()
+            .find(|place| place.controllers.contains(&Controller::Memory));
         CgroupCounters {
             unified: unified.map(|place| place.directory.clone()),
             memory: memory.map(|place| place.directory.clone()),
@@ -43,9 +46,13 @@ impl CgroupCounters {
         if value_of(&self.memory_file("memory.oom_control", "memory.events")?, "oom_kill")? == 0 {
             return None;
         }
-        let limit =
-            self.memory_limit.map(|bytes| format!(", of which the job may use {} on this node", size::format(bytes)));
-        Some(format!("a process was killed for lack of memory{}", limit.unwrap_or_default()))
+        let limit = self
+            .memory_limit
+            .map(|bytes| format!(", of which the job may use {} on this node", size::format(bytes)));
+        Some(format!(
+            "a process was killed for lack of memory{}",
+            limit.unwrap_or_default()
+        ))
     }
 
     /// The processor time of all processes that have been in the cgroup.
@@ -59,22 +66,38 @@ impl CgroupCounters {
     /// misses the cache of files that have been deleted since, so the result is also held to the memory that the
     /// processes have faulted in.
     pub fn peak_memory(&self) -> Option<u64> {
-        let peak: u64 = self.memory_file("memory.max_usage_in_bytes", "memory.peak")?.parse().ok()?;
+        let peak: u64 = self
+            .memory_file("memory.max_usage_in_bytes", "memory.peak")?
+            .parse()
+            .ok()?;
         let stat = read(self.memory.as_ref()?, "memory.stat");
-        let count = |v1_name, v2_name| value_of(&stat, v1_name).or_else(|| value_of(&stat, v2_name)).unwrap_or(0);
+        let count = |v1_name, v2_name| {
+            value_of(&stat, v1_name)
+                .or_else(|| value_of(&stat, v2_name))
+                .unwrap_or(0)
+        };
         let small_pages = count("total_pgfault", "pgfault").saturating_mul(rustix::param::page_size() as u64);
-        let huge_pages = value_of(&stat, "thp_fault_alloc").unwrap_or(0).saturating_mul(HUGE_PAGE);
-        Some(peak.saturating_sub(count("total_cache", "file")).min(small_pages.saturating_add(huge_pages)))
+        let huge_pages = value_of(&stat, "thp_fault_alloc")
+            .unwrap_or(0)
+            .saturating_mul(HUGE_PAGE);
+        Some(
+            peak.saturating_sub(count("total_cache", "file"))
+                .min(small_pages.saturating_add(huge_pages)),
+        )
     }
 
     fn memory_file(&self, v1_name: &str, v2_name: &str) -> Option<String> {
-        Some(read(self.memory.as_ref()?, if self.memory == self.unified { v2_name } else { v1_name }))
+        Some(read(
+            self.memory.as_ref()?,
+            if self.memory == self.unified { v2_name } else { v1_name },
+        ))
     }
 }
 
 /// The number on the line `NAME NUMBER`.
 fn value_of(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    text.lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
 #[cfg(test)]
@@ -87,11 +110,22 @@ mod tests {
     fn a_lack_of_memory_is_reported_only_after_a_kill() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().to_owned();
-        fs::write(path.join("memory.oom_control"), "oom_kill_disable 0\nunder_oom 0\noom_kill 0\n").unwrap();
+        fs::write(
+            path.join("memory.oom_control"),
+            "oom_kill_disable 0\nunder_oom 0\noom_kill 0\n",
+        )
+        .unwrap();
         fs::write(path.join("memory.events"), "oom 1\noom_kill 2\n").unwrap();
-        let version_1 = CgroupCounters { unified: None, memory: Some(path.clone()), memory_limit: Some(64 << 20) };
+        let version_1 = CgroupCounters {
+            unified: None,
+            memory: Some(path.clone()),
+            memory_limit: Some(64 << 20),
+        };
         assert_eq!(version_1.out_of_memory_message(), None);
-        let version_2 = CgroupCounters { unified: Some(path), ..version_1 };
+        let version_2 = CgroupCounters {
+            unified: Some(path),
+            ..version_1
+        };
         assert!(version_2.out_of_memory_message().unwrap().contains("may use 64M"));
     }
 
@@ -100,7 +134,11 @@ mod tests {
         const MIB: u64 = 1 << 20;
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().to_owned();
-        let counters = CgroupCounters { unified: Some(path.clone()), memory: Some(path.clone()), memory_limit: None };
+        let counters = CgroupCounters {
+            unified: Some(path.clone()),
+            memory: Some(path.clone()),
+            memory_limit: None,
+        };
         assert_eq!((counters.peak_memory(), counters.cpu_time()), (None, None));
         fs::write(path.join("cpu.stat"), "usage_usec 1500000\nuser_usec 1\n").unwrap();
         fs::write(path.join("memory.peak"), format!("{}\n", 900 * MIB)).unwrap();

@@ -32,7 +32,11 @@ struct Instruction(u8, u8, i16, u32);
 struct BpfProgramLoad(u32, u32, u64, u64);
 
 fn instruction(operation: u8, target: u8, source: u8, offset: i16, constant: u32) -> Instruction {
-    let registers = if cfg!(target_endian = "little") { source << 4 | target } else { target << 4 | source };
+    let registers = if cfg!(target_endian = "little") {
+        source << 4 | target
+    } else {
+        target << 4 | source
+    };
     Instruction(operation, registers, offset, constant)
 }
 
@@ -52,14 +56,23 @@ pub fn deny(cgroup: &Path, denied: &[Device]) -> io::Result<()> {
         program.push(instruction(EXIT, 0, 0, 0, 0));
     }
     program.extend([instruction(SET, 0, 0, 0, 1), instruction(EXIT, 0, 0, 0, 0)]);
-    let load =
-        BpfProgramLoad(DEVICE_PROGRAM, program.len() as u32, program.as_ptr() as u64, c"MPL-2.0".as_ptr() as u64);
+    let load = BpfProgramLoad(
+        DEVICE_PROGRAM,
+        program.len() as u32,
+        program.as_ptr() as u64,
+        c"MPL-2.0".as_ptr() as u64,
+    );
     let cgroup = File::open(cgroup)?;
     // SAFETY: both attributes are laid out as the kernel's, and what the first points at outlives the call, which
     // returns a new descriptor.
     unsafe {
         let loaded = OwnedFd::from_raw_fd(bpf(LOAD_PROGRAM, &load)?);
-        let attach = [cgroup.as_raw_fd() as u32, loaded.as_raw_fd() as u32, DEVICE_HOOK, ALLOW_MULTIPLE];
+        let attach = [
+            cgroup.as_raw_fd() as u32,
+            loaded.as_raw_fd() as u32,
+            DEVICE_HOOK,
+            ALLOW_MULTIPLE,
+        ];
         bpf(ATTACH_PROGRAM, &attach).map(drop)
     }
 }
@@ -70,5 +83,9 @@ pub fn deny(cgroup: &Path, denied: &[Device]) -> io::Result<()> {
 unsafe fn bpf<T>(command: u32, attributes: &T) -> io::Result<i32> {
     // SAFETY: the kernel reads no more than the size that it is given.
     let result = unsafe { libc::syscall(libc::SYS_bpf, command, std::ptr::from_ref(attributes), size_of::<T>()) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result as i32)
+    }
 }

@@ -58,7 +58,11 @@ impl Cgroup {
     }
 
     fn kill(&self) {
-        let set = |file, value| self.directories.iter().any(|place| write(&place.directory, file, value).is_ok());
+        let set = |file, value| {
+            self.directories
+                .iter()
+                .any(|place| write(&place.directory, file, value).is_ok())
+        };
         if !set("cgroup.kill", "1") {
             // A process that version 2 has frozen can die, and one that version 1 has frozen must thaw first.
             let _ = set("cgroup.freeze", "1") || set("freezer.state", "FROZEN");
@@ -73,7 +77,11 @@ impl Cgroup {
 impl CgroupDirectory {
     fn walk(&self, visit: &mut dyn FnMut(CgroupEntry)) {
         if let Ok(name) = CString::new(self.directory.as_os_str().as_bytes()) {
-            CgroupEntry { parent: CWD, name: &name }.walk(visit);
+            CgroupEntry {
+                parent: CWD,
+                name: &name,
+            }
+            .walk(visit);
         }
     }
 
@@ -100,14 +108,23 @@ impl CgroupEntry<'_> {
     fn walk(self, visit: &mut dyn FnMut(CgroupEntry)) {
         if let Ok(directory) = self.directory() {
             for name in &children(&directory) {
-                CgroupEntry { parent: directory.as_fd(), name }.walk(visit);
+                CgroupEntry {
+                    parent: directory.as_fd(),
+                    name,
+                }
+                .walk(visit);
             }
         }
         visit(self);
     }
 
     fn directory(self) -> io::Result<OwnedFd> {
-        Ok(openat(self.parent, self.name, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+        Ok(openat(
+            self.parent,
+            self.name,
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 
     fn file(self, name: &str, access: OFlags) -> io::Result<File> {
@@ -115,8 +132,13 @@ impl CgroupEntry<'_> {
     }
 
     fn processes(self) -> Vec<Pid> {
-        let list = self.file("cgroup.procs", OFlags::RDONLY).and_then(io::read_to_string).unwrap_or_default();
-        list.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+        let list = self
+            .file("cgroup.procs", OFlags::RDONLY)
+            .and_then(io::read_to_string)
+            .unwrap_or_default();
+        list.lines()
+            .filter_map(|pid| Pid::from_raw(pid.parse().ok()?))
+            .collect()
     }
 
     /// A process id may be reused after it was listed. So this opens a pidfd for each, and signals only those that are

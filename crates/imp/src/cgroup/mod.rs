@@ -46,7 +46,12 @@ pub enum Controller {
 }
 
 impl Controller {
-    const ALL: [Controller; 4] = [Controller::Cores, Controller::Memory, Controller::Devices, Controller::Freezer];
+    const ALL: [Controller; 4] = [
+        Controller::Cores,
+        Controller::Memory,
+        Controller::Devices,
+        Controller::Freezer,
+    ];
 
     fn name(self) -> &'static str {
         ["cpuset", "memory", "devices", "freezer"][self as usize]
@@ -64,7 +69,11 @@ pub struct Cgroup {
 impl OwnCgroups {
     /// Makes a cgroup, or fails and leaves nothing.
     pub fn create(&self, name: &str, limits: &KernelLimits) -> io::Result<Cgroup> {
-        let mut cgroup = Cgroup { name: name.to_owned(), directories: Vec::new(), is_delegated: false };
+        let mut cgroup = Cgroup {
+            name: name.to_owned(),
+            directories: Vec::new(),
+            is_delegated: false,
+        };
         for parent in &self.0 {
             if let Err(error) = cgroup.add_directory(parent, limits) {
                 cgroup.destroy();
@@ -83,10 +92,17 @@ impl OwnCgroups {
                     continue;
                 };
                 if wanted(&name) && own::is_owned_by(&directory, UserId(geteuid().as_raw())) {
-                    let place = CgroupDirectory { directory, ..parent.clone() };
+                    let place = CgroupDirectory {
+                        directory,
+                        ..parent.clone()
+                    };
                     match found.iter_mut().find(|cgroup| cgroup.name == name) {
                         Some(cgroup) => cgroup.directories.push(place),
-                        None => found.push(Cgroup { name, directories: vec![place], is_delegated: false }),
+                        None => found.push(Cgroup {
+                            name,
+                            directories: vec![place],
+                            is_delegated: false,
+                        }),
                     }
                 }
             }
@@ -99,33 +115,67 @@ impl CgroupDirectory {
     fn limit(&self, parent: &Path, limits: &KernelLimits) -> io::Result<()> {
         let set = |file, value: &dyn Display| write(&self.directory, file, value);
         // A kernel that does not account for swap lacks these files.
-        let set_swap = |file, value| if self.directory.join(file).exists() { set(file, &value) } else { Ok(()) };
-        self.controllers.iter().try_for_each(|controller| match (controller, self.is_v2, limits) {
-            (Controller::Cores, false, KernelLimits { cpus, .. }) => {
-                set("cpuset.mems", &read(parent, "cpuset.mems"))?;
-                set("cpuset.cpus", &cpus.as_ref().map_or_else(|| read(parent, "cpuset.cpus"), ToString::to_string))
+        let set_swap = |file, value| {
+            if self.directory.join(file).exists() {
+                set(file, &value)
+            } else {
+                Ok(())
             }
-            (Controller::Cores, true, KernelLimits { cpus: Some(cpus), .. }) => set("cpuset.cpus", cpus),
-            (Controller::Memory, false, KernelLimits { memory: Some(bytes), .. }) => {
-                // Old kernels let the cgroups below escape the limit without this.
-                let _ = set("memory.use_hierarchy", &1);
-                set("memory.limit_in_bytes", bytes)?;
-                set_swap("memory.memsw.limit_in_bytes", *bytes)
-            }
-            (Controller::Memory, true, KernelLimits { memory: Some(bytes), .. }) => {
-                set("memory.max", bytes)?;
-                set_swap("memory.swap.max", 0)
-            }
-            (Controller::Devices, is_v2, KernelLimits { gpus: Some(granted), .. }) => {
-                let others = gpus::all().into_iter().filter(|(path, _)| !granted.contains(path));
-                let denied: Vec<Device> = others.map(|(_, device)| device).collect();
-                if is_v2 && !denied.is_empty() {
-                    return devices::deny(&self.directory, &denied).map_err(|error| with_path(&self.directory, error));
+        };
+        self.controllers
+            .iter()
+            .try_for_each(|controller| match (controller, self.is_v2, limits) {
+                (Controller::Cores, false, KernelLimits { cpus, .. }) => {
+                    set("cpuset.mems", &read(parent, "cpuset.mems"))?;
+                    set(
+                        "cpuset.cpus",
+                        &cpus
+                            .as_ref()
+                            .map_or_else(|| read(parent, "cpuset.cpus"), ToString::to_string),
+                    )
                 }
-                denied.iter().try_for_each(|(major, minor)| set("devices.deny", &format!("c {major}:{minor} rwm")))
-            }
-            _ => Ok(()),
-        })
+                (Controller::Cores, true, KernelLimits { cpus: Some(cpus), .. }) => set("cpuset.cpus", cpus),
+                (
+                    Controller::Memory,
+                    false,
+                    KernelLimits {
+                        memory: Some(bytes), ..
+                    },
+                ) => {
+                    // Old kernels let the cgroups below escape the limit without this.
+                    let _ = set("memory.use_hierarchy", &1);
+                    set("memory.limit_in_bytes", bytes)?;
+                    set_swap("memory.memsw.limit_in_bytes", *bytes)
+                }
+                (
+                    Controller::Memory,
+                    true,
+                    KernelLimits {
+                        memory: Some(bytes), ..
+                    },
+                ) => {
+                    set("memory.max", bytes)?;
+                    set_swap("memory.swap.max", 0)
+                }
+                (
+                    Controller::Devices,
+                    is_v2,
+                    KernelLimits {
+                        gpus: Some(granted), ..
+                    },
+                ) => {
+                    let others = gpus::all().into_iter().filter(|(path, _)| !granted.contains(path));
+                    let denied: Vec<Device> = others.map(|(_, device)| device).collect();
+                    if is_v2 && !denied.is_empty() {
+                        return devices::deny(&self.directory, &denied)
+                            .map_err(|error| with_path(&self.directory, error));
+                    }
+                    denied
+                        .iter()
+                        .try_for_each(|(major, minor)| set("devices.deny", &format!("c {major}:{minor} rwm")))
+                }
+                _ => Ok(()),
+            })
     }
 }
 
@@ -134,7 +184,10 @@ impl Cgroup {
         if parent.is_v2 {
             parent.enable_controllers()?;
         }
-        let place = CgroupDirectory { directory: make(&parent.directory, &self.name)?, ..parent.clone() };
+        let place = CgroupDirectory {
+            directory: make(&parent.directory, &self.name)?,
+            ..parent.clone()
+        };
         let limited = place.limit(&parent.directory, limits);
         self.directories.push(place);
         limited
@@ -143,7 +196,9 @@ impl Cgroup {
     /// Puts the job's processes in a child that belongs to `user`, who can then contain jobs of their own within the
     /// limits. That is done only in version 2: in version 1 a user could move a process between two of their jobs.
     pub fn delegate(&mut self, user: UserId) -> io::Result<()> {
-        let Some(place) = self.directories.iter().find(|place| place.is_v2) else { return Ok(()) };
+        let Some(place) = self.directories.iter().find(|place| place.is_v2) else {
+            return Ok(());
+        };
         write(&place.directory, "cgroup.max.depth", MAX_LEVELS)?;
         write(&place.directory, "cgroup.max.descendants", MAX_DESCENDANTS)?;
         place.enable_controllers()?;
@@ -158,9 +213,16 @@ impl Cgroup {
     /// The `cgroup.procs` files, to which a process writes `0` to enter the cgroup.
     pub fn procs_files(&self) -> io::Result<Vec<File>> {
         let open = |place: &CgroupDirectory| {
-            let child = if place.is_v2 && self.is_delegated { DELEGATED } else { "" };
+            let child = if place.is_v2 && self.is_delegated {
+                DELEGATED
+            } else {
+                ""
+            };
             let path = place.directory.join(child).join("cgroup.procs");
-            File::options().write(true).open(&path).map_err(|error| with_path(&path, error))
+            File::options()
+                .write(true)
+                .open(&path)
+                .map_err(|error| with_path(&path, error))
         };
         self.directories.iter().map(open).collect()
     }
@@ -176,23 +238,34 @@ impl Cgroup {
 
 fn make(parent: &Path, name: &str) -> io::Result<PathBuf> {
     let directory = parent.join(name);
-    DirBuilder::new().mode(0o755).create(&directory).map_err(|error| with_path(&directory, error))?;
+    DirBuilder::new()
+        .mode(0o755)
+        .create(&directory)
+        .map_err(|error| with_path(&directory, error))?;
     Ok(directory)
 }
 
 fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
 }
 
 /// The text of a file, which is empty if there is none.
 fn read(directory: &Path, file: &str) -> String {
-    fs::read_to_string(directory.join(file)).unwrap_or_default().trim_end().to_owned()
+    fs::read_to_string(directory.join(file))
+        .unwrap_or_default()
+        .trim_end()
+        .to_owned()
 }
 
 fn write(directory: &Path, file: &str, value: impl Display) -> io::Result<()> {
     let path = directory.join(file);
-    let written = File::options().write(true).open(&path).and_then(|mut it| it.write_all(value.to_string().as_bytes()));
+    let written = File::options()
+        .write(true)
+        .open(&path)
+        .and_then(|mut it| it.write_all(value.to_string().as_bytes()));
     written.map_err(|error| with_path(&path, error))
 }
 

@@ -44,7 +44,9 @@ impl OwnCgroups {
         let locate = |name| {
             let (mount, directory) = locate(name, memberships, mounts)?;
             let needed = if is_root { Access::EXISTS } else { Access::WRITE_OK };
-            access(directory.join("cgroup.procs"), needed).ok().map(|()| (mount, directory))
+            access(directory.join("cgroup.procs"), needed)
+                .ok()
+                .map(|()| (mount, directory))
         };
         let mut home = OwnCgroups::default();
         let unified = locate("");
@@ -55,21 +57,41 @@ impl OwnCgroups {
             Controller::Cores | Controller::Memory => true,
         };
         for controller in Controller::ALL.into_iter().filter(is_wanted) {
-            let Some((_, directory)) = locate(controller.name()) else { continue };
+            let Some((_, directory)) = locate(controller.name()) else {
+                continue;
+            };
             match home.0.iter_mut().find(|place| place.directory == directory) {
                 Some(place) => place.controllers.push(controller),
-                None => home.0.push(CgroupDirectory { directory, is_v2: false, controllers: vec![controller] }),
+                None => home.0.push(CgroupDirectory {
+                    directory,
+                    is_v2: false,
+                    controllers: vec![controller],
+                }),
             }
         }
         if let Some((mount, directory)) = unified {
             let is_delegated = directory == mount || is_delegated(&directory, owner);
-            let offered = read(&directory, if is_delegated { "cgroup.controllers" } else { "cgroup.subtree_control" });
+            let offered = read(
+                &directory,
+                if is_delegated {
+                    "cgroup.controllers"
+                } else {
+                    "cgroup.subtree_control"
+                },
+            );
             let works = |controller: &Controller| match controller {
                 Controller::Devices => is_root && !home.enforces(Controller::Devices),
                 other => offered.split_whitespace().any(|name| name == other.name()),
             };
             let controllers = Controller::ALL.into_iter().filter(works).collect();
-            home.0.insert(0, CgroupDirectory { directory, is_v2: true, controllers });
+            home.0.insert(
+                0,
+                CgroupDirectory {
+                    directory,
+                    is_v2: true,
+                    controllers,
+                },
+            );
         }
         home
     }
@@ -91,21 +113,35 @@ impl OwnCgroups {
     /// The hardware threads that we have, unless no cgroup says.
     pub fn cpus(&self) -> Option<Idset> {
         let place = self.directory_with(Controller::Cores)?;
-        let file = if place.is_v2 { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" };
+        let file = if place.is_v2 {
+            "cpuset.cpus.effective"
+        } else {
+            "cpuset.effective_cpus"
+        };
         read(&place.directory, file).parse().ok()
     }
 
     /// The least limit on memory of our cgroup and those above it.
     pub fn memory(&self) -> Option<u64> {
         let place = self.directory_with(Controller::Memory)?;
-        let file = if place.is_v2 { "memory.max" } else { "memory.limit_in_bytes" };
-        place.directory.ancestors().filter_map(|directory| read(directory, file).parse().ok()).min()
+        let file = if place.is_v2 {
+            "memory.max"
+        } else {
+            "memory.limit_in_bytes"
+        };
+        place
+            .directory
+            .ancestors()
+            .filter_map(|directory| read(directory, file).parse().ok())
+            .min()
     }
 
     /// The names of the cgroups that root made and that we are in, from the inside out.
     pub fn enclosing(&self) -> impl Iterator<Item = &str> {
         let directories = self.0.iter().take(1).flat_map(|place| place.directory.ancestors());
-        directories.filter(|path| is_owned_by(path, UserId(0))).filter_map(|path| path.file_name()?.to_str())
+        directories
+            .filter(|path| is_owned_by(path, UserId(0)))
+            .filter_map(|path| path.file_name()?.to_str())
     }
 }
 
@@ -115,7 +151,11 @@ impl CgroupDirectory {
         /// A process may start another while they are being moved.
         const ROUNDS: usize = 16;
         let enabled = read(&self.directory, "cgroup.subtree_control");
-        let names = self.controllers.iter().filter(|it| **it != Controller::Devices).map(|it| it.name());
+        let names = self
+            .controllers
+            .iter()
+            .filter(|it| **it != Controller::Devices)
+            .map(|it| it.name());
         let missing = names.filter(|name| enabled.split_whitespace().all(|other| other != *name));
         let change: String = missing.map(|name| format!("+{name} ")).collect();
         if change.is_empty() {
@@ -143,20 +183,40 @@ fn read_own(file: &str) -> String {
 /// Where the hierarchy of a controller of version 1 is mounted, and our cgroup in it. The empty name is version 2.
 fn locate(name: &str, memberships: &str, mounts: &str) -> Option<(PathBuf, PathBuf)> {
     let has_name = |list: &str| list.split(',').any(|item| item == name);
-    let lines = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let own = lines.filter(|(list, _)| has_name(list)).map(|(_, path)| Path::new(path)).next()?;
-    let own = own.parent().filter(|_| name.is_empty() && own.ends_with(LEAF)).unwrap_or(own);
+    let lines = memberships
+        .lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let own = lines
+        .filter(|(list, _)| has_name(list))
+        .map(|(_, path)| Path::new(path))
+        .next()?;
+    let own = own
+        .parent()
+        .filter(|_| name.is_empty() && own.ends_with(LEAF))
+        .unwrap_or(own);
     if own.components().any(|component| component == Component::ParentDir) {
         return None;
     }
     mounts.lines().rev().find_map(|line| {
         let (mount, file_system) = line.split_once(" - ")?;
-        let [_, _, _, root, point, flags, ..] = mount.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let [kind, _, options] = file_system.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let fits = if name.is_empty() { kind == "cgroup2" } else { kind == "cgroup" && has_name(options) };
+        let [_, _, _, root, point, flags, ..] = mount.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let [kind, _, options] = file_system.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let fits = if name.is_empty() {
+            kind == "cgroup2"
+        } else {
+            kind == "cgroup" && has_name(options)
+        };
         Some((
             point.into(),
-            Path::new(point).join(own.strip_prefix(root).ok().filter(|_| fits && flags.starts_with("rw"))?),
+            Path::new(point).join(
+                own.strip_prefix(root)
+                    .ok()
+                    .filter(|_| fits && flags.starts_with("rw"))?,
+            ),
         ))
     })
 }

@@ -36,21 +36,48 @@ fn each_controller_comes_from_the_version_that_has_it() {
         "unified/cgroup.controllers=cpuset io\n",
         "unified/cpuset.cpus.effective=0-3\n",
     ]);
-    for (memberships, mounted) in [("4:memory:/a\n0::/\n", "/"), ("4:memory:/box/a\n0::/box/flux-self\n", "/box")] {
+    for (memberships, mounted) in [
+        ("4:memory:/a\n0::/\n", "/"),
+        ("4:memory:/box/a\n0::/box/flux-self\n", "/box"),
+    ] {
         let home = home(&root, memberships, mounted);
         assert_eq!((home.memory(), home.cpus()), (Some(500), "0-3".parse().ok()));
-        assert_eq!(home.0.iter().map(|place| place.is_v2).collect::<Vec<_>>(), [true, false]);
+        assert_eq!(
+            home.0.iter().map(|place| place.is_v2).collect::<Vec<_>>(),
+            [true, false]
+        );
     }
     assert!(home(&root, "4:memory:/../memory/a\n0::/elsewhere\n", "/").is_empty());
 }
 
 #[test]
 fn version_2_hands_down_its_controllers_and_takes_the_limits() {
-    let root = machine(&["cgroup.subtree_control=", "cpuset.cpus=", "memory.max=", "memory.swap.max="]);
+    let root = machine(&[
+        "cgroup.subtree_control=",
+        "cpuset.cpus=",
+        "memory.max=",
+        "memory.swap.max=",
+    ]);
     let controllers = vec![Controller::Cores, Controller::Memory, Controller::Devices];
-    let place = CgroupDirectory { directory: root.path().into(), is_v2: true, controllers };
+    let place = CgroupDirectory {
+        directory: root.path().into(),
+        is_v2: true,
+        controllers,
+    };
     place.enable_controllers().unwrap();
-    place.limit(root.path(), &KernelLimits { cpus: "2-3".parse().ok(), memory: Some(4096), gpus: None }).unwrap();
+    place
+        .limit(
+            root.path(),
+            &KernelLimits {
+                cpus: "2-3".parse().ok(),
+                memory: Some(4096),
+                gpus: None,
+            },
+        )
+        .unwrap();
     let files = ["cgroup.subtree_control", "cpuset.cpus", "memory.max", "memory.swap.max"];
-    assert_eq!(files.map(|file| read(root.path(), file)), ["+cpuset +memory", "2-3", "4096", "0"]);
+    assert_eq!(
+        files.map(|file| read(root.path(), file)),
+        ["+cpuset +memory", "2-3", "4096", "0"]
+    );
 }

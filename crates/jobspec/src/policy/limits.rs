@@ -43,7 +43,11 @@ pub struct Size {
 
 impl Size {
     /// No limit on any of the three.
-    pub const UNLIMITED: Size = Size { nodes: u64::MAX, cores: u64::MAX, gpus: u64::MAX };
+    pub const UNLIMITED: Size = Size {
+        nodes: u64::MAX,
+        cores: u64::MAX,
+        gpus: u64::MAX,
+    };
 
     /// The size of an allocation.
     pub fn of(resources: &ResourceSet) -> Size {
@@ -67,7 +71,11 @@ impl Size {
             return self;
         }
         let Totals { nodes, cores, gpus, .. } = Totals::of(resources);
-        Size { nodes: self.nodes.max(nodes), cores: self.cores.max(cores), gpus: self.gpus.max(gpus) }
+        Size {
+            nodes: self.nodes.max(nodes),
+            cores: self.cores.max(cores),
+            gpus: self.gpus.max(gpus),
+        }
     }
 
     /// Checks this size against a limit.
@@ -115,7 +123,11 @@ impl Limits {
     /// of a whole node or the nodes that its cores span, are held to [`Self::largest`] by the scheduler.
     pub fn check(&self, demand: &Demand) -> Result<(), Excess> {
         self.check_duration(demand.duration)?;
-        for (kind, bounds) in [(Resource::NODE, self.nodes), (Resource::CORE, self.cores), (Resource::GPU, self.gpus)] {
+        for (kind, bounds) in [
+            (Resource::NODE, self.nodes),
+            (Resource::CORE, self.cores),
+            (Resource::GPU, self.gpus),
+        ] {
             if bounds != Bounds::default() {
                 let (least, _) = Resource::total(&demand.resources, &|vertex| vertex.kind == kind);
                 bounds.check(kind, least)?;
@@ -150,7 +162,13 @@ impl Bounds {
 
 /// The largest count of a type that a request could be granted.
 fn most(resources: &[Resource], kind: &str) -> u64 {
-    let each = |vertex: &Resource| if vertex.kind == kind { 1 } else { most(&vertex.with, kind) };
+    let each = |vertex: &Resource| {
+        if vertex.kind == kind {
+            1
+        } else {
+            most(&vertex.with, kind)
+        }
+    };
     let all = |vertex: &Resource| each(vertex).saturating_mul(vertex.count.max().unwrap_or(u64::MAX));
     resources.iter().map(all).fold(0, u64::saturating_add)
 }

@@ -74,16 +74,24 @@ pub struct Policies {
 impl Policies {
     /// Checks and joins the tables `[policy]` and `[queues]`.
     pub fn new(general: PolicyTable, queues: BTreeMap<String, QueueTable>) -> Result<Policies, PolicyError> {
-        let anonymous = general.resolve().map_err(|cause| PolicyError::Config("policy".into(), cause))?;
+        let anonymous = general
+            .resolve()
+            .map_err(|cause| PolicyError::Config("policy".into(), cause))?;
         let resolve = |(name, table): (&String, _)| match resolve_queue(name, table, &general, &queues) {
             Ok(queue) => Ok((name.clone(), queue)),
             Err(cause) => Err(PolicyError::Config(format!("queues.{name}"), cause)),
         };
         let named = queues.iter().map(resolve).collect::<Result<_, _>>()?;
-        let policies = Policies { anonymous, named, default_queue: general.default_queue().map(str::to_owned) };
+        let policies = Policies {
+            anonymous,
+            named,
+            default_queue: general.default_queue().map(str::to_owned),
+        };
         if let Some(name) = policies.default_queue() {
             let key = "policy.jobspec.defaults.system.queue";
-            policies.queue(Some(name)).map_err(|error| PolicyError::Config(key.into(), error.to_string()))?;
+            policies
+                .queue(Some(name))
+                .map_err(|error| PolicyError::Config(key.into(), error.to_string()))?;
         }
         Ok(policies)
     }
@@ -105,7 +113,10 @@ impl Policies {
             None if self.named.is_empty() => Ok(&self.anonymous),
             None => Err(PolicyError::QueueRequired(choices())),
             Some(name) if self.named.is_empty() => Err(PolicyError::NoNamedQueues(name.to_owned())),
-            Some(name) => self.named.get(name).ok_or_else(|| PolicyError::UnknownQueue(name.to_owned(), choices())),
+            Some(name) => self
+                .named
+                .get(name)
+                .ok_or_else(|| PolicyError::UnknownQueue(name.to_owned(), choices())),
         }
     }
 
@@ -122,7 +133,12 @@ impl Policies {
         }
         // An interactive session is of no use once its user has lost it, so it is requeued only on request.
         let is_interactive = || {
-            let pty = system.shell.options.get("pty").cloned().and_then(|pty| PtyOptions::try_from(pty).ok());
+            let pty = system
+                .shell
+                .options
+                .get("pty")
+                .cloned()
+                .and_then(|pty| PtyOptions::try_from(pty).ok());
             pty.is_some_and(|pty| pty.interactive)
         };
         if queue.default_requeue && system.requeue.is_none() && !is_interactive() {
@@ -141,7 +157,12 @@ impl Policies {
     pub fn own_constraints(&self, demand: &Demand) -> Constraint {
         // A job that was stored without the record is taken to have its queue's present requirements.
         let present = self.queue(demand.queue.as_deref()).ok().map(|queue| &queue.requires);
-        let Some(added) = demand.queue_constraints.as_ref().or(present).filter(|added| !added.is_any()) else {
+        let Some(added) = demand
+            .queue_constraints
+            .as_ref()
+            .or(present)
+            .filter(|added| !added.is_any())
+        else {
             return demand.constraints.clone();
         };
         let mut conditions = demand.constraints.conditions();
@@ -172,7 +193,11 @@ impl Policies {
             Some(added) => added == requires,
             None => demand.constraints.is_any() && requires.is_any(),
         };
-        if is_current { None } else { self.in_queue(demand, name).ok() }
+        if is_current {
+            None
+        } else {
+            self.in_queue(demand, name).ok()
+        }
     }
 }
 
@@ -189,9 +214,14 @@ fn resolve_queue(
         return Err("the default queue is set in [policy], not in a queue's own policy".into());
     }
     let Some(parent_name) = &table.parent else {
-        return Ok(Queue { requires: requirements(table)?, ..table.policy.over(general).resolve()? });
+        return Ok(Queue {
+            requires: requirements(table)?,
+            ..table.policy.over(general).resolve()?
+        });
     };
-    let parent = queues.get(parent_name).ok_or_else(|| format!("its parent {parent_name:?} is not a queue"))?;
+    let parent = queues
+        .get(parent_name)
+        .ok_or_else(|| format!("its parent {parent_name:?} is not a queue"))?;
     if parent.parent.is_some() {
         return Err(format!("its parent {parent_name:?} is itself a virtual queue"));
     }
@@ -199,7 +229,11 @@ fn resolve_queue(
         return Err("a virtual queue takes requires, hosts and policy.scheduler from its parent".into());
     }
     let queue = table.policy.over(&parent.policy.over(general)).resolve()?;
-    Ok(Queue { parent: table.parent.clone(), requires: requirements(parent)?, ..queue })
+    Ok(Queue {
+        parent: table.parent.clone(),
+        requires: requirements(parent)?,
+        ..queue
+    })
 }
 
 fn requirements(table: &QueueTable) -> Result<Constraint, String> {
@@ -207,9 +241,10 @@ fn requirements(table: &QueueTable) -> Result<Constraint, String> {
         (Some(_), Some(_)) => Err("requires and hosts exclude each other".into()),
         (None | Some([]), None) | (None, Some("all")) => Ok(Constraint::Any),
         (None, Some("")) => Err("hosts: the list is empty".into()),
-        (None, Some(hosts)) => {
-            hosts.parse().map(|hosts| Constraint::Hostlist(vec![hosts])).map_err(|error| format!("hosts: {error}"))
-        }
+        (None, Some(hosts)) => hosts
+            .parse()
+            .map(|hosts| Constraint::Hostlist(vec![hosts]))
+            .map_err(|error| format!("hosts: {error}")),
         (Some(names), None) => Constraint::properties(names.to_vec()).map_err(|error| format!("requires: {error}")),
     }
 }

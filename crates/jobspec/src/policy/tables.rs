@@ -93,9 +93,22 @@ impl PolicyTable {
     /// This table, with the keys that it lacks taken from `below`.
     pub(super) fn over(&self, below: &PolicyTable) -> PolicyTable {
         let mut joined = self.clone();
-        let PolicyTable { jobspec, limits, access, scheduler } = &mut joined;
-        jobspec.defaults.system.duration = jobspec.defaults.system.duration.or(below.jobspec.defaults.system.duration);
-        jobspec.defaults.system.requeue = jobspec.defaults.system.requeue.or(below.jobspec.defaults.system.requeue);
+        let PolicyTable {
+            jobspec,
+            limits,
+            access,
+            scheduler,
+        } = &mut joined;
+        jobspec.defaults.system.duration = jobspec
+            .defaults
+            .system
+            .duration
+            .or(below.jobspec.defaults.system.duration);
+        jobspec.defaults.system.requeue = jobspec
+            .defaults
+            .system
+            .requeue
+            .or(below.jobspec.defaults.system.requeue);
         limits.duration = limits.duration.or(below.limits.duration);
         limits.job_size.min.inherit(&below.limits.job_size.min);
         limits.job_size.max.inherit(&below.limits.job_size.max);
@@ -117,10 +130,17 @@ impl PolicyTable {
             gpus: bounds("ngpus", min.ngpus, max.ngpus)?,
         };
         let access = match self.access.clone() {
-            AccessTable { allow_user: None, allow_group: None } => None,
-            AccessTable { allow_user, allow_group } => {
-                Some(Admitted { users: allow_user.unwrap_or_default(), groups: allow_group.unwrap_or_default() })
-            }
+            AccessTable {
+                allow_user: None,
+                allow_group: None,
+            } => None,
+            AccessTable {
+                allow_user,
+                allow_group,
+            } => Some(Admitted {
+                users: allow_user.unwrap_or_default(),
+                groups: allow_group.unwrap_or_default(),
+            }),
         };
         let default_duration = self.jobspec.defaults.system.duration.and_then(Fsd::limit);
         let default_requeue = self.jobspec.defaults.system.requeue == Some(true);
@@ -137,7 +157,9 @@ impl PolicyTable {
 
 fn bounds(key: &str, min: Option<i64>, max: Option<i64>) -> Result<Bounds, String> {
     let limit = |side, number: Option<i64>| match number {
-        Some(..-1) => Err(format!("limits.job-size.{side}.{key} must be 0 or more, or -1 for no limit")),
+        Some(..-1) => Err(format!(
+            "limits.job-size.{side}.{key} must be 0 or more, or -1 for no limit"
+        )),
         _ => Ok(number.and_then(|number| u64::try_from(number).ok())),
     };
     match (limit("min", min)?.unwrap_or(0), limit("max", max)?) {

@@ -97,7 +97,10 @@ pub enum RequestError {
 impl JobRequest {
     /// A request to run `command` on one core.
     pub fn new(command: impl IntoIterator<Item = impl Into<ByteString>>) -> JobRequest {
-        JobRequest { command: command.into_iter().map(Into::into).collect(), ..JobRequest::default() }
+        JobRequest {
+            command: command.into_iter().map(Into::into).collect(),
+            ..JobRequest::default()
+        }
     }
 
     /// Builds and validates the jobspec.
@@ -113,7 +116,11 @@ impl JobRequest {
         };
         let system = &mut jobspec.attributes.system;
         system.job.name = self.name;
-        system.duration = Some(if self.duration == f64::INFINITY { 0.0 } else { self.duration });
+        system.duration = Some(if self.duration == f64::INFINITY {
+            0.0
+        } else {
+            self.duration
+        });
         system.queue = self.queue;
         system.bank = self.bank;
         system.constraints = self.constraints;
@@ -131,7 +138,11 @@ impl JobRequest {
         if !self.attributes.is_empty() {
             // The conversion to JSON would turn an infinite number into null, and so hide it from the last check.
             check_seconds(system)?;
-            let mut attributes = if let Value::Object(all) = json!(jobspec.attributes) { all } else { Object::new() };
+            let mut attributes = if let Value::Object(all) = json!(jobspec.attributes) {
+                all
+            } else {
+                Object::new()
+            };
             for (key, value) in self.attributes {
                 set(&mut attributes, &attribute_path(&key), value);
             }
@@ -150,10 +161,16 @@ impl JobSize {
             JobSize::Slots(Slots { count, nodes, .. }) if count < nodes => {
                 fail(&format!("{count} tasks or slots cannot be spread over {nodes} nodes"))
             }
-            JobSize::Slots(Slots { nodes: 0, exclusive: true, .. }) => fail("exclusive needs a number of nodes"),
-            JobSize::Slots(Slots { nodes: 0, memory_per_node: 1.., .. }) => {
-                fail("memory per node needs a number of nodes")
-            }
+            JobSize::Slots(Slots {
+                nodes: 0,
+                exclusive: true,
+                ..
+            }) => fail("exclusive needs a number of nodes"),
+            JobSize::Slots(Slots {
+                nodes: 0,
+                memory_per_node: 1..,
+                ..
+            }) => fail("memory per node needs a number of nodes"),
             JobSize::Slots(slots) => Ok(Jobspec::from_command(command, slots)),
             JobSize::Resources { resources, tasks } => {
                 let mut jobspec = Jobspec::from_resources(&command, resources);
@@ -176,7 +193,11 @@ fn set(object: &mut Object, key: &str, value: impl Into<Value>) {
         return;
     };
     let entry = object.entry(name).or_insert(Value::Null);
-    let mut inner = if let Value::Object(inner) = entry.take() { inner } else { Object::new() };
+    let mut inner = if let Value::Object(inner) = entry.take() {
+        inner
+    } else {
+        Object::new()
+    };
     set(&mut inner, below, value);
     *entry = inner.into();
 }

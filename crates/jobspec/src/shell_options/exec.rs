@@ -19,7 +19,11 @@ pub struct ExecOptions {
 
 /// The run that a mock job simulates.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "an object such as {\"run_duration\": \"1s\"}")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "an object such as {\"run_duration\": \"1s\"}"
+)]
 pub struct MockOptions {
     /// How long it runs; by default, as long as the jobspec's duration.
     pub run_duration: Option<Seconds>,

@@ -31,10 +31,16 @@ pub fn check(jobspec: &Jobspec) -> Result<(), ShellOptionError> {
         return Ok(());
     }
     let options = ShellOptions::of(jobspec)?;
-    let whole_job_map = matches!(options.taskmap, Some(TaskmapScheme::Manual(_) | TaskmapScheme::Hostfile(_)));
+    let whole_job_map = matches!(
+        options.taskmap,
+        Some(TaskmapScheme::Manual(_) | TaskmapScheme::Hostfile(_))
+    );
     if jobspec.tasks.len() > 1 && (options.per_resource.is_some() || whole_job_map) {
         let option = if whole_job_map { "taskmap" } else { "per-resource" };
-        return Err(ShellOptionError::Value(option, "this needs a jobspec with one entry in `tasks`"));
+        return Err(ShellOptionError::Value(
+            option,
+            "this needs a jobspec with one entry in `tasks`",
+        ));
     }
     for text in jobspec.tasks.iter().filter_map(|task| task.distribution.as_deref()) {
         text.parse::<TaskmapScheme>().map_err(ShellOptionError::Distribution)?;
@@ -106,7 +112,10 @@ pub struct WarningSignal {
 impl Default for WarningSignal {
     /// SIGUSR1, a minute ahead.
     fn default() -> WarningSignal {
-        WarningSignal { signum: 10, timeleft: Seconds(60.0) }
+        WarningSignal {
+            signum: 10,
+            timeleft: Seconds(60.0),
+        }
     }
 }
 
@@ -182,7 +191,9 @@ impl ShellOptions {
 
     /// Reads and checks the options. Null stands for none.
     pub fn parse(options: &Value) -> Result<ShellOptions, ShellOptionError> {
-        let separated = options.as_object().and_then(|all| peer_settings::separate(SettingKind::ShellOption, all));
+        let separated = options
+            .as_object()
+            .and_then(|all| peer_settings::separate(SettingKind::ShellOption, all));
         let options: ShellOptions = match separated {
             Some(separated) => {
                 if let Some(setting) = separated.with(Treatment::Refuse).next() {
@@ -193,19 +204,40 @@ impl ShellOptions {
             None if options.is_null() => ShellOptions::default(),
             None => json::from_value(options)?,
         };
-        let require =
-            |holds, option, expected| if holds { Ok(()) } else { Err(ShellOptionError::Value(option, expected)) };
-        require(options.umask.is_none_or(|mask| mask <= 0o777), "umask", "expected a mask from 0 to 511 (octal 777)")?;
+        let require = |holds, option, expected| {
+            if holds {
+                Ok(())
+            } else {
+                Err(ShellOptionError::Value(option, expected))
+            }
+        };
+        require(
+            options.umask.is_none_or(|mask| mask <= 0o777),
+            "umask",
+            "expected a mask from 0 to 511 (octal 777)",
+        )?;
         let adjustment = options.oom.adjust.unwrap_or(0);
-        require((-1000..=1000).contains(&adjustment), "oom.adjust", "expected a number from -1000 to 1000")?;
+        require(
+            (-1000..=1000).contains(&adjustment),
+            "oom.adjust",
+            "expected a number from -1000 to 1000",
+        )?;
         let signum = options.signal.unwrap_or_default().signum;
-        require((1..=64).contains(&signum), "signal.signum", "expected a signal number from 1 to 64")?;
+        require(
+            (1..=64).contains(&signum),
+            "signal.signum",
+            "expected a signal number from 1 to 64",
+        )?;
         let file_needs_path = "the type `file` and a path go together";
         require(options.input.stdin.is_consistent(), "input.stdin", file_needs_path)?;
         require(options.output.stdout.is_consistent(), "output.stdout", file_needs_path)?;
         require(options.output.stderr.is_consistent(), "output.stderr", file_needs_path)?;
         let mut names = options.env_expand.keys();
-        require(names.all(|name| !name.is_empty() && !name.contains('=')), "env-expand", "bad variable name")?;
+        require(
+            names.all(|name| !name.is_empty() && !name.contains('=')),
+            "env-expand",
+            "bad variable name",
+        )?;
         Ok(options)
     }
 }

@@ -58,11 +58,19 @@ impl TaskmapScheme {
             ("block", None) => Ok(TaskmapScheme::Block),
             ("cyclic", stride) => {
                 let stride = stride.unwrap_or("1");
-                stride.parse().map(TaskmapScheme::Cyclic).map_err(|_| format!("cyclic: bad stride {stride:?}"))
+                stride
+                    .parse()
+                    .map(TaskmapScheme::Cyclic)
+                    .map_err(|_| format!("cyclic: bad stride {stride:?}"))
             }
-            ("manual", Some(map)) => map.parse().map(TaskmapScheme::Manual).map_err(|error| format!("{error}")),
+            ("manual", Some(map)) => map
+                .parse()
+                .map(TaskmapScheme::Manual)
+                .map_err(|error| format!("{error}")),
             ("hostfile", Some(path)) => Ok(TaskmapScheme::Hostfile(path.to_owned())),
-            _ => Err(format!("bad task map {name:?}: expected block, cyclic[:N], manual:MAP or hostfile:FILE")),
+            _ => Err(format!(
+                "bad task map {name:?}: expected block, cyclic[:N], manual:MAP or hostfile:FILE"
+            )),
         }
     }
 }
@@ -97,7 +105,10 @@ impl From<TaskmapScheme> for SchemeTable {
             TaskmapScheme::Manual(map) => ("manual", Some(map.to_string())),
             TaskmapScheme::Hostfile(path) => ("hostfile", Some(path)),
         };
-        SchemeTable { scheme: name.to_owned(), value }
+        SchemeTable {
+            scheme: name.to_owned(),
+            value,
+        }
     }
 }
 
@@ -162,12 +173,27 @@ const LARGEST_MAPPED_ID: u32 = 65_535;
 /// Reads a list such as `0-3,8`, a mask such as `0x10f`, or one in 32-bit words such as `0x1,0x0000000f`.
 fn parse_map_entry(entry: &str) -> Result<Idset, String> {
     let ids = if entry.starts_with("0x") {
-        let words: String = entry.split(',').map(|word| format!("{:0>8}", word.trim_start_matches("0x"))).collect();
+        let words: String = entry
+            .split(',')
+            .map(|word| format!("{:0>8}", word.trim_start_matches("0x")))
+            .collect();
         let digits: Option<Vec<u32>> = words.chars().rev().map(|digit| digit.to_digit(16)).collect();
-        let bits = |digits: Vec<u32>| digits.into_iter().flat_map(|digit| [1, 2, 4, 8].map(|bit| digit & bit != 0));
-        digits.map(|digits| (0..).zip(bits(digits)).filter(|(_, set)| *set).map(|(id, _): (u32, _)| id).collect())
+        let bits = |digits: Vec<u32>| {
+            digits
+                .into_iter()
+                .flat_map(|digit| [1, 2, 4, 8].map(|bit| digit & bit != 0))
+        };
+        digits.map(|digits| {
+            (0..)
+                .zip(bits(digits))
+                .filter(|(_, set)| *set)
+                .map(|(id, _): (u32, _)| id)
+                .collect()
+        })
     } else {
-        entry.split(',').try_fold(Idset::new(), |ids, piece| Some(ids.union(&piece.parse().ok()?)))
+        entry
+            .split(',')
+            .try_fold(Idset::new(), |ids, piece| Some(ids.union(&piece.parse().ok()?)))
     };
     ids.filter(|ids: &Idset| ids.last().is_some_and(|last| last <= LARGEST_MAPPED_ID))
         .ok_or_else(|| format!("bad map entry {entry:?}: expected a list such as 0-3,8 or a mask such as 0x10f"))

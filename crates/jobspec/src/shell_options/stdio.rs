@@ -38,7 +38,8 @@ enum SourceKind {
 
 impl StdinOptions {
     pub(super) fn is_consistent(&self) -> bool {
-        self.kind.is_none_or(|kind| (kind == SourceKind::File) == self.path.is_some())
+        self.kind
+            .is_none_or(|kind| (kind == SourceKind::File) == self.path.is_some())
     }
 }
 
@@ -61,7 +62,11 @@ pub struct OutputOptions {
 impl OutputOptions {
     /// The options that say where standard error goes: its own if they do, and otherwise those of standard output.
     pub fn stderr_destination(&self) -> &StreamOptions {
-        if self.stderr.kind.is_some() || self.stderr.path.is_some() { &self.stderr } else { &self.stdout }
+        if self.stderr.kind.is_some() || self.stderr.path.is_some() {
+            &self.stderr
+        } else {
+            &self.stdout
+        }
     }
 }
 
@@ -109,7 +114,8 @@ impl StreamOptions {
     }
 
     pub(super) fn is_consistent(&self) -> bool {
-        self.kind.is_none_or(|kind| (kind == SinkKind::File) == self.path.is_some())
+        self.kind
+            .is_none_or(|kind| (kind == SinkKind::File) == self.path.is_some())
     }
 }
 
@@ -149,8 +155,15 @@ impl TryFrom<Value> for PtyOptions {
     fn try_from(value: Value) -> Result<PtyOptions, String> {
         let all = || Idset::from(0..=u32::MAX - 1);
         if !value.is_object() {
-            let ranks = if Switch::try_from(value)?.0 { all() } else { Idset::new() };
-            return Ok(PtyOptions { ranks, interactive: false });
+            let ranks = if Switch::try_from(value)?.0 {
+                all()
+            } else {
+                Idset::new()
+            };
+            return Ok(PtyOptions {
+                ranks,
+                interactive: false,
+            });
         }
         let table = PtyTable::deserialize(value).map_err(|error| error.to_string())?;
         if table.capture == Some(Switch(false)) {

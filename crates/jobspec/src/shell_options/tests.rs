@@ -50,8 +50,13 @@ fn refusals_name_the_option_and_the_choices() {
 #[test]
 fn affinity_takes_prefixes_lists_and_masks() {
     let affinity = Affinity::try_from("dry-run,map:3,0-1;0xf0;0x1,0x1".to_owned()).unwrap();
-    let Binding::Map(entries) = affinity.binding else { panic!("not a map") };
-    assert_eq!(entries.iter().map(ToString::to_string).collect::<Vec<_>>(), ["0-1,3", "4-7", "0,32"]);
+    let Binding::Map(entries) = affinity.binding else {
+        panic!("not a map")
+    };
+    assert_eq!(
+        entries.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        ["0-1,3", "4-7", "0,32"]
+    );
     assert!(affinity.verbose && affinity.dry_run);
     assert_eq!(Affinity::try_from("verbose".to_owned()).unwrap().binding, Binding::On);
 }

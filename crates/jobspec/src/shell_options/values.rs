@@ -15,7 +15,8 @@ impl TryFrom<Value> for Switch {
 
     fn try_from(value: Value) -> Result<Switch, String> {
         let on = value.as_bool().or_else(|| value.as_u64().map(|number| number != 0));
-        on.map(Switch).ok_or_else(|| format!("expected true, false, 1 or 0, not {value}"))
+        on.map(Switch)
+            .ok_or_else(|| format!("expected true, false, 1 or 0, not {value}"))
     }
 }
 
@@ -33,7 +34,9 @@ impl TryFrom<Value> for Seconds {
             Some(text) => duration::parse(text).map(Seconds).map_err(|error| error.to_string()),
             None => {
                 let seconds = value.as_f64().filter(|seconds| *seconds >= 0.0);
-                seconds.map(Seconds).ok_or_else(|| format!("expected a duration such as 30s, not {value}"))
+                seconds
+                    .map(Seconds)
+                    .ok_or_else(|| format!("expected a duration such as 30s, not {value}"))
             }
         }
     }

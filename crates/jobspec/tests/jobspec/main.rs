@@ -9,5 +9,9 @@ mod sizes;
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(14), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(14),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

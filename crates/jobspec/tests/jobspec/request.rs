@@ -5,7 +5,10 @@ use ferroflux_jobspec::{JobRequest, ShellOptions};
 use serde_json::{Value, json};
 
 fn build(request: Value) -> Result<Value, String> {
-    let jobspec = serde_json::from_value::<JobRequest>(request).unwrap().build().map_err(|error| error.to_string())?;
+    let jobspec = serde_json::from_value::<JobRequest>(request)
+        .unwrap()
+        .build()
+        .map_err(|error| error.to_string())?;
     ShellOptions::of(&jobspec).unwrap();
     Ok(json!(jobspec))
 }
@@ -22,15 +25,26 @@ fn options_by_key_override_the_typed_ones() {
     let output = json!({"stdout": {"type": "file", "path": "o", "label": true}, "stderr": {"type": "kvs"}});
     let options = json!({"output": output, "taskmap": {"scheme": "cyclic"}, "umask": 0});
     let system = json!({"duration": 0, "retry": 3, "shell": {"options": options}});
-    assert_eq!(jobspec.unwrap()["attributes"], json!({"system": system, "user": {"a": {"b": 1}}}));
+    assert_eq!(
+        jobspec.unwrap()["attributes"],
+        json!({"system": system, "user": {"a": {"b": 1}}})
+    );
 }
 
 #[test]
 fn a_nested_instance_runs_a_command_a_script_or_nothing() {
     for (command, instance, expected) in [
         (json!([]), json!({}), "flux broker"),
-        (json!([]), json!({"background": true, "flux": "/opt/flux"}), "/opt/flux broker -Sbroker.rc2_none=1"),
-        (json!(["-app"]), json!({"broker_options": ["-v"]}), "flux broker -v -- -app"),
+        (
+            json!([]),
+            json!({"background": true, "flux": "/opt/flux"}),
+            "/opt/flux broker -Sbroker.rc2_none=1",
+        ),
+        (
+            json!(["-app"]),
+            json!({"broker_options": ["-v"]}),
+            "flux broker -v -- -app",
+        ),
         (
             json!(["-x"]),
             json!({"script": "#!/bin/sh", "config": {}}),
@@ -45,7 +59,10 @@ fn a_nested_instance_runs_a_command_a_script_or_nothing() {
 #[test]
 fn a_contradiction_is_named() {
     for (slots, cause) in [
-        (json!({"count": 2, "nodes": 3}), "2 tasks or slots cannot be spread over 3 nodes"),
+        (
+            json!({"count": 2, "nodes": 3}),
+            "2 tasks or slots cannot be spread over 3 nodes",
+        ),
         (json!({"exclusive": true}), "exclusive needs a number of nodes"),
         (json!({"memory_per_node": 1}), "memory per node needs a number of nodes"),
         (json!({"cores": 0}), "at least 1"),
@@ -54,6 +71,10 @@ fn a_contradiction_is_named() {
         assert!(error.contains(cause), "{error}");
     }
     let attributes = vec![("project".to_owned(), json!("p"))];
-    let endless = JobRequest { retry_delay: Some(f64::INFINITY), attributes, ..JobRequest::new(["app"]) };
+    let endless = JobRequest {
+        retry_delay: Some(f64::INFINITY),
+        attributes,
+        ..JobRequest::new(["app"])
+    };
     assert!(endless.build().unwrap_err().to_string().contains("retry-delay"));
 }

@@ -88,21 +88,29 @@ impl Constraint {
     pub fn matching(&self, resources: &ResourceSet) -> Idset {
         let all = resources.ranks();
         let meeting_all = |terms: &[Self]| {
-            terms.iter().fold(all.clone(), |ranks, term| ranks.intersection(&term.matching(resources)))
+            terms
+                .iter()
+                .fold(all.clone(), |ranks, term| ranks.intersection(&term.matching(resources)))
         };
         match self {
             Self::Any => all.clone(),
-            Self::Properties(names) => names.iter().fold(all.clone(), |ranks, name| match name.strip_prefix('^') {
-                Some(unwanted) => ranks.difference(&resources.ranks_with(unwanted)),
-                None => ranks.intersection(&resources.ranks_with(name)),
-            }),
-            Self::Hostlist(lists) => {
-                lists.iter().fold(Idset::new(), |ranks, list| ranks.union(&resources.ranks_on(list)))
-            }
-            Self::Ranks(sets) => sets.iter().fold(Idset::new(), |ranks, set| ranks.union(&all.intersection(set))),
+            Self::Properties(names) => names
+                .iter()
+                .fold(all.clone(), |ranks, name| match name.strip_prefix('^') {
+                    Some(unwanted) => ranks.difference(&resources.ranks_with(unwanted)),
+                    None => ranks.intersection(&resources.ranks_with(name)),
+                }),
+            Self::Hostlist(lists) => lists
+                .iter()
+                .fold(Idset::new(), |ranks, list| ranks.union(&resources.ranks_on(list))),
+            Self::Ranks(sets) => sets
+                .iter()
+                .fold(Idset::new(), |ranks, set| ranks.union(&all.intersection(set))),
             Self::And(terms) => meeting_all(terms),
             Self::Or(terms) if terms.is_empty() => all.clone(),
-            Self::Or(terms) => terms.iter().fold(Idset::new(), |ranks, term| ranks.union(&term.matching(resources))),
+            Self::Or(terms) => terms
+                .iter()
+                .fold(Idset::new(), |ranks, term| ranks.union(&term.matching(resources))),
             Self::Not(terms) => all.difference(&meeting_all(terms)),
         }
     }

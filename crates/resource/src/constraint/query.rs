@@ -50,7 +50,9 @@ impl FromStr for Constraint {
     type Err = QueryError;
 
     fn from_str(text: &str) -> Result<Self, QueryError> {
-        let mut parser = Parser { tokens: tokenize(text)?.into_iter().peekable() };
+        let mut parser = Parser {
+            tokens: tokenize(text)?.into_iter().peekable(),
+        };
         let constraint = parser.disjunction(0)?;
         match parser.tokens.next() {
             None => Ok(constraint),
@@ -120,10 +122,12 @@ fn term(operator: Option<String>, operand: &str, room: &Room) -> Result<Constrai
         "hostlist" | "hosts" | "host" | "ranks" | "rank" if operand.is_empty() => {
             Err(QueryError::Operand(format!("nothing follows '{operator}:'")))
         }
-        "hostlist" | "hosts" | "host" => {
-            Ok(Constraint::Hostlist(vec![room.hosts(operand).map_err(QueryError::Operand)?]))
-        }
-        "ranks" | "rank" => Ok(Constraint::Ranks(vec![room.ranks(operand).map_err(QueryError::Operand)?])),
+        "hostlist" | "hosts" | "host" => Ok(Constraint::Hostlist(vec![
+            room.hosts(operand).map_err(QueryError::Operand)?,
+        ])),
+        "ranks" | "rank" => Ok(Constraint::Ranks(vec![
+            room.ranks(operand).map_err(QueryError::Operand)?,
+        ])),
         _ => Err(QueryError::UnknownOperator(operator.to_owned())),
     }
 }
@@ -163,7 +167,9 @@ impl Parser {
             Some(Token::Not) => Ok(Constraint::Not(vec![self.operand(depth + 1)?])),
             Some(Token::Open) => {
                 let inner = self.disjunction(depth + 1)?;
-                self.tokens.next_if_eq(&Token::Close).ok_or(QueryError::Unmatched('('))?;
+                self.tokens
+                    .next_if_eq(&Token::Close)
+                    .ok_or(QueryError::Unmatched('('))?;
                 Ok(inner)
             }
             Some(Token::Close) => Err(QueryError::MissingTerm("')'")),
@@ -178,11 +184,19 @@ impl Parser {
 impl fmt::Display for Constraint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         fn joined<T>(items: &[T], separator: &str, show: impl Fn(&T) -> String) -> String {
-            if items.is_empty() { "any".to_owned() } else { items.iter().map(show).collect::<Vec<_>>().join(separator) }
+            if items.is_empty() {
+                "any".to_owned()
+            } else {
+                items.iter().map(show).collect::<Vec<_>>().join(separator)
+            }
         }
         fn grouped(term: &Constraint) -> String {
             let text = term.to_string();
-            if text.contains(' ') && !matches!(term, Constraint::Not(_)) { format!("({text})") } else { text }
+            if text.contains(' ') && !matches!(term, Constraint::Not(_)) {
+                format!("({text})")
+            } else {
+                text
+            }
         }
         formatter.write_str(&match self {
             Self::Any => "any".to_owned(),

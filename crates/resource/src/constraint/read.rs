@@ -27,16 +27,24 @@ pub(super) struct Room {
 
 impl Room {
     pub fn new() -> Room {
-        Room { terms: MAX_TERMS.into(), ranges: MAX_RANGES.into() }
+        Room {
+            terms: MAX_TERMS.into(),
+            ranges: MAX_RANGES.into(),
+        }
     }
 
     fn take_terms(&self, count: usize) -> Result<(), String> {
         let left = self.terms.get().checked_sub(count);
-        left.map(|left| self.terms.set(left)).ok_or_else(|| format!("a constraint may have {MAX_TERMS} terms"))
+        left.map(|left| self.terms.set(left))
+            .ok_or_else(|| format!("a constraint may have {MAX_TERMS} terms"))
     }
 
     fn take_ranges(&self, count: usize) -> Result<(), String> {
-        self.ranges.get().checked_sub(count).map(|left| self.ranges.set(left)).ok_or_else(too_many_ranges)
+        self.ranges
+            .get()
+            .checked_sub(count)
+            .map(|left| self.ranges.set(left))
+            .ok_or_else(too_many_ranges)
     }
 
     pub fn hosts(&self, text: &str) -> Result<Hostlist, String> {
@@ -106,10 +114,18 @@ impl<'de> Visitor<'de> for Term<'_> {
                 "and" => Constraint::And(map.next_value_seed(ConstraintTerms(room))?),
                 "or" => Constraint::Or(map.next_value_seed(ConstraintTerms(room))?),
                 "not" => Constraint::Not(map.next_value_seed(ConstraintTerms(room))?),
-                _ => return Err(Error::custom(format!("unknown constraint operator {operator:?}; use {OPERATORS}"))),
+                _ => {
+                    return Err(Error::custom(format!(
+                        "unknown constraint operator {operator:?}; use {OPERATORS}"
+                    )));
+                }
             });
         }
-        Ok(if terms.len() > 1 { Constraint::And(terms) } else { terms.pop().unwrap_or_default() })
+        Ok(if terms.len() > 1 {
+            Constraint::And(terms)
+        } else {
+            terms.pop().unwrap_or_default()
+        })
     }
 }
 

@@ -42,9 +42,18 @@ impl GraphBuilder {
     /// Adds a vertex that is not a node, contained in `parent`, which must not be a node either.
     pub fn vertex(&mut self, pool: Pool, parent: Option<VertexId>) -> VertexId {
         let identity = VertexIdentity::numbered(self.take_numbers(1));
-        let vertex = self.push(Vertex { pool: Arc::new(pool), parent, node: None, identity });
+        let vertex = self.push(Vertex {
+            pool: Arc::new(pool),
+            parent,
+            node: None,
+            identity,
+        });
         if let Some(parent) = parent {
-            self.push_edge(Edge { upper: parent.into(), lower: vertex.into(), relation: self.contains.clone() });
+            self.push_edge(Edge {
+                upper: parent.into(),
+                lower: vertex.into(),
+                relation: self.contains.clone(),
+            });
         }
         vertex
     }
@@ -53,13 +62,21 @@ impl GraphBuilder {
     pub fn node(&mut self, pool: Pool, parent: Option<VertexId>, rank: Rank, shape: ShapeId) -> VertexId {
         let vertex = self.vertex(pool, parent);
         let identities = PartIdentities::Counted(self.take_numbers(self.graph.shape(shape).parts().len()));
-        self.graph.vertices[vertex.0 as usize].node = Some(TargetFields { rank, shape, identities });
+        self.graph.vertices[vertex.0 as usize].node = Some(TargetFields {
+            rank,
+            shape,
+            identities,
+        });
         vertex
     }
 
     /// Adds an edge in a subsystem other than containment, from a supplier to what it supplies.
     pub fn connect(&mut self, upper: impl Into<Place>, lower: impl Into<Place>, relation: &Arc<Relation>) {
-        self.push_edge(Edge { upper: upper.into(), lower: lower.into(), relation: relation.clone() });
+        self.push_edge(Edge {
+            upper: upper.into(),
+            lower: lower.into(),
+            relation: relation.clone(),
+        });
     }
 
     /// Finishes the graph. Two nodes may not have one rank.
@@ -75,7 +92,10 @@ impl GraphBuilder {
     /// Finishes a graph whose ranks are known to differ.
     pub(crate) fn finish_unchecked(self) -> Graph {
         let mut graph = self.graph;
-        graph.nodes = graph.vertex_ids().filter_map(|vertex| Some((graph.rank(vertex.into())?, vertex))).collect();
+        graph.nodes = graph
+            .vertex_ids()
+            .filter_map(|vertex| Some((graph.rank(vertex.into())?, vertex)))
+            .collect();
         graph.nodes.sort_unstable();
         graph.edges.sort_by_key(|edge| (edge.lower, edge.upper));
         let mut by_upper: Vec<u32> = (0..graph.edges.len() as u32).collect();
@@ -101,7 +121,10 @@ impl GraphBuilder {
 
     /// A builder whose new vertices are numbered from `first`.
     pub(crate) fn numbering_from(first: u64) -> Self {
-        Self { next_number: first, ..Self::default() }
+        Self {
+            next_number: first,
+            ..Self::default()
+        }
     }
 
     /// Reserves numbers for `count` vertices, and returns the first.
@@ -135,7 +158,10 @@ impl Graph {
                 .entry((target.children, class(target.rank)))
                 .or_insert_with_key(|(children, class)| builder.shape(shape(children, class)));
             let name = target.host.map(Arc::from);
-            let pool = Pool { name, ..Pool::new(node.clone(), Some(target.rank.0.into())) };
+            let pool = Pool {
+                name,
+                ..Pool::new(node.clone(), Some(target.rank.0.into()))
+            };
             builder.node(pool, Some(root), target.rank, shape);
         }
         builder.finish_unchecked()

@@ -27,7 +27,11 @@ fn amounts(shape: &Shape) -> impl Iterator<Item = (usize, &ShapePart, String)> {
     };
     shape.parts().iter().enumerate().filter(is_amount).map(|(index, part)| {
         let trail = std::iter::successors(Some(part), |part| part.parent.map(|parent| shape.part(parent)));
-        (index, part, trail.fold(part.pool.unit().to_owned(), |name, part| name + "/" + &part.pool.name()))
+        (
+            index,
+            part,
+            trail.fold(part.pool.unit().to_owned(), |name, part| name + "/" + &part.pool.name()),
+        )
     })
 }
 
@@ -45,7 +49,11 @@ impl Graph {
             let mut held: FxHashMap<String, u64> = FxHashMap::default();
             for (_, part, name) in their_shape.into_iter().flat_map(amounts) {
                 let size = held.entry(name).or_default();
-                *size = size.saturating_add(if is_taken(part) || !is_allocation { part.pool.size } else { 0 });
+                *size = size.saturating_add(if is_taken(part) || !is_allocation {
+                    part.pool.size
+                } else {
+                    0
+                });
             }
             let holds_all = their_shape.is_none()
                 && ours.cores.is_subset(&their_children.cores)
@@ -60,9 +68,16 @@ impl Graph {
             }
             Some(changes).filter(|changes| !changes.is_empty())
         };
-        let changes = self.nodes().iter().filter_map(|&(rank, node)| Some((rank, sizes(rank, self.shape_of(node)?)?)));
+        let changes = self
+            .nodes()
+            .iter()
+            .filter_map(|&(rank, node)| Some((rank, sizes(rank, self.shape_of(node)?)?)));
         let changes: FxHashMap<_, _> = changes.collect();
-        if changes.is_empty() { self } else { self.resized(&changes) }
+        if changes.is_empty() {
+            self
+        } else {
+            self.resized(&changes)
+        }
     }
 
     /// Gives parts new sizes. One that has nothing left goes, and so does a container that this empties.
@@ -73,7 +88,10 @@ impl Graph {
             let node = vertex.node.as_ref().map(|node| {
                 let shape = self.shape(node.shape);
                 let Some(changes) = changes.get(&node.rank) else {
-                    return TargetFields { shape: builder.shape(shape.clone()), ..node.clone() };
+                    return TargetFields {
+                        shape: builder.shape(shape.clone()),
+                        ..node.clone()
+                    };
                 };
                 let mut old = shape.parts().to_vec();
                 let stays = |(part, index): (&ShapePart, u32)| {
@@ -81,7 +99,11 @@ impl Graph {
                 };
                 let mut kept: Vec<bool> = old.iter().zip(0..).map(stays).collect();
                 for &(index, size) in changes {
-                    old[index].pool = Pool { size, ..Pool::clone(&old[index].pool) }.into();
+                    old[index].pool = Pool {
+                        size,
+                        ..Pool::clone(&old[index].pool)
+                    }
+                    .into();
                     kept[index] = size > 0;
                 }
                 for (index, part) in old.iter().enumerate().rev() {
@@ -99,7 +121,11 @@ impl Graph {
                     }
                 }
                 let identities = PartIdentities::Listed(identities.into());
-                TargetFields { rank: node.rank, shape: builder.shape(Shape::numbered(parts)), identities }
+                TargetFields {
+                    rank: node.rank,
+                    shape: builder.shape(Shape::numbered(parts)),
+                    identities,
+                }
             });
             builder.push(Vertex { node, ..vertex.clone() });
         }

@@ -101,7 +101,9 @@ impl Graph {
 
     /// The stored edges whose upper end is `place`.
     pub fn edges_below(&self, place: Place) -> impl Iterator<Item = &Edge> {
-        let first = self.by_upper.partition_point(|&index| self.edges[index as usize].upper < place);
+        let first = self
+            .by_upper
+            .partition_point(|&index| self.edges[index as usize].upper < place);
         self.by_upper[first..]
             .iter()
             .map(|&index| &self.edges[index as usize])
@@ -111,7 +113,10 @@ impl Graph {
     /// The vertices directly above `place` in a subsystem, each once.
     pub fn parents<'a>(&'a self, place: Place, subsystem: &'a str) -> impl Iterator<Item = Place> + 'a {
         let container = (subsystem == CONTAINMENT).then(|| self.container(place)).flatten();
-        let stored = self.edges_above(place).iter().filter(move |edge| &*edge.relation.subsystem == subsystem);
+        let stored = self
+            .edges_above(place)
+            .iter()
+            .filter(move |edge| &*edge.relation.subsystem == subsystem);
         without_repeats(container.into_iter().chain(stored.map(|edge| edge.upper)))
     }
 
@@ -122,13 +127,18 @@ impl Graph {
         let stored = self.edges_below(place).filter(move |edge| {
             &*edge.relation.subsystem == subsystem && !(edge.relation.is_containment() && edge.lower.part.is_some())
         });
-        inside.map(move |part| Place::part(place.vertex, part)).chain(without_repeats(stored.map(|edge| edge.lower)))
+        inside
+            .map(move |part| Place::part(place.vertex, part))
+            .chain(without_repeats(stored.map(|edge| edge.lower)))
     }
 
     /// The vertex that contains `place`.
     pub fn container(&self, place: Place) -> Option<Place> {
         match self.part(place) {
-            Some(part) => Some(Place { vertex: place.vertex, part: part.parent }),
+            Some(part) => Some(Place {
+                vertex: place.vertex,
+                part: part.parent,
+            }),
             None => self.vertex(place.vertex).parent.map(Place::from),
         }
     }
@@ -140,13 +150,21 @@ impl Graph {
             None => self.edges_below(vertex.into()).map(|edge| edge.lower.vertex).collect(),
         };
         let reached = self.reach(std::iter::once(place.vertex), below);
-        self.nodes().iter().filter(|(_, node)| reached[node.0 as usize]).map(|&(rank, _)| rank).collect()
+        self.nodes()
+            .iter()
+            .filter(|(_, node)| reached[node.0 as usize])
+            .map(|&(rank, _)| rank)
+            .collect()
     }
 
     /// The names of all subsystems, containment first.
     pub fn subsystems(&self) -> Vec<&str> {
-        let others: std::collections::BTreeSet<&str> =
-            self.edges.iter().map(|edge| &*edge.relation.subsystem).filter(|&name| name != CONTAINMENT).collect();
+        let others: std::collections::BTreeSet<&str> = self
+            .edges
+            .iter()
+            .map(|edge| &*edge.relation.subsystem)
+            .filter(|&name| name != CONTAINMENT)
+            .collect();
         std::iter::once(CONTAINMENT).chain(others).collect()
     }
 

@@ -59,11 +59,17 @@ impl Graph {
         let mut holders: FxHashMap<&str, Idset> = FxHashMap::default();
         for &(rank, id) in self.nodes() {
             let properties = &self.vertex(id).pool.properties;
-            for name in properties.names().filter(|name| properties.get(name).is_none_or(|value| value == "")) {
+            for name in properties
+                .names()
+                .filter(|name| properties.get(name).is_none_or(|value| value == ""))
+            {
                 holders.entry(name).or_default().insert(rank.0);
             }
         }
-        for (name, ranks) in holders.into_iter().filter(|(name, _)| crate::check_property(name).is_ok()) {
+        for (name, ranks) in holders
+            .into_iter()
+            .filter(|(name, _)| crate::check_property(name).is_ok())
+        {
             resources.adopt_property(name, &ranks);
         }
     }
@@ -75,13 +81,22 @@ impl Graph {
         let nodes: FxHashMap<Rank, VertexId> = ranks.iter().map(|(&node, &rank)| (rank, node)).collect();
         for target in resources.targets() {
             let Some(&node) = nodes.get(&target.rank) else {
-                return Err(GraphError::MissingNode { host: target.host.unwrap_or_default(), rank: target.rank.0 });
+                return Err(GraphError::MissingNode {
+                    host: target.host.unwrap_or_default(),
+                    rank: target.rank.0,
+                });
             };
             unchanged &= self.rank(node.into()) == Some(target.rank)
-                && self.shape_of(node).is_some_and(|shape| shape.children() == target.children)
+                && self
+                    .shape_of(node)
+                    .is_some_and(|shape| shape.children() == target.children)
                 && target.host.is_none_or(|host| host == self.vertex(node).pool.name());
         }
-        Ok(if unchanged { self.clone() } else { Arc::new(self.follow(resources, resources, Some)) })
+        Ok(if unchanged {
+            self.clone()
+        } else {
+            Arc::new(self.follow(resources, resources, Some))
+        })
     }
 
     /// The rank in `resources` of each node that has one: by host name, or else by the rank that it has here.
@@ -90,14 +105,27 @@ impl Graph {
         for &(_, node) in self.nodes().iter().rev() {
             by_name.entry(self.vertex(node).pool.name()).or_default().push(node);
         }
-        let targets: Vec<_> =
-            resources.targets().map(|target| (target.rank, target.host.unwrap_or_default())).collect();
-        let same_name =
-            |(rank, host): &(Rank, String)| self.node(*rank).is_some_and(|node| self.vertex(node).pool.name() == *host);
+        let targets: Vec<_> = resources
+            .targets()
+            .map(|target| (target.rank, target.host.unwrap_or_default()))
+            .collect();
+        let same_name = |(rank, host): &(Rank, String)| {
+            self.node(*rank)
+                .is_some_and(|node| self.vertex(node).pool.name() == *host)
+        };
         let by_rank =
             targets.iter().all(same_name) || !targets.iter().any(|(_, host)| by_name.contains_key(host.as_str()));
-        let mut node = |rank, host: &str| if by_rank { self.node(rank) } else { by_name.get_mut(host)?.pop() };
-        targets.iter().filter_map(|(rank, host)| Some((node(*rank, host)?, *rank))).collect()
+        let mut node = |rank, host: &str| {
+            if by_rank {
+                self.node(rank)
+            } else {
+                by_name.get_mut(host)?.pop()
+            }
+        };
+        targets
+            .iter()
+            .filter_map(|(rank, host)| Some((node(*rank, host)?, *rank)))
+            .collect()
     }
 
     /// The graph of `after`, given that this is the graph of `before` and that `moved` gives each rank's new number.
@@ -117,7 +145,10 @@ impl Graph {
             self.vertex(id).pool.exclusive
                 && !is_node(id)
                 && self.edges_below(id.into()).next().is_none()
-                && !self.edges_above(id.into()).iter().any(|edge| is_node(edge.upper.vertex))
+                && !self
+                    .edges_above(id.into())
+                    .iter()
+                    .any(|edge| is_node(edge.upper.vertex))
         };
         self.vertex_ids().filter(is_taken).collect()
     }
@@ -135,7 +166,9 @@ impl Graph {
         let mut staying = FxHashMap::default();
         for (node, rank) in self.tie(before) {
             staying.extend(
-                moved(rank).and_then(|new| targets.remove(&new)).map(|target| (node, (old_children[&rank], target))),
+                moved(rank)
+                    .and_then(|new| targets.remove(&new))
+                    .map(|target| (node, (old_children[&rank], target))),
             );
         }
         let kept = self.survivors(|node| staying.contains_key(&node), pools);
@@ -145,7 +178,12 @@ impl Graph {
         let mut new_ids: Vec<Option<VertexId>> = vec![None; kept.len()];
         let mut refit_of = FxHashMap::default();
         for id in self.vertex_ids().filter(|id| kept[id.0 as usize]) {
-            let Vertex { pool, parent, node, identity } = self.vertex(id);
+            let Vertex {
+                pool,
+                parent,
+                node,
+                identity,
+            } = self.vertex(id);
             let mut pool = pool.clone();
             let node = node.as_ref().zip(staying.remove(&id)).map(|(node, (old, target))| {
                 let refit: &Arc<Refit> = refits
@@ -155,50 +193,85 @@ impl Graph {
                 if let Some(host) = target.host.filter(|host| *host != pool.name()) {
                     Arc::make_mut(&mut pool).name = Some(host.into());
                 }
-                TargetFields { rank: target.rank, shape: refit.shape, identities: refit.identities(node, &mut builder) }
+                TargetFields {
+                    rank: target.rank,
+                    shape: refit.shape,
+                    identities: refit.identities(node, &mut builder),
+                }
             });
             let parent = parent.and_then(|parent| new_ids[parent.0 as usize]);
-            new_ids[id.0 as usize] = Some(builder.push(Vertex { pool, parent, node, identity: identity.clone() }));
+            new_ids[id.0 as usize] = Some(builder.push(Vertex {
+                pool,
+                parent,
+                node,
+                identity: identity.clone(),
+            }));
         }
         let new_place = |place: Place| {
             let vertex = new_ids[place.vertex.0 as usize]?;
-            let Some(old) = place.part else { return Some(vertex.into()) };
-            let part = refit_of.get(&place.vertex)?.origins.iter().position(|&origin| origin == Some(old))?;
+            let Some(old) = place.part else {
+                return Some(vertex.into());
+            };
+            let part = refit_of
+                .get(&place.vertex)?
+                .origins
+                .iter()
+                .position(|&origin| origin == Some(old))?;
             Some(Place::part(vertex, PartId(part as u32)))
         };
         for edge in self.edges() {
             if let Some((upper, lower)) = new_place(edge.upper).zip(new_place(edge.lower)) {
-                builder.push_edge(Edge { upper, lower, relation: edge.relation.clone() });
+                builder.push_edge(Edge {
+                    upper,
+                    lower,
+                    relation: edge.relation.clone(),
+                });
             }
         }
-        let root = self.roots(CONTAINMENT).filter(|&root| self.rank(root).is_none()).find_map(new_place);
+        let root = self
+            .roots(CONTAINMENT)
+            .filter(|&root| self.rank(root).is_none())
+            .find_map(new_place);
         for target in after.targets().filter(|target| targets.contains_key(&target.rank)) {
             let shape = builder.shape(Shape::flat(target.children, 0));
-            let pool = Pool { name: target.host.map(Arc::from), ..Pool::new(kind::NODE, Some(target.rank.0.into())) };
+            let pool = Pool {
+                name: target.host.map(Arc::from),
+                ..Pool::new(kind::NODE, Some(target.rank.0.into()))
+            };
             builder.node(pool, root.map(|root| root.vertex), target.rank, shape);
         }
-        Self { extra: self.extra.clone(), ..builder.finish_unchecked() }
+        Self {
+            extra: self.extra.clone(),
+            ..builder.finish_unchecked()
+        }
     }
 
     /// Which vertices are left when some nodes go. A vertex that served only those nodes goes too, with its subtree.
     fn survivors(&self, stays: impl Fn(VertexId) -> bool, pools: &[VertexId]) -> Vec<bool> {
         let nodes = || self.nodes().iter().map(|&(_, node)| node);
-        let served =
-            self.reach(nodes(), |id| self.edges_above(id.into()).iter().map(|edge| edge.upper.vertex).collect());
+        let served = self.reach(nodes(), |id| {
+            self.edges_above(id.into())
+                .iter()
+                .map(|edge| edge.upper.vertex)
+                .collect()
+        });
         let above = |id: VertexId| {
             let uppers = self.edges_above(id.into()).iter().map(|edge| edge.upper.vertex);
             uppers.filter(|&upper| self.vertex(upper).node.is_none()).collect()
         };
         let serving = self.reach(nodes().filter(|&node| stays(node)).chain(pools.iter().copied()), above);
         let loose = |id: VertexId| !served[id.0 as usize] && self.edges_above(id.into()).is_empty();
-        self.reach(self.vertex_ids().filter(|&id| serving[id.0 as usize] || loose(id)), |id| {
-            let lowers = self.edges_below(id.into()).map(|edge| edge.lower.vertex);
-            lowers
-                .filter(|&lower| {
-                    !served[lower.0 as usize] && self.vertex(lower).parent.is_none_or(|parent| parent == id)
-                })
-                .collect()
-        })
+        self.reach(
+            self.vertex_ids().filter(|&id| serving[id.0 as usize] || loose(id)),
+            |id| {
+                let lowers = self.edges_below(id.into()).map(|edge| edge.lower.vertex);
+                lowers
+                    .filter(|&lower| {
+                        !served[lower.0 as usize] && self.vertex(lower).parent.is_none_or(|parent| parent == id)
+                    })
+                    .collect()
+            },
+        )
     }
 
     /// Marks the vertices that can be reached from `start` by `next`.
@@ -235,7 +308,11 @@ fn refit(shape: &Shape, steps: [&Children; 2], builder: &mut GraphBuilder) -> Re
     for (index, part) in parts.iter().enumerate().rev() {
         let counted = part.pool.is(kind::CORE) || part.pool.is(kind::GPU);
         let leaf = index >= shape.parts().len() || shape.inside(Some(PartId(index as u32))).is_empty();
-        kept[index] = if counted { !part.ids.is_empty() } else { leaf || kept[index] };
+        kept[index] = if counted {
+            !part.ids.is_empty()
+        } else {
+            leaf || kept[index]
+        };
         if let Some(parent) = part.parent.filter(|_| kept[index]) {
             kept[parent.0 as usize] = true;
         }
@@ -245,12 +322,19 @@ fn refit(shape: &Shape, steps: [&Children; 2], builder: &mut GraphBuilder) -> Re
         let parent = part.parent.map(|parent| new_ids[parent.0 as usize]);
         if kept[index] && parent != Some(None) {
             new_ids[index] = Some(PartId(fitted.len() as u32));
-            fitted.push(ShapePart { parent: parent.flatten(), ..part });
+            fitted.push(ShapePart {
+                parent: parent.flatten(),
+                ..part
+            });
             origins.push((index < shape.parts().len()).then_some(PartId(index as u32)));
         }
     }
     let same_parts = origins.len() == shape.parts().len() && origins.iter().all(Option::is_some);
-    Refit { shape: builder.shape(Shape::numbered(fitted)), origins, same_parts }
+    Refit {
+        shape: builder.shape(Shape::numbered(fitted)),
+        origins,
+        same_parts,
+    }
 }
 
 /// Makes the parts of one kind stand for `wanted` and not `has`, and returns the ids that no part stands for.
@@ -269,5 +353,9 @@ fn fit_ids(parts: &mut [ShapePart], kind: &str, has: &Idset, wanted: &Idset) -> 
         pool.size = part.ids.len() as u64;
         pool.id = part.ids.first().filter(|_| own_id).map(i64::from).or(pool.id);
     }
-    if renumbering { Idset::new() } else { wanted.difference(has) }
+    if renumbering {
+        Idset::new()
+    } else {
+        wanted.difference(has)
+    }
 }

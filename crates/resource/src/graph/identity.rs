@@ -51,16 +51,24 @@ impl RareFields {
 }
 
 fn kept_keys(text: Option<&str>) -> Map<String, Value> {
-    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    text.and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
 }
 
 impl VertexIdentity {
     pub fn numbered(number: u64) -> Self {
-        Self { number, ..Self::default() }
+        Self {
+            number,
+            ..Self::default()
+        }
     }
 
     pub fn key(&self) -> Cow<'_, str> {
-        match self.rare_fields.as_ref().and_then(|rare_fields| rare_fields.key.as_deref()) {
+        match self
+            .rare_fields
+            .as_ref()
+            .and_then(|rare_fields| rare_fields.key.as_deref())
+        {
             Some(key) => Cow::Borrowed(key),
             None => Cow::Owned(self.number.to_string()),
         }
@@ -101,8 +109,10 @@ impl Graph {
     pub(crate) fn unused_number(&self) -> u64 {
         let highest = |place| {
             let identity = self.identity(place);
-            let key =
-                identity.rare_fields.as_ref().and_then(|rare_fields| rare_fields.key.as_ref()?.parse::<i64>().ok());
+            let key = identity
+                .rare_fields
+                .as_ref()
+                .and_then(|rare_fields| rare_fields.key.as_ref()?.parse::<i64>().ok());
             identity.number.max(key.map_or(0, i64::unsigned_abs))
         };
         self.places().map(highest).max().map_or(0, |highest| highest + 1)
@@ -151,7 +161,10 @@ impl Graph {
         subsystems.dedup();
         subsystems.sort();
         subsystems.dedup();
-        let mut paths: Paths = subsystems.into_iter().map(|name| (name.clone(), self.path_in(place, name))).collect();
+        let mut paths: Paths = subsystems
+            .into_iter()
+            .map(|name| (name.clone(), self.path_in(place, name)))
+            .collect();
         if (paths.is_empty() || place.part.is_some()) && !paths.iter().any(|(name, _)| &**name == CONTAINMENT) {
             paths.insert(0, (CONTAINMENT.into(), self.path_in(place, CONTAINMENT)));
         }
@@ -164,7 +177,12 @@ impl Graph {
         let upwards = std::iter::successors(Some(place), |&lower| self.parents(lower, subsystem).next());
         for step in upwards.take(MAX_DEPTH + 1) {
             let identity = self.identity(step);
-            if let Some((_, given)) = identity.paths().into_iter().flatten().find(|(name, _)| &**name == subsystem) {
+            if let Some((_, given)) = identity
+                .paths()
+                .into_iter()
+                .flatten()
+                .find(|(name, _)| &**name == subsystem)
+            {
                 path.insert_str(0, given);
                 break;
             }
@@ -177,5 +195,9 @@ impl Graph {
 
 /// The containment path, or else the first.
 pub(crate) fn main_path(paths: &Paths) -> &str {
-    paths.iter().find(|(name, _)| &**name == CONTAINMENT).or(paths.first()).map_or("", |(_, path)| path)
+    paths
+        .iter()
+        .find(|(name, _)| &**name == CONTAINMENT)
+        .or(paths.first())
+        .map_or("", |(_, path)| path)
 }

@@ -109,7 +109,10 @@ pub struct Place {
 impl Place {
     /// A part of a node.
     pub fn part(node: VertexId, part: PartId) -> Self {
-        Self { vertex: node, part: Some(part) }
+        Self {
+            vertex: node,
+            part: Some(part),
+        }
     }
 }
 
@@ -202,7 +205,10 @@ impl Graph {
 
     /// The node with this rank.
     pub fn node(&self, rank: Rank) -> Option<VertexId> {
-        self.nodes.binary_search_by_key(&rank, |&(rank, _)| rank).ok().map(|index| self.nodes[index].1)
+        self.nodes
+            .binary_search_by_key(&rank, |&(rank, _)| rank)
+            .ok()
+            .map(|index| self.nodes[index].1)
     }
 
     /// The rank of a node, or of the node that a part is in.
@@ -217,7 +223,8 @@ impl Graph {
 
     /// The pool of a vertex: its type, name, size and labels.
     pub fn pool(&self, place: Place) -> &Pool {
-        self.part(place).map_or(&self.vertex(place.vertex).pool, |part| &part.pool)
+        self.part(place)
+            .map_or(&self.vertex(place.vertex).pool, |part| &part.pool)
     }
 
     /// Tags a vertex with a name and an optional value.
@@ -244,10 +251,14 @@ impl Graph {
         let mut parts = self.shapes[node.shape.0 as usize].parts().to_vec();
         change(Arc::make_mut(&mut parts[part.0 as usize].pool));
         let shape = Shape::numbered(parts);
-        let index = self.shapes.iter().position(|known| **known == shape).unwrap_or_else(|| {
-            self.shapes.push(Arc::new(shape));
-            self.shapes.len() - 1
-        });
+        let index = self
+            .shapes
+            .iter()
+            .position(|known| **known == shape)
+            .unwrap_or_else(|| {
+                self.shapes.push(Arc::new(shape));
+                self.shapes.len() - 1
+            });
         node.shape = ShapeId(index as u32);
     }
 }

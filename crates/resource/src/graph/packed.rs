@@ -39,8 +39,11 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Gra
         return Err(D::Error::custom("the graph refers to a vertex or shape that it lacks"));
     }
     let mut builder = GraphBuilder::default();
-    let shapes: Vec<_> =
-        packed.shapes.into_iter().map(|parts| builder.shape(Shape::numbered(parts.into_owned()))).collect();
+    let shapes: Vec<_> = packed
+        .shapes
+        .into_iter()
+        .map(|parts| builder.shape(Shape::numbered(parts.into_owned())))
+        .collect();
     for mut vertex in packed.vertices.into_owned() {
         if let Some(node) = &mut vertex.node {
             node.shape = shapes[node.shape.0 as usize];
@@ -50,16 +53,25 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Gra
     for edge in packed.edges.into_owned() {
         builder.push_edge(edge);
     }
-    Ok(Arc::new(Graph { extra: packed.extra.into_owned(), ..builder.finish().map_err(D::Error::custom)? }))
+    Ok(Arc::new(Graph {
+        extra: packed.extra.into_owned(),
+        ..builder.finish().map_err(D::Error::custom)?
+    }))
 }
 
 impl Packed<'_> {
     /// Whether every index is in range, and every container comes before what it contains.
     fn is_sound(&self) -> bool {
-        let parts_of =
-            |vertex: &Vertex| self.shapes.get(vertex.node.as_ref()?.shape.0 as usize).map(|parts| parts.len());
+        let parts_of = |vertex: &Vertex| {
+            self.shapes
+                .get(vertex.node.as_ref()?.shape.0 as usize)
+                .map(|parts| parts.len())
+        };
         let sound_shape = |parts: &[ShapePart]| {
-            parts.iter().zip(0..).all(|(part, index)| part.parent.is_none_or(|parent| parent.0 < index))
+            parts
+                .iter()
+                .zip(0..)
+                .all(|(part, index)| part.parent.is_none_or(|parent| parent.0 < index))
         };
         let sound_vertex = |(vertex, index): (&Vertex, u32)| {
             vertex.parent.is_none_or(|parent| parent.0 < index)

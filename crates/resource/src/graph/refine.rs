@@ -32,11 +32,17 @@ impl Graph {
             let node = vertex.node.as_ref().map(|node| {
                 let shape = self.shape(node.shape);
                 let Some(detail) = shape.is_coarse().then(|| detail(node.rank, shape)).flatten() else {
-                    return TargetFields { shape: builder.shape(shape.clone()), ..node.clone() };
+                    return TargetFields {
+                        shape: builder.shape(shape.clone()),
+                        ..node.clone()
+                    };
                 };
                 let (mut parts, mut identities) = (Vec::new(), Vec::new());
                 for (part, old) in shape.parts().iter().zip((0..).map(PartId)) {
-                    moved.insert(Place::part(id, old), (!is_processor(part)).then_some(PartId(parts.len() as u32)));
+                    moved.insert(
+                        Place::part(id, old),
+                        (!is_processor(part)).then_some(PartId(parts.len() as u32)),
+                    );
                     if !is_processor(part) {
                         let parent = part.parent.and_then(|parent| moved[&Place::part(id, parent)]);
                         parts.push(ShapePart { parent, ..part.clone() });
@@ -45,11 +51,18 @@ impl Graph {
                 }
                 let kept = parts.len() as u32;
                 for part in detail.parts() {
-                    parts.push(ShapePart { parent: part.parent.map(|parent| PartId(kept + parent.0)), ..part.clone() });
+                    parts.push(ShapePart {
+                        parent: part.parent.map(|parent| PartId(kept + parent.0)),
+                        ..part.clone()
+                    });
                     identities.push(VertexIdentity::numbered(builder.take_numbers(1)));
                 }
                 let identities = PartIdentities::Listed(identities.into());
-                TargetFields { rank: node.rank, shape: builder.shape(Shape::numbered(parts)), identities }
+                TargetFields {
+                    rank: node.rank,
+                    shape: builder.shape(Shape::numbered(parts)),
+                    identities,
+                }
             });
             builder.push(Vertex { node, ..vertex.clone() });
         }
@@ -68,9 +81,16 @@ impl Graph {
         };
         for edge in self.edges() {
             if let Some((upper, lower)) = new_place(edge.upper).zip(new_place(edge.lower)) {
-                builder.push_edge(Edge { upper, lower, relation: edge.relation.clone() });
+                builder.push_edge(Edge {
+                    upper,
+                    lower,
+                    relation: edge.relation.clone(),
+                });
             }
         }
-        Self { extra: self.extra.clone(), ..builder.finish_unchecked() }
+        Self {
+            extra: self.extra.clone(),
+            ..builder.finish_unchecked()
+        }
     }
 }

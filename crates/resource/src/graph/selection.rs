@@ -40,7 +40,10 @@ impl Selection {
     pub fn amounts(&self) -> impl Iterator<Item = (Place, u64)> {
         let upper = self.vertices.iter().map(|&(vertex, amount)| (vertex.into(), amount));
         upper.chain(self.nodes.iter().flat_map(|selection| {
-            selection.parts.iter().map(|&(part, amount)| (Place::part(selection.node, part), amount))
+            selection
+                .parts
+                .iter()
+                .map(|&(part, amount)| (Place::part(selection.node, part), amount))
         }))
     }
 }
@@ -62,16 +65,34 @@ impl Graph {
                     amounts.range(Place::part(place.vertex, PartId(0))..=Place::part(place.vertex, PartId(u32::MAX)));
                 for (id, amount) in inside.filter_map(|(place, &amount)| Some((place.part?, amount))) {
                     let part = shape.part(id);
-                    let parent = part.parent.and_then(|parent| moved[&Place::part(place.vertex, parent)].part);
-                    moved.insert(Place::part(place.vertex, id), Place::part(new, PartId(parts.len() as u32)));
-                    parts.push(ShapePart { pool: taken(&part.pool, amount), parent, ..part.clone() });
+                    let parent = part
+                        .parent
+                        .and_then(|parent| moved[&Place::part(place.vertex, parent)].part);
+                    moved.insert(
+                        Place::part(place.vertex, id),
+                        Place::part(new, PartId(parts.len() as u32)),
+                    );
+                    parts.push(ShapePart {
+                        pool: taken(&part.pool, amount),
+                        parent,
+                        ..part.clone()
+                    });
                     identities.push(node.identities.get(id).into_owned());
                 }
                 let identities = PartIdentities::Listed(identities.into());
-                TargetFields { rank: node.rank, shape: builder.shape(Shape::new(parts)), identities }
+                TargetFields {
+                    rank: node.rank,
+                    shape: builder.shape(Shape::new(parts)),
+                    identities,
+                }
             });
             let parent = vertex.parent.map(|parent| moved[&parent.into()].vertex);
-            builder.push(Vertex { pool: taken(&vertex.pool, amount), parent, node, identity: vertex.identity.clone() });
+            builder.push(Vertex {
+                pool: taken(&vertex.pool, amount),
+                parent,
+                node,
+                identity: vertex.identity.clone(),
+            });
         }
         for edge in amounts.keys().flat_map(|&place| self.edges_above(place)) {
             builder.push_edge(Edge {
@@ -80,14 +101,23 @@ impl Graph {
                 relation: edge.relation.clone(),
             });
         }
-        Self { extra: self.extra.clone(), ..builder.finish_unchecked() }
+        Self {
+            extra: self.extra.clone(),
+            ..builder.finish_unchecked()
+        }
     }
 
     /// How much a selection takes of each pool that R does not list, by its JGF id.
     pub fn pools_in(&self, selection: &Selection) -> BTreeMap<String, u64> {
-        let in_r = |place: Place| self.part(place).map_or(self.rank(place).is_some(), |part| !part.ids.is_empty());
+        let in_r = |place: Place| {
+            self.part(place)
+                .map_or(self.rank(place).is_some(), |part| !part.ids.is_empty())
+        };
         let mut pools = BTreeMap::new();
-        for (place, amount) in selection.amounts().filter(|&(place, amount)| amount > 0 && !in_r(place)) {
+        for (place, amount) in selection
+            .amounts()
+            .filter(|&(place, amount)| amount > 0 && !in_r(place))
+        {
             let total: &mut u64 = pools.entry(self.key(place)).or_default();
             *total = total.saturating_add(amount);
         }
@@ -96,13 +126,19 @@ impl Graph {
 
     fn with_ancestors(&self, selection: &Selection) -> BTreeMap<Place, u64> {
         let mut amounts = BTreeMap::new();
-        for (place, amount) in selection.amounts().chain(selection.nodes.iter().map(|taken| (taken.node.into(), 0))) {
+        for (place, amount) in selection
+            .amounts()
+            .chain(selection.nodes.iter().map(|taken| (taken.node.into(), 0)))
+        {
             let total: &mut u64 = amounts.entry(place).or_default();
             *total = total.saturating_add(amount);
         }
         let mut pending: Vec<Place> = amounts.keys().copied().collect();
         while let Some(place) = pending.pop() {
-            for above in self.container(place).into_iter().chain(self.edges_above(place).iter().map(|edge| edge.upper))
+            for above in self
+                .container(place)
+                .into_iter()
+                .chain(self.edges_above(place).iter().map(|edge| edge.upper))
             {
                 amounts.entry(above).or_insert_with(|| {
                     pending.push(above);
@@ -154,7 +190,9 @@ impl Graph {
                 .into_iter()
                 .map(|node| NodeSelection {
                     node,
-                    parts: inside(node).filter_map(|(place, &amount)| Some((place.part?, amount))).collect(),
+                    parts: inside(node)
+                        .filter_map(|(place, &amount)| Some((place.part?, amount)))
+                        .collect(),
                 })
                 .collect(),
         })
@@ -164,23 +202,35 @@ impl Graph {
     fn counterpart(&self, other: &Self, theirs: Place, found: &FxHashMap<Place, Place>) -> Option<Place> {
         let pool = other.pool(theirs);
         if let (Some(rank), None) = (other.rank(theirs), theirs.part) {
-            return self.node(rank).map(Place::from).filter(|&ours| self.pool(ours).kind == pool.kind);
+            return self
+                .node(rank)
+                .map(Place::from)
+                .filter(|&ours| self.pool(ours).kind == pool.kind);
         }
         let alike = |&ours: &Place| {
             let candidate = self.pool(ours);
             candidate.kind == pool.kind && candidate.id == pool.id && candidate.name() == pool.name()
         };
         let candidates: Vec<Place> = match other.container(theirs) {
-            Some(container) => self.children(*found.get(&container)?, super::CONTAINMENT).filter(alike).collect(),
+            Some(container) => self
+                .children(*found.get(&container)?, super::CONTAINMENT)
+                .filter(alike)
+                .collect(),
             None => {
                 let path = other.path(theirs);
                 let loose = self.vertex_ids().filter(|&vertex| self.vertex(vertex).parent.is_none());
-                loose.map(Place::from).filter(alike).filter(|&ours| self.path(ours) == path).collect()
+                loose
+                    .map(Place::from)
+                    .filter(alike)
+                    .filter(|&ours| self.path(ours) == path)
+                    .collect()
             }
         };
         match candidates[..] {
             [only] => Some(only),
-            _ => candidates.into_iter().find(|&ours| self.identity(ours).key() == other.identity(theirs).key()),
+            _ => candidates
+                .into_iter()
+                .find(|&ours| self.identity(ours).key() == other.identity(theirs).key()),
         }
     }
 }
@@ -188,7 +238,14 @@ impl Graph {
 fn taken(pool: &Arc<Pool>, amount: u64) -> Arc<Pool> {
     match amount {
         0 if !pool.exclusive => pool.clone(),
-        0 => Arc::new(Pool { exclusive: false, ..Pool::clone(pool) }),
-        size => Arc::new(Pool { size, exclusive: true, ..Pool::clone(pool) }),
+        0 => Arc::new(Pool {
+            exclusive: false,
+            ..Pool::clone(pool)
+        }),
+        size => Arc::new(Pool {
+            size,
+            exclusive: true,
+            ..Pool::clone(pool)
+        }),
     }
 }

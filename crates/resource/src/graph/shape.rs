@@ -39,7 +39,13 @@ pub struct ShapePart {
 impl ShapePart {
     /// A part inside `parent`. [`Shape::new`] works out its ids.
     pub fn new(pool: impl Into<Arc<Pool>>, parent: Option<PartId>) -> Self {
-        Self { pool: pool.into(), parent, ids: Idset::new(), link: None, unranked: false }
+        Self {
+            pool: pool.into(),
+            parent,
+            ids: Idset::new(),
+            link: None,
+            unranked: false,
+        }
     }
 }
 
@@ -69,8 +75,17 @@ impl Shape {
                 ends[parent as usize] = ends[parent as usize].max(ends[index]);
             }
         }
-        let ids = |kind| parts.iter().filter(|part| part.pool.is(kind)).flat_map(|part| part.ids.iter()).collect();
-        let children = Children { cores: ids(kind::CORE), gpus: ids(kind::GPU) };
+        let ids = |kind| {
+            parts
+                .iter()
+                .filter(|part| part.pool.is(kind))
+                .flat_map(|part| part.ids.iter())
+                .collect()
+        };
+        let children = Children {
+            cores: ids(kind::CORE),
+            gpus: ids(kind::GPU),
+        };
         Self { parts, ends, children }
     }
 
@@ -128,20 +143,34 @@ pub(crate) fn push_leaves(
         }));
     }
     if memory >> 20 > 0 {
-        let pool =
-            Pool { size: memory >> 20, unit: Some("MiB".into()), ..Pool::new(kind::MEMORY, Some(memory_id.into())) };
+        let pool = Pool {
+            size: memory >> 20,
+            unit: Some("MiB".into()),
+            ..Pool::new(kind::MEMORY, Some(memory_id.into()))
+        };
         parts.push(ShapePart::new(pool, parent));
     }
 }
 
 fn number(parts: &mut [ShapePart], kind: &str) {
-    let own_id = |part: &ShapePart| part.pool.id.and_then(|id| u32::try_from(id).ok()).filter(|_| part.pool.size == 1);
+    let own_id = |part: &ShapePart| {
+        part.pool
+            .id
+            .and_then(|id| u32::try_from(id).ok())
+            .filter(|_| part.pool.size == 1)
+    };
     let mut seen = Idset::new();
-    let distinct =
-        parts.iter().filter(|part| part.pool.is(kind)).all(|part| own_id(part).is_some_and(|id| seen.insert(id)));
+    let distinct = parts
+        .iter()
+        .filter(|part| part.pool.is(kind))
+        .all(|part| own_id(part).is_some_and(|id| seen.insert(id)));
     let mut counter = 0..Children::MAX;
     for part in parts.iter_mut().filter(|part| part.pool.is(kind)) {
         let size = usize::try_from(part.pool.size).unwrap_or(usize::MAX);
-        part.ids = if distinct { own_id(part).into_iter().collect() } else { counter.by_ref().take(size).collect() };
+        part.ids = if distinct {
+            own_id(part).into_iter().collect()
+        } else {
+            counter.by_ref().take(size).collect()
+        };
     }
 }

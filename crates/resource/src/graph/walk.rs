@@ -73,7 +73,11 @@ pub struct Walker<'a> {
 impl Graph {
     /// A walker that goes down a subsystem.
     pub fn walker<'a>(&'a self, subsystem: &'a str) -> Walker<'a> {
-        Walker { graph: self, subsystem, upwards: false }
+        Walker {
+            graph: self,
+            subsystem,
+            upwards: false,
+        }
     }
 }
 
@@ -93,7 +97,14 @@ impl<'a> Walker<'a> {
     ) {
         let mut seen = FxHashSet::default();
         // The flag says that the vertex has been entered, and waits to be evaluated.
-        let mut pending = vec![(Visit { graph: self.graph, place: start.into(), depth: 0 }, false)];
+        let mut pending = vec![(
+            Visit {
+                graph: self.graph,
+                place: start.into(),
+                depth: 0,
+            },
+            false,
+        )];
         while let Some((visit, entered)) = pending.pop() {
             if entered {
                 evaluate(visit);
@@ -104,7 +115,16 @@ impl<'a> Walker<'a> {
                     Next::Prune => {}
                     Next::Descend => {
                         let beyond = self.beyond(visit.place).into_iter().rev();
-                        pending.extend(beyond.map(|place| (Visit { place, depth: visit.depth + 1, ..visit }, false)));
+                        pending.extend(beyond.map(|place| {
+                            (
+                                Visit {
+                                    place,
+                                    depth: visit.depth + 1,
+                                    ..visit
+                                },
+                                false,
+                            )
+                        }));
                     }
                 }
             }

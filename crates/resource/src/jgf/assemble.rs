@@ -51,7 +51,10 @@ pub(super) fn assemble(mut stage: StagedGraph) -> Result<Graph, GraphError> {
     let links = resolve(&mut stage)?;
     number_the_rest(&mut stage);
     let ranks = |only_nodes: bool| -> Idset {
-        let vertices = stage.vertices.iter().filter(|vertex| !only_nodes || vertex.pool.is(kind::NODE));
+        let vertices = stage
+            .vertices
+            .iter()
+            .filter(|vertex| !only_nodes || vertex.pool.is(kind::NODE));
         let mut ranks: Vec<u32> = vertices.filter_map(|vertex| u32::try_from(vertex.rank?).ok()).collect();
         ranks.dedup();
         ranks.into_iter().collect()
@@ -85,7 +88,11 @@ fn resolve(stage: &mut StagedGraph) -> Result<Vec<ResolvedEdge>, GraphError> {
             let (source, target) = (keys.resolve(edge.source, index)?, keys.resolve(edge.target, index)?);
             let upward = stage.relations[edge.relation as usize].is_upward();
             let (upper, lower) = if upward { (target, source) } else { (source, target) };
-            Ok(ResolvedEdge { upper, lower, relation: edge.relation })
+            Ok(ResolvedEdge {
+                upper,
+                lower,
+                relation: edge.relation,
+            })
         })
         .collect()
 }
@@ -95,8 +102,14 @@ fn number_the_rest(stage: &mut StagedGraph) {
     if stage.vertices.iter().all(|vertex| vertex.numbered) {
         return;
     }
-    let used = stage.vertices.iter().filter(|vertex| vertex.numbered).map(|vertex| &vertex.identity);
-    let highest = used.map(|identity| identity.number.max(decimal(&identity.key()).unwrap_or(0))).max();
+    let used = stage
+        .vertices
+        .iter()
+        .filter(|vertex| vertex.numbered)
+        .map(|vertex| &vertex.identity);
+    let highest = used
+        .map(|identity| identity.number.max(decimal(&identity.key()).unwrap_or(0)))
+        .max();
     let unnumbered = stage.vertices.iter_mut().filter(|vertex| !vertex.numbered);
     for (vertex, number) in unnumbered.zip(highest.map_or(0, |highest| highest + 1)..) {
         vertex.identity.number = number;
@@ -110,9 +123,17 @@ fn key(stage: &StagedGraph, vertex: u32) -> String {
 impl Forest {
     fn new(stage: &StagedGraph, links: &[ResolvedEdge]) -> Result<Self, GraphError> {
         let empty = vec![NONE; stage.vertices.len()];
-        let mut forest = Self { link: empty.clone(), first_child: empty.clone(), next_sibling: empty };
+        let mut forest = Self {
+            link: empty.clone(),
+            first_child: empty.clone(),
+            next_sibling: empty,
+        };
         let relation = |link: &ResolvedEdge| &stage.relations[link.relation as usize];
-        for (index, link) in links.iter().enumerate().filter(|(_, link)| relation(link).is_containment()) {
+        for (index, link) in links
+            .iter()
+            .enumerate()
+            .filter(|(_, link)| relation(link).is_containment())
+        {
             let chosen = &mut forest.link[link.lower as usize];
             match links.get(*chosen as usize) {
                 Some(first) if first.upper != link.upper => {
@@ -146,8 +167,9 @@ fn second_container(
     link: ResolvedEdge,
     first: u32,
 ) -> GraphError {
-    let above =
-        std::iter::successors(Some(link.upper), |&vertex| Some(links.get(chosen[vertex as usize] as usize)?.upper));
+    let above = std::iter::successors(Some(link.upper), |&vertex| {
+        Some(links.get(chosen[vertex as usize] as usize)?.upper)
+    });
     if above.take(chosen.len()).any(|vertex| vertex == link.lower) {
         GraphError::Cycle(key(stage, link.lower))
     } else {
@@ -169,14 +191,26 @@ impl Assembly {
         let id = VertexId(self.builder.len());
         self.places[staged as usize] = Some(id.into());
         let vertex = &self.stage.vertices[staged as usize];
-        let (pool, rank) = (vertex.pool.clone(), vertex.rank.and_then(|rank| u32::try_from(rank).ok()));
+        let (pool, rank) = (
+            vertex.pool.clone(),
+            vertex.rank.and_then(|rank| u32::try_from(rank).ok()),
+        );
         let is_node = pool.is(kind::NODE) || rank.is_some_and(|rank| self.claimed.insert(rank));
-        let node = if is_node { Some(self.node(staged, id, rank, depth)?) } else { None };
+        let node = if is_node {
+            Some(self.node(staged, id, rank, depth)?)
+        } else {
+            None
+        };
         let mut identity = self.take_identity(staged, true);
         if let (Some(rank), false) = (rank, is_node) {
             keep_rank(&mut identity, rank);
         }
-        self.builder.push(Vertex { pool, parent, node, identity });
+        self.builder.push(Vertex {
+            pool,
+            parent,
+            node,
+            identity,
+        });
         if is_node {
             return Ok(());
         }
@@ -187,19 +221,30 @@ impl Assembly {
     }
 
     fn node(&mut self, staged: u32, id: VertexId, rank: Option<u32>, depth: usize) -> Result<TargetFields, GraphError> {
-        let mut inside = Inside { node: id, rank, parts: Vec::new(), identities: Vec::new() };
+        let mut inside = Inside {
+            node: id,
+            rank,
+            parts: Vec::new(),
+            identities: Vec::new(),
+        };
         self.add_parts(staged, None, &mut inside, depth + 1)?;
         for kind in [kind::CORE, kind::GPU] {
             let pools = inside.parts.iter().map(|part| &part.pool).filter(|pool| pool.is(kind));
             let too_high = pools.clone().any(|pool| pool.id >= Some(Children::MAX.into()));
             if too_high || pools.fold(0, |total: u64, pool| total.saturating_add(pool.size)) > Children::MAX.into() {
-                return Err(GraphError::TooManyChildren(self.stage.vertices[staged as usize].pool.name().into_owned()));
+                return Err(GraphError::TooManyChildren(
+                    self.stage.vertices[staged as usize].pool.name().into_owned(),
+                ));
             }
         }
         let rank = rank.or(self.unused.first()).unwrap_or_default();
         self.unused.remove(rank);
         let shape = self.builder.shape(Shape::new(inside.parts));
-        Ok(TargetFields { rank: Rank(rank), shape, identities: PartIdentities::Listed(inside.identities.into()) })
+        Ok(TargetFields {
+            rank: Rank(rank),
+            shape,
+            identities: PartIdentities::Listed(inside.identities.into()),
+        })
     }
 
     /// Adds all that is inside the staged vertex `container`, which became the part `parent` or the node itself.
@@ -242,7 +287,11 @@ impl Assembly {
     }
 
     fn check_depth(&self, staged: u32, depth: usize) -> Result<(), GraphError> {
-        if depth > MAX_DEPTH { Err(GraphError::TooDeep(key(&self.stage, staged))) } else { Ok(()) }
+        if depth > MAX_DEPTH {
+            Err(GraphError::TooDeep(key(&self.stage, staged)))
+        } else {
+            Ok(())
+        }
     }
 
     fn take_identity(&mut self, staged: u32, with_path: bool) -> VertexIdentity {
@@ -275,7 +324,9 @@ impl Assembly {
     fn cycle(&self) -> GraphError {
         let lost = self.places.iter().position(Option::is_none).unwrap_or_default() as u32;
         let above = |&vertex: &u32| Some(self.links.get(self.forest.link[vertex as usize] as usize)?.upper);
-        let in_cycle = std::iter::successors(Some(lost), above).nth(self.places.len()).unwrap_or(lost);
+        let in_cycle = std::iter::successors(Some(lost), above)
+            .nth(self.places.len())
+            .unwrap_or(lost);
         GraphError::Cycle(key(&self.stage, in_cycle))
     }
 }

@@ -16,8 +16,11 @@ impl Graph {
     pub(crate) fn merge(&self, other: &Self, amount: fn(u64, u64) -> u64) -> Result<Self, serde_json::Error> {
         let (mut ours, mut theirs) = (serde_json::to_value(self)?, serde_json::to_value(other)?);
         let (mut vertices, mut edges) = (take_list(&mut ours, "nodes"), take_list(&mut ours, "edges"));
-        let mut by_path: FxHashMap<_, usize> =
-            self.places().map(|place| (self.path(place), self.rank(place))).zip(0..).collect();
+        let mut by_path: FxHashMap<_, usize> = self
+            .places()
+            .map(|place| (self.path(place), self.rank(place)))
+            .zip(0..)
+            .collect();
         let keys: FxHashSet<String> = self.places().map(|place| self.key(place)).collect();
         let mut next_number = self.unused_number().max(other.unused_number());
         let mut new_keys = FxHashMap::default();

@@ -100,11 +100,18 @@ impl ReadObject for GraphReader<'_> {
         while let Some(key) = map.next_key::<String>()? {
             has_vertices |= key == "nodes";
             match key.as_str() {
-                "nodes" | "edges" => map.next_value_seed(JgfList { stage: self.0, of_vertices: key == "nodes" })?,
+                "nodes" | "edges" => map.next_value_seed(JgfList {
+                    stage: self.0,
+                    of_vertices: key == "nodes",
+                })?,
                 _ => keep(&mut map, key, &mut self.0.extra)?,
             }
         }
-        if has_vertices { Ok(()) } else { Err(Error::missing_field("nodes")) }
+        if has_vertices {
+            Ok(())
+        } else {
+            Err(Error::missing_field("nodes"))
+        }
     }
 }
 
@@ -125,7 +132,11 @@ impl<'de> Visitor<'de> for JgfList<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if self.of_vertices { "a list of vertices" } else { "a list of edges" })
+        formatter.write_str(if self.of_vertices {
+            "a list of vertices"
+        } else {
+            "a list of edges"
+        })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
@@ -158,7 +169,12 @@ impl ReadObject for VertexReader<'_> {
         while let Some(field) = map.next_key()? {
             match field {
                 VertexField::Id => {
-                    let read = |text: &str| (stage.keys.key(text), decimal(text).ok_or_else(|| Box::<str>::from(text)));
+                    let read = |text: &str| {
+                        (
+                            stage.keys.key(text),
+                            decimal(text).ok_or_else(|| Box::<str>::from(text)),
+                        )
+                    };
                     id = Some(map.next_value_seed(Text(read))?);
                 }
                 VertexField::Metadata => {
@@ -245,7 +261,9 @@ impl ReadObject for MetadataReader<'_> {
                 MetadataField::Status => match map.next_value::<i64>()? {
                     status @ (0 | 1) => pool.down = Some(status == 1),
                     status => {
-                        return Err(Error::custom(format!("status: expected 0 (up) or 1 (down), found {status}")));
+                        return Err(Error::custom(format!(
+                            "status: expected 0 (up) or 1 (down), found {status}"
+                        )));
                     }
                 },
                 MetadataField::Paths => paths = map.next_value_seed(Object(PathsReader(words)))?,
@@ -260,7 +278,15 @@ impl ReadObject for MetadataReader<'_> {
         if let Some(meant) = counted.find(|name| pool.kind.eq_ignore_ascii_case(name) && !pool.is(name)) {
             return Err(Error::custom(format!("type: write {meant:?}, not {:?}", pool.kind)));
         }
-        Ok(Metadata { pool, has_id, number, uuid, rank, paths, other })
+        Ok(Metadata {
+            pool,
+            has_id,
+            number,
+            uuid,
+            rank,
+            paths,
+            other,
+        })
     }
 }
 
@@ -274,10 +300,15 @@ fn next_labels<'de, A: MapAccess<'de>>(map: &mut A) -> Result<Labels, A::Error> 
     let labels = match map.next_value()? {
         Value::Null => Some(Vec::new()),
         Value::Object(labels) => Some(labels.into_iter().map(|(name, value)| (name, Some(value))).collect()),
-        Value::Array(names) => names.iter().map(|name| Some((name.as_str()?.to_owned(), None))).collect(),
+        Value::Array(names) => names
+            .iter()
+            .map(|name| Some((name.as_str()?.to_owned(), None)))
+            .collect(),
         _ => None,
     };
-    labels.map(Labels).ok_or_else(|| Error::custom("properties and tags must be an object or a list of names"))
+    labels
+        .map(Labels)
+        .ok_or_else(|| Error::custom("properties and tags must be an object or a list of names"))
 }
 
 impl Metadata {
@@ -304,7 +335,12 @@ impl Metadata {
             [(subsystem, path)] if &**subsystem == CONTAINMENT => Some(*path),
             _ => None,
         };
-        let in_full = || paths.iter().map(|(subsystem, path)| (subsystem.clone(), stage.words.join(*path))).collect();
+        let in_full = || {
+            paths
+                .iter()
+                .map(|(subsystem, path)| (subsystem.clone(), stage.words.join(*path)))
+                .collect()
+        };
         let as_text = |keys: Map<String, Value>| (!keys.is_empty()).then(|| Value::Object(keys).to_string().into());
         let rare_fields = RareFields {
             key: key.map_or_else(Some, |key| (Some(key) != number).then(|| key.to_string().into())),
@@ -313,8 +349,18 @@ impl Metadata {
             outer: as_text(outer),
         };
         let rare_fields = (rare_fields != RareFields::default()).then(|| Box::new(rare_fields));
-        let identity = VertexIdentity { number: number.unwrap_or_default(), uuid: self.uuid, rare_fields };
-        StagedVertex { pool: stage.pool(pool), identity, numbered: number.is_some(), rank: self.rank, path }
+        let identity = VertexIdentity {
+            number: number.unwrap_or_default(),
+            uuid: self.uuid,
+            rare_fields,
+        };
+        StagedVertex {
+            pool: stage.pool(pool),
+            identity,
+            numbered: number.is_some(),
+            rank: self.rank,
+            path,
+        }
     }
 }
 
@@ -360,9 +406,14 @@ impl ReadObject for EdgeReader<'_> {
             }
         }
         // Earlier releases of Fluxion wrote `"name": {SUBSYSTEM: RELATIONSHIP}`.
-        let named = metadata.other.get("name").and_then(Value::as_object).and_then(|name| name.iter().next());
-        let (subsystem, relationship) =
-            named.and_then(|(key, value)| Some((key.as_str(), value.as_str()?))).unwrap_or((CONTAINMENT, "contains"));
+        let named = metadata
+            .other
+            .get("name")
+            .and_then(Value::as_object)
+            .and_then(|name| name.iter().next());
+        let (subsystem, relationship) = named
+            .and_then(|(key, value)| Some((key.as_str(), value.as_str()?)))
+            .unwrap_or((CONTAINMENT, "contains"));
         let subsystem = metadata.subsystem.unwrap_or_else(|| stage.words.share(subsystem));
         let relationship = metadata.relationship.unwrap_or_else(|| stage.words.share(relationship));
         let edge = StagedEdge {

@@ -99,9 +99,11 @@ impl JgfIds {
         let fresh = JgfId(self.vertices.len() as u32);
         let key = match decimal(text).and_then(|number| u32::try_from(number).ok()) {
             Some(number) => *self.decimal.entry(number).or_insert(fresh),
-            None => {
-                self.textual.get(text).copied().unwrap_or_else(|| *self.textual.entry(text.into()).or_insert(fresh))
-            }
+            None => self
+                .textual
+                .get(text)
+                .copied()
+                .unwrap_or_else(|| *self.textual.entry(text.into()).or_insert(fresh)),
         };
         if key.0 == fresh.0 {
             self.vertices.push(NONE);
@@ -113,13 +115,25 @@ impl JgfIds {
     pub fn resolve(&self, key: JgfId, edge: usize) -> Result<u32, GraphError> {
         Some(self.vertices[key.0 as usize])
             .filter(|&vertex| vertex != NONE)
-            .ok_or_else(|| GraphError::DanglingEdge { index: edge, key: self.text(key) })
+            .ok_or_else(|| GraphError::DanglingEdge {
+                index: edge,
+                key: self.text(key),
+            })
     }
 
     /// Slow, and only for errors.
     fn text(&self, key: JgfId) -> String {
-        let decimal = self.decimal.iter().find(|(_, other)| other.0 == key.0).map(|(number, _)| number.to_string());
-        let textual = || self.textual.iter().find(|(_, other)| other.0 == key.0).map(|(text, _)| text.to_string());
+        let decimal = self
+            .decimal
+            .iter()
+            .find(|(_, other)| other.0 == key.0)
+            .map(|(number, _)| number.to_string());
+        let textual = || {
+            self.textual
+                .iter()
+                .find(|(_, other)| other.0 == key.0)
+                .map(|(text, _)| text.to_string())
+        };
         decimal.or_else(textual).unwrap_or_default()
     }
 }
@@ -152,13 +166,16 @@ impl StagedGraph {
     }
 
     pub fn relation(&mut self, fields: RelationFields) -> u32 {
-        *self.relation_index.entry(fields).or_insert_with_key(|(subsystem, relationship, metadata, outer)| {
-            let mut relation = Relation::new(subsystem, relationship);
-            relation.metadata = metadata.clone();
-            relation.outer = outer.clone();
-            self.relations.push(Arc::new(relation));
-            self.relations.len() as u32 - 1
-        })
+        *self
+            .relation_index
+            .entry(fields)
+            .or_insert_with_key(|(subsystem, relationship, metadata, outer)| {
+                let mut relation = Relation::new(subsystem, relationship);
+                relation.metadata = metadata.clone();
+                relation.outer = outer.clone();
+                self.relations.push(Arc::new(relation));
+                self.relations.len() as u32 - 1
+            })
     }
 
     pub fn add_vertex(&mut self, key: JgfId, vertex: StagedVertex) -> Result<(), GraphError> {
@@ -167,7 +184,10 @@ impl StagedGraph {
             return Err(GraphError::TooLarge(MAX_VERTICES, "vertices"));
         }
         if std::mem::replace(&mut self.keys.vertices[key.0 as usize], index as u32) != NONE {
-            return Err(GraphError::DuplicateId { index, key: self.keys.text(key) });
+            return Err(GraphError::DuplicateId {
+                index,
+                key: self.keys.text(key),
+            });
         }
         self.vertices.push(vertex);
         Ok(())
@@ -186,9 +206,12 @@ impl StagedGraph {
         let vertex = &self.vertices[vertex as usize];
         match vertex.path {
             Some(path) => Some(self.words.join(path).into()),
-            None => {
-                vertex.identity.paths()?.iter().find(|(name, _)| &**name == CONTAINMENT).map(|(_, path)| path.into())
-            }
+            None => vertex
+                .identity
+                .paths()?
+                .iter()
+                .find(|(name, _)| &**name == CONTAINMENT)
+                .map(|(_, path)| path.into()),
         }
     }
 }
@@ -206,7 +229,10 @@ mod tests {
             let vertex = |id: usize| json!({"id": id.to_string(), "metadata": {"type": "rack", "id": id}});
             let edge = json!({"source": "0", "target": "1", "metadata": {"subsystem": "power"}});
             let graph = json!({"nodes": Vec::from_iter((0..vertices).map(vertex)), "edges": vec![edge; edges]});
-            serde_json::from_str::<Graph>(&graph.to_string()).err().map(|error| error.to_string()).unwrap_or_default()
+            serde_json::from_str::<Graph>(&graph.to_string())
+                .err()
+                .map(|error| error.to_string())
+                .unwrap_or_default()
         };
         assert_eq!(read(MAX_VERTICES, MAX_EDGES), "");
         assert!(read(MAX_VERTICES + 1, 0).contains("the graph has more than 4 vertices"));

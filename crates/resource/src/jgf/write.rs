@@ -54,7 +54,11 @@ impl Serialize for Metadata<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(graph, place) = *self;
         let (pool, identity, paths) = (graph.pool(place), graph.identity(place), graph.paths(place));
-        let kept = identity.rare_fields.as_ref().map(|rare_fields| rare_fields.metadata()).unwrap_or_default();
+        let kept = identity
+            .rare_fields
+            .as_ref()
+            .map(|rare_fields| rare_fields.metadata())
+            .unwrap_or_default();
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("type", &pool.kind)?;
         map.serialize_entry("basename", pool.basename())?;
@@ -65,7 +69,9 @@ impl Serialize for Metadata<'_> {
             map.serialize_entry("uuid", &graph.uuid_at(place, main_path(&paths)))?;
         }
         if !kept.contains_key("rank") {
-            let rank = graph.rank(place).filter(|_| !graph.part(place).is_some_and(|part| part.unranked));
+            let rank = graph
+                .rank(place)
+                .filter(|_| !graph.part(place).is_some_and(|part| part.unranked));
             map.serialize_entry("rank", &rank.map_or(-1, |rank| i64::from(rank.0)))?;
         }
         map.serialize_entry("exclusive", &pool.exclusive)?;
@@ -95,7 +101,12 @@ struct LabelObject<'a>(&'a Labels);
 impl Serialize for LabelObject<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let empty = Value::String(String::new());
-        serializer.collect_map(self.0.0.iter().map(|(name, value)| (name, value.as_ref().unwrap_or(&empty))))
+        serializer.collect_map(
+            self.0
+                .0
+                .iter()
+                .map(|(name, value)| (name, value.as_ref().unwrap_or(&empty))),
+        )
     }
 }
 
@@ -116,7 +127,10 @@ impl Serialize for Edges<'_> {
         let mut list = serializer.serialize_seq(None)?;
         for lower in graph.places() {
             if let Some(part) = graph.part(lower) {
-                let upper = Place { vertex: lower.vertex, part: part.parent };
+                let upper = Place {
+                    vertex: lower.vertex,
+                    part: part.parent,
+                };
                 list.serialize_element(&WrittenEdge {
                     graph,
                     upper,
@@ -125,7 +139,12 @@ impl Serialize for Edges<'_> {
                 })?;
             }
             for edge in graph.edges_above(lower) {
-                list.serialize_element(&WrittenEdge { graph, upper: edge.upper, lower, relation: &edge.relation })?;
+                list.serialize_element(&WrittenEdge {
+                    graph,
+                    upper: edge.upper,
+                    lower,
+                    relation: &edge.relation,
+                })?;
             }
         }
         list.end()
@@ -149,8 +168,17 @@ struct EdgeMetadata<'a> {
 
 impl Serialize for WrittenEdge<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { graph, upper, lower, relation } = *self;
-        let (source, target) = if relation.is_upward() { (lower, upper) } else { (upper, lower) };
+        let Self {
+            graph,
+            upper,
+            lower,
+            relation,
+        } = *self;
+        let (source, target) = if relation.is_upward() {
+            (lower, upper)
+        } else {
+            (upper, lower)
+        };
         let metadata = EdgeMetadata {
             subsystem: &relation.subsystem,
             relationship: &relation.relationship,

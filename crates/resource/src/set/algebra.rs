@@ -18,7 +18,10 @@ impl ResourceSet {
     /// The same set without its `scheduling` key, as the job manager and the execution system pass it about.
     #[must_use]
     pub fn without_scheduling(&self) -> Self {
-        Self { scheduling: None, ..self.clone() }
+        Self {
+            scheduling: None,
+            ..self.clone()
+        }
     }
 
     /// The part of the set that is on `ranks`.
@@ -85,7 +88,10 @@ impl ResourceSet {
             return Err(SetError::Overlap(shared.to_string()));
         }
         let mut joined = self.join(other, u64::saturating_add)?;
-        joined.nslots = self.nslots.zip(other.nslots).map(|(ours, theirs)| ours.saturating_add(theirs));
+        joined.nslots = self
+            .nslots
+            .zip(other.nslots)
+            .map(|(ours, theirs)| ours.saturating_add(theirs));
         if !self.slots.is_empty() && !other.slots.is_empty() {
             joined.slots = self.slots.clone();
             for (label, slots) in &other.slots {
@@ -99,7 +105,10 @@ impl ResourceSet {
     #[must_use]
     pub fn remap(&self) -> Self {
         let moves = self.ranks.ranks().zip((0..).map(Rank)).collect();
-        self.moved(&moves, |children| Children { cores: Idset::below(children.cores.len() as u32), ..children.clone() })
+        self.moved(&moves, |children| Children {
+            cores: Idset::below(children.cores.len() as u32),
+            ..children.clone()
+        })
     }
 
     /// The set with each rank changed to the position of its host in `hosts`.
@@ -108,7 +117,10 @@ impl ResourceSet {
             return Err(SetError::TooManyRanks);
         }
         if self.hosts.len() != self.node_count() {
-            return Err(SetError::HostCount { hosts: self.hosts.len(), ranks: self.node_count() });
+            return Err(SetError::HostCount {
+                hosts: self.hosts.len(),
+                ranks: self.node_count(),
+            });
         }
         let mut positions: FxHashMap<String, VecDeque<Rank>> = FxHashMap::default();
         for (host, rank) in hosts.iter().zip(0..) {
@@ -126,14 +138,24 @@ impl ResourceSet {
         let moved = |ranks: &Idset| ranks.ranks().map(|rank| moves[&rank]).collect::<Idset>();
         let mut grouper = Grouper::default();
         for group in &self.groups {
-            grouper.ranks_with(&renumber(&group.children)).insert_all(&moved(&group.ranks));
+            grouper
+                .ranks_with(&renumber(&group.children))
+                .insert_all(&moved(&group.ranks));
         }
-        let mut hosts: Vec<(Rank, String)> =
-            self.ranks.ranks().map(|rank| moves[&rank]).zip(self.hosts.iter()).collect();
+        let mut hosts: Vec<(Rank, String)> = self
+            .ranks
+            .ranks()
+            .map(|rank| moves[&rank])
+            .zip(self.hosts.iter())
+            .collect();
         hosts.sort_unstable();
         let mut result = Self {
             hosts: hosts.iter().map(|(_, host)| host).collect(),
-            properties: self.properties.iter().map(|(name, ranks)| (name.clone(), moved(ranks))).collect(),
+            properties: self
+                .properties
+                .iter()
+                .map(|(name, ranks)| (name.clone(), moved(ranks)))
+                .collect(),
             starttime: self.starttime,
             expiration: self.expiration,
             attributes: self.attributes.clone(),
@@ -168,8 +190,13 @@ impl ResourceSet {
                     .filter(|ours| !ours.ranks.is_disjoint(&group.ranks))
                     .all(|ours| group.children.combine(&ours.children, Idset::difference).is_empty())
         };
-        let kept =
-            |slots: &[Vec<Group>]| slots.iter().filter(|slot| slot.iter().all(holds)).cloned().collect::<Vec<_>>();
+        let kept = |slots: &[Vec<Group>]| {
+            slots
+                .iter()
+                .filter(|slot| slot.iter().all(holds))
+                .cloned()
+                .collect::<Vec<_>>()
+        };
         self.slots
             .iter()
             .map(|(label, slots)| (label.clone(), kept(slots)))
@@ -181,7 +208,10 @@ impl ResourceSet {
     fn with_graph(&self, change: impl FnOnce(&Graph) -> Graph) -> Option<Arc<Scheduling>> {
         let scheduling = self.scheduling.as_ref()?;
         let graph = scheduling.graph.as_deref().map(change).map(Arc::new);
-        Some(Arc::new(Scheduling { graph, other: scheduling.other.clone() }))
+        Some(Arc::new(Scheduling {
+            graph,
+            other: scheduling.other.clone(),
+        }))
     }
 
     /// The union. `amount` says how much of a pool it has when both sets have taken some.
@@ -200,7 +230,9 @@ impl ResourceSet {
         joined.scheduling = match (self.graph(), other.graph()) {
             (Some(ours), Some(theirs)) => {
                 let (ours, theirs) = (ours.follow(self, self, Some), theirs.follow(other, other, Some));
-                let merged = ours.merge(&theirs, amount).map_err(|error| SetError::Graphs(error.to_string()))?;
+                let merged = ours
+                    .merge(&theirs, amount)
+                    .map_err(|error| SetError::Graphs(error.to_string()))?;
                 self.with_graph(|_| merged)
             }
             (Some(_), None) => self.with_graph(|graph| graph.follow(self, &joined, Some)),
@@ -215,7 +247,10 @@ impl ResourceSet {
         let mut theirs = other.ranks.iter().zip(other.hosts.iter()).peekable();
         let mut hosts = Hostlist::new();
         for rank in ranks.iter() {
-            match (ours.next_if(|next| next.0 == rank), theirs.next_if(|next| next.0 == rank)) {
+            match (
+                ours.next_if(|next| next.0 == rank),
+                theirs.next_if(|next| next.0 == rank),
+            ) {
                 (Some((_, one)), Some((_, another))) if one != another => {
                     return Err(SetError::HostConflict(rank, one, another));
                 }
@@ -229,7 +264,10 @@ impl ResourceSet {
     /// The bare set that has, on each run of ranks, what `combine` makes of the two sets' children there.
     fn sweep(&self, other: &Self, combine: impl Fn(Option<&Children>, Option<&Children>) -> Option<Children>) -> Self {
         let sides = [self.runs(), other.runs()];
-        let edges = sides.iter().flatten().flat_map(|(ranks, _)| [*ranks.start(), ranks.end().saturating_add(1)]);
+        let edges = sides
+            .iter()
+            .flatten()
+            .flat_map(|(ranks, _)| [*ranks.start(), ranks.end().saturating_add(1)]);
         let mut edges: Vec<u32> = edges.collect();
         edges.sort_unstable();
         edges.dedup();

@@ -28,7 +28,10 @@ impl Grouper {
             _ => 0,
         };
         if position == self.groups.len() {
-            self.groups.push(Group { ranks: Idset::new(), children: children.clone() });
+            self.groups.push(Group {
+                ranks: Idset::new(),
+                children: children.clone(),
+            });
         }
         &mut self.groups[position].ranks
     }
@@ -41,7 +44,11 @@ impl Grouper {
             [only] => only.ranks.clone(),
             groups => groups.iter().flat_map(|group| group.ranks.ranges()).collect(),
         };
-        ResourceSet { groups: self.groups, ranks, ..ResourceSet::default() }
+        ResourceSet {
+            groups: self.groups,
+            ranks,
+            ..ResourceSet::default()
+        }
     }
 }
 
@@ -69,14 +76,23 @@ impl ResourceSetBuilder {
 
     /// The set. The builder is left empty.
     pub fn finish(&mut self) -> ResourceSet {
-        let Self { grouper, hosts, out_of_order, .. } = std::mem::take(self);
-        let set = ResourceSet { hosts, ..grouper.finish() };
+        let Self {
+            grouper,
+            hosts,
+            out_of_order,
+            ..
+        } = std::mem::take(self);
+        let set = ResourceSet {
+            hosts,
+            ..grouper.finish()
+        };
         if out_of_order.is_empty() {
             return set;
         }
         let mut targets: BTreeMap<Rank, (String, Children)> = BTreeMap::new();
-        let in_order =
-            set.targets().map(|target| (target.rank, target.host.unwrap_or_default(), target.children.clone()));
+        let in_order = set
+            .targets()
+            .map(|target| (target.rank, target.host.unwrap_or_default(), target.children.clone()));
         for (rank, host, children) in in_order.chain(out_of_order) {
             let (_, known) = targets.entry(rank).or_insert((host, Children::default()));
             *known = known.combine(&children, Idset::union);
@@ -108,9 +124,15 @@ impl ResourceSet {
             return Err(SetError::TooManyRanks);
         }
         if !hosts.is_empty() && hosts.len() != seen.len() {
-            return Err(SetError::HostCount { hosts: hosts.len(), ranks: seen.len() });
+            return Err(SetError::HostCount {
+                hosts: hosts.len(),
+                ranks: seen.len(),
+            });
         }
-        Ok(Self { hosts, ..grouper.finish() })
+        Ok(Self {
+            hosts,
+            ..grouper.finish()
+        })
     }
 
     /// A set in which every rank has the same cores and GPUs.

@@ -124,7 +124,13 @@ impl ReadExecution {
         let mut groups = Vec::with_capacity(self.groups.len());
         let mut ignored_types = BTreeSet::new();
         for ReadGroup { rank, children } in self.groups {
-            groups.push(Group { ranks: rank, children: Children { cores: children.core, gpus: children.gpu } });
+            groups.push(Group {
+                ranks: rank,
+                children: Children {
+                    cores: children.core,
+                    gpus: children.gpu,
+                },
+            });
             ignored_types.extend(children.other.into_keys());
         }
         if let Some(plural) = ["cores", "gpus"].into_iter().find(|name| ignored_types.contains(*name)) {
@@ -132,7 +138,10 @@ impl ReadExecution {
         }
         let mut set = ResourceSet::new(groups, hosts)?;
         if self.nodelist.is_some() && set.hosts.len() != set.node_count() {
-            return Err(SetError::HostCount { hosts: set.hosts.len(), ranks: set.node_count() });
+            return Err(SetError::HostCount {
+                hosts: set.hosts.len(),
+                ranks: set.node_count(),
+            });
         }
         for (name, ranks) in self.properties.iter().flatten() {
             // Other writers leave a property's ranks as they are when they cut a set down.
@@ -159,19 +168,28 @@ impl ParsedSet {
         if self.version != 1 {
             return Err(SetError::Version(self.version));
         }
-        let graph = self.scheduling.as_ref().and_then(|scheduling| scheduling.graph.as_ref());
+        let graph = self
+            .scheduling
+            .as_ref()
+            .and_then(|scheduling| scheduling.graph.as_ref());
         let set = match (self.execution, graph) {
             (Some(execution), _) => execution.into_set()?,
             (None, Some(graph)) => graph.execution(),
             (None, None) => return Err(SetError::NoExecution),
         };
-        Ok(ResourceSet { scheduling: self.scheduling, attributes: self.attributes, ..set })
+        Ok(ResourceSet {
+            scheduling: self.scheduling,
+            attributes: self.attributes,
+            ..set
+        })
     }
 }
 
 impl<'de> Deserialize<'de> for ResourceSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        ParsedSet::deserialize(deserializer)?.into_set().map_err(D::Error::custom)
+        ParsedSet::deserialize(deserializer)?
+            .into_set()
+            .map_err(D::Error::custom)
     }
 }
 

@@ -86,7 +86,11 @@ pub enum SetError {
 /// Checks that `name` may name a property.
 pub fn check_property(name: &str) -> Result<(), SetError> {
     let illegal = |character: char| character.is_control() || ILLEGAL_IN_PROPERTY.contains(character);
-    if name.is_empty() || name.contains(illegal) { Err(SetError::PropertyName(name.to_owned())) } else { Ok(()) }
+    if name.is_empty() || name.contains(illegal) {
+        Err(SetError::PropertyName(name.to_owned()))
+    } else {
+        Ok(())
+    }
 }
 
 /// The cores and GPUs of one execution target, by logical id.
@@ -112,13 +116,20 @@ impl Children {
 
     /// Checks that no id is too high.
     pub fn check(&self) -> Result<(), SetError> {
-        if self.cores.last().max(self.gpus.last()) < Some(Self::MAX) { Ok(()) } else { Err(SetError::TooManyChildren) }
+        if self.cores.last().max(self.gpus.last()) < Some(Self::MAX) {
+            Ok(())
+        } else {
+            Err(SetError::TooManyChildren)
+        }
     }
 
     /// Applies an operation on idsets to the cores and to the GPUs.
     #[must_use]
     pub fn combine(&self, other: &Self, operation: impl Fn(&Idset, &Idset) -> Idset) -> Self {
-        Self { cores: operation(&self.cores, &other.cores), gpus: operation(&self.gpus, &other.gpus) }
+        Self {
+            cores: operation(&self.cores, &other.cores),
+            gpus: operation(&self.gpus, &other.gpus),
+        }
     }
 }
 
@@ -167,13 +178,18 @@ pub struct Scheduling {
 impl Scheduling {
     /// Whether the graph leaves out what is below its exclusive vertices.
     pub fn is_shorthand(&self) -> bool {
-        self.other.get("writer").is_some_and(|writer| writer == "fluxion:jgf_shorthand")
+        self.other
+            .get("writer")
+            .is_some_and(|writer| writer == "fluxion:jgf_shorthand")
     }
 }
 
 impl From<Graph> for Scheduling {
     fn from(graph: Graph) -> Self {
-        Self { graph: Some(Arc::new(graph)), other: Map::new() }
+        Self {
+            graph: Some(Arc::new(graph)),
+            other: Map::new(),
+        }
     }
 }
 
@@ -230,7 +246,10 @@ impl ResourceSet {
     /// Names the host of each rank, in ascending order of rank.
     pub fn set_hosts(&mut self, hosts: Hostlist) -> Result<(), SetError> {
         if hosts.len() != self.node_count() {
-            return Err(SetError::HostCount { hosts: hosts.len(), ranks: self.node_count() });
+            return Err(SetError::HostCount {
+                hosts: hosts.len(),
+                ranks: self.node_count(),
+            });
         }
         self.hosts = hosts;
         Ok(())
@@ -248,17 +267,26 @@ impl ResourceSet {
 
     /// How many cores there are in all.
     pub fn core_count(&self) -> usize {
-        self.groups.iter().map(|group| group.ranks.len() * group.children.cores.len()).sum()
+        self.groups
+            .iter()
+            .map(|group| group.ranks.len() * group.children.cores.len())
+            .sum()
     }
 
     /// How many GPUs there are in all.
     pub fn gpu_count(&self) -> usize {
-        self.groups.iter().map(|group| group.ranks.len() * group.children.gpus.len()).sum()
+        self.groups
+            .iter()
+            .map(|group| group.ranks.len() * group.children.gpus.len())
+            .sum()
     }
 
     /// The cores and GPUs of one rank.
     pub fn children(&self, rank: Rank) -> Option<&Children> {
-        self.groups.iter().find(|group| group.ranks.contains(rank.0)).map(|group| &group.children)
+        self.groups
+            .iter()
+            .find(|group| group.ranks.contains(rank.0))
+            .map(|group| &group.children)
     }
 
     /// The host of one rank.
@@ -285,27 +313,41 @@ impl ResourceSet {
         let ours = self.ranks.iter().zip(self.hosts.iter());
         // A list can name far more hosts than would fit in memory.
         if hosts.len() > Self::MAX_RANKS.min(4 * self.node_count()) {
-            return ours.filter(|(_, host)| hosts.contains(host)).map(|(rank, _)| rank).collect();
+            return ours
+                .filter(|(_, host)| hosts.contains(host))
+                .map(|(rank, _)| rank)
+                .collect();
         }
         let wanted: FxHashSet<String> = hosts.iter().collect();
-        ours.filter(|(_, host)| wanted.contains(host)).map(|(rank, _)| rank).collect()
+        ours.filter(|(_, host)| wanted.contains(host))
+            .map(|(rank, _)| rank)
+            .collect()
     }
 
     /// Each rank with its cores and GPUs, in ascending order.
     pub fn children_by_rank(&self) -> impl Iterator<Item = (Rank, &Children)> {
-        self.runs().into_iter().flat_map(|(ranks, children)| ranks.map(move |rank| (Rank(rank), children)))
+        self.runs()
+            .into_iter()
+            .flat_map(|(ranks, children)| ranks.map(move |rank| (Rank(rank), children)))
     }
 
     /// Each rank with its host, cores and GPUs, in ascending order.
     pub fn targets(&self) -> impl Iterator<Item = ExecutionTarget<'_>> {
         let mut hosts = self.hosts.iter();
-        self.children_by_rank().map(move |(rank, children)| ExecutionTarget { rank, host: hosts.next(), children })
+        self.children_by_rank().map(move |(rank, children)| ExecutionTarget {
+            rank,
+            host: hosts.next(),
+            children,
+        })
     }
 
     /// Consecutive ranks that have the same children, in ascending order.
     fn runs(&self) -> SmallVec<[(RangeInclusive<u32>, &Children); 2]> {
-        let mut runs: SmallVec<[_; 2]> =
-            self.groups.iter().flat_map(|group| group.ranks.ranges().map(|ranks| (ranks, &group.children))).collect();
+        let mut runs: SmallVec<[_; 2]> = self
+            .groups
+            .iter()
+            .flat_map(|group| group.ranks.ranges().map(|ranks| (ranks, &group.children)))
+            .collect();
         runs.sort_unstable_by_key(|(ranks, _)| *ranks.start());
         runs
     }
@@ -317,7 +359,11 @@ impl ResourceSet {
 
     /// The graph in the `scheduling` key, unless it is in shorthand.
     pub fn whole_graph(&self) -> Option<&Arc<Graph>> {
-        self.scheduling.as_ref().filter(|scheduling| !scheduling.is_shorthand())?.graph.as_ref()
+        self.scheduling
+            .as_ref()
+            .filter(|scheduling| !scheduling.is_shorthand())?
+            .graph
+            .as_ref()
     }
 
     /// The properties. Each has at least one rank.
@@ -370,7 +416,13 @@ impl ResourceSet {
 impl fmt::Display for ResourceSet {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, group) in self.groups.iter().enumerate() {
-            write!(formatter, "{}rank{:#}/{}", if index == 0 { "" } else { " " }, group.ranks, group.children)?;
+            write!(
+                formatter,
+                "{}rank{:#}/{}",
+                if index == 0 { "" } else { " " },
+                group.ranks,
+                group.children
+            )?;
         }
         Ok(())
     }

@@ -47,7 +47,13 @@ struct Domain {
 impl Topology {
     /// Reads hwloc XML.
     pub fn from_hwloc(xml: &str) -> Result<Self, HwlocError> {
-        let document = Document::parse_with_options(xml, ParsingOptions { allow_dtd: true, ..Default::default() })?;
+        let document = Document::parse_with_options(
+            xml,
+            ParsingOptions {
+                allow_dtd: true,
+                ..Default::default()
+            },
+        )?;
         let root = document.root_element();
         let domains = domains(root)?;
         let cores = cores(root, &domains)?;
@@ -61,7 +67,10 @@ fn is(object: &Node, kind: &str) -> bool {
 }
 
 fn attribute<T>(object: Node, name: &'static str, parse: impl Fn(&str) -> Option<T>) -> Result<T, HwlocError> {
-    let invalid = || HwlocError::Attribute { line: object.document().text_pos_at(object.range().start).row, name };
+    let invalid = || HwlocError::Attribute {
+        line: object.document().text_pos_at(object.range().start).row,
+        name,
+    };
     object.attribute(name).and_then(parse).ok_or_else(invalid)
 }
 
@@ -73,7 +82,11 @@ fn os_index(object: Node) -> Result<u32, HwlocError> {
 fn bitmap(text: &str) -> Option<Idset> {
     let mut bits = Idset::new();
     for (word, first) in text.rsplit(',').zip((0..Children::MAX).step_by(32)) {
-        let word = if word.is_empty() { 0 } else { u32::from_str_radix(word.strip_prefix("0x")?, 16).ok()? };
+        let word = if word.is_empty() {
+            0
+        } else {
+            u32::from_str_radix(word.strip_prefix("0x")?, 16).ok()?
+        };
         bits.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| first + bit));
     }
     Some(bits)
@@ -87,7 +100,11 @@ fn domains(root: Node) -> Result<Vec<Domain>, HwlocError> {
         Ok(Domain {
             number: os_index(object)?,
             cpus: attribute(object, "cpuset", bitmap)?,
-            memory: if object.has_attribute("local_memory") { memory()? } else { 0 },
+            memory: if object.has_attribute("local_memory") {
+                memory()?
+            } else {
+                0
+            },
         })
     };
     root.descendants().filter(holds_memory).map(domain).collect()
@@ -105,12 +122,27 @@ fn cores(root: Node, domains: &[Domain]) -> Result<Vec<Core>, HwlocError> {
             continue;
         }
         last_core = Some(core);
-        packages.push(thread.ancestors().find(|object| is(object, "Package") || is(object, "Socket")));
+        packages.push(
+            thread
+                .ancestors()
+                .find(|object| is(object, "Package") || is(object, "Socket")),
+        );
         packages.dedup();
-        let domain = domains.iter().find(|domain| domain.cpus.contains(cpu)).map_or(0, |domain| domain.number);
-        cores.push(Core { cpus: Idset::single(cpu), package: packages.len() as u32 - 1, domain });
+        let domain = domains
+            .iter()
+            .find(|domain| domain.cpus.contains(cpu))
+            .map_or(0, |domain| domain.number);
+        cores.push(Core {
+            cpus: Idset::single(cpu),
+            package: packages.len() as u32 - 1,
+            domain,
+        });
     }
-    if cores.is_empty() { Err(HwlocError::NoProcessors) } else { Ok(cores) }
+    if cores.is_empty() {
+        Err(HwlocError::NoProcessors)
+    } else {
+        Ok(cores)
+    }
 }
 
 /// GPUs get the numbers that their drivers gave them, unless those clash.
@@ -118,17 +150,31 @@ fn gpus(root: Node, domains: &[Domain]) -> Result<Vec<Gpu>, HwlocError> {
     let mut gpus = Vec::new();
     for device in root.descendants() {
         let named = |&(stem, vendor): &(&str, Vendor)| {
-            let names =
-                device.children().filter(|child| is(child, "OSDev")).filter_map(|child| child.attribute("name"));
+            let names = device
+                .children()
+                .filter(|child| is(child, "OSDev"))
+                .filter_map(|child| child.attribute("name"));
             let digits = names.filter_map(|name| name.strip_prefix(stem)?.rsplit('d').next());
-            let numbers: Vec<u32> = digits.filter_map(|digits| digits.parse::<u16>().ok()).map(u32::from).collect();
+            let numbers: Vec<u32> = digits
+                .filter_map(|digits| digits.parse::<u16>().ok())
+                .map(u32::from)
+                .collect();
             (!numbers.is_empty()).then_some((numbers, vendor))
         };
-        let Some((numbers, vendor)) = BACKENDS.iter().find_map(named) else { continue };
+        let Some((numbers, vendor)) = BACKENDS.iter().find_map(named) else {
+            continue;
+        };
         let host = device.ancestors().find(|object| object.has_attribute("cpuset"));
-        let near = host.map(|host| attribute(host, "cpuset", bitmap)).transpose()?.filter(|cpus| !cpus.is_empty());
+        let near = host
+            .map(|host| attribute(host, "cpuset", bitmap))
+            .transpose()?
+            .filter(|cpus| !cpus.is_empty());
         let domain = near.and_then(|cpus| domains.iter().find(|domain| cpus.is_subset(&domain.cpus)));
-        gpus.extend(numbers.into_iter().map(|id| Gpu { id, vendor, domain: domain.map(|domain| domain.number) }));
+        gpus.extend(numbers.into_iter().map(|id| Gpu {
+            id,
+            vendor,
+            domain: domain.map(|domain| domain.number),
+        }));
     }
     if gpus.iter().map(|gpu| gpu.id).collect::<Idset>().len() < gpus.len() {
         for (gpu, id) in gpus.iter_mut().zip(0..) {

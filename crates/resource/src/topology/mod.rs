@@ -95,7 +95,10 @@ impl Topology {
 
     /// The cores and GPUs, as R lists them.
     pub fn children(&self) -> Children {
-        Children { cores: Idset::below(self.cores.len() as u32), gpus: self.gpus.iter().map(|gpu| gpu.id).collect() }
+        Children {
+            cores: Idset::below(self.cores.len() as u32),
+            gpus: self.gpus.iter().map(|gpu| gpu.id).collect(),
+        }
     }
 
     /// The hardware threads of some cores, or `None` if the node lacks one of the cores.
@@ -113,7 +116,9 @@ impl Topology {
 
     /// The bytes of memory in all.
     pub fn total_memory(&self) -> u64 {
-        self.memory.values().fold(0, |total, &bytes| total.saturating_add(bytes))
+        self.memory
+            .values()
+            .fold(0, |total, &bytes| total.saturating_add(bytes))
     }
 
     /// The inside of a node that has this hardware, of which it offers `offered` and `memory` bytes.
@@ -144,7 +149,11 @@ impl Topology {
         for package in localities.chunk_by(|one, another| one.0.0 == another.0.0) {
             let socket = push(&mut parts, kind::SOCKET, package[0].0.0, None);
             for (_, locality) in package {
-                let parent = if package.len() > 1 { push(&mut parts, kind::NUMA, number, socket) } else { socket };
+                let parent = if package.len() > 1 {
+                    push(&mut parts, kind::NUMA, number, socket)
+                } else {
+                    socket
+                };
                 push_leaves(&mut parts, parent, &locality.children, locality.memory, number);
                 number += 1;
             }
@@ -165,7 +174,10 @@ impl Topology {
         for id in offered.gpus.iter() {
             let domain = self.gpu(id).and_then(|gpu| gpu.domain);
             let near = localities.iter_mut().find(|((_, other), _)| Some(*other) == domain);
-            near.map_or(&mut loose, |(_, locality)| locality).children.gpus.insert(id);
+            near.map_or(&mut loose, |(_, locality)| locality)
+                .children
+                .gpus
+                .insert(id);
         }
         (localities, loose)
     }

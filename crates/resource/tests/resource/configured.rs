@@ -20,8 +20,14 @@ fn entries_add_up_and_hosts_are_ranked_as_they_first_appear() {
     ]))
     .unwrap();
     let resources = &configured.resources;
-    assert_eq!(resources.to_string(), "rank[0-1]/core[0-3] rank2/core[0-5],gpu0 rank3/core[4-5],gpu0");
-    assert_eq!((resources.hosts().to_string(), resources.ranks_with("fat")), ("b,a[0-1],c".into(), ids("2-3")));
+    assert_eq!(
+        resources.to_string(),
+        "rank[0-1]/core[0-3] rank2/core[0-5],gpu0 rank3/core[4-5],gpu0"
+    );
+    assert_eq!(
+        (resources.hosts().to_string(), resources.ranks_with("fat")),
+        ("b,a[0-1],c".into(), ids("2-3"))
+    );
     let memory = configured.memory_in(resources);
     assert_eq!([1, 2].map(|rank| memory.of(Rank(rank))), [8 << 30, 1 << 40]);
 }
@@ -34,8 +40,14 @@ fn bad_entries_are_named() {
         (json!([{"hosts": "", "cores": "0"}]), "[0]: hosts is empty"),
         (json!([{"hosts": "a", "core": "0"}]), "unknown field `core`"),
         (json!([{"hosts": "a", "cores": "0", "memory": "8"}]), "give a unit"),
-        (json!([{"hosts": "a", "cores": "0"}, {"hosts": "a,b", "gpus": "0"}]), "no cores to b"),
-        (json!([{"hosts": "a", "cores": "0"}, {"hosts": "a", "properties": ["^x"]}]), "[1]: invalid property"),
+        (
+            json!([{"hosts": "a", "cores": "0"}, {"hosts": "a,b", "gpus": "0"}]),
+            "no cores to b",
+        ),
+        (
+            json!([{"hosts": "a", "cores": "0"}, {"hosts": "a", "properties": ["^x"]}]),
+            "[1]: invalid property",
+        ),
     ] {
         let error = configure(entries).unwrap_err();
         assert!(error.contains(cause), "{error}");
@@ -45,12 +57,30 @@ fn bad_entries_are_named() {
 #[test]
 fn each_mode_minds_its_own_differences() {
     let (wanted, had) = (children("0-3", "0"), children("0-1", "0-1"));
-    let expected = NodeHardware { host: Some("a"), children: &wanted, memory: 8 << 30 };
-    let found = NodeHardware { host: Some("a"), children: &had, memory: 6 << 30 };
+    let expected = NodeHardware {
+        host: Some("a"),
+        children: &wanted,
+        memory: 8 << 30,
+    };
+    let found = NodeHardware {
+        host: Some("a"),
+        children: &had,
+        memory: 6 << 30,
+    };
     let faults = |mode| Policy::all(mode).compare(expected, found);
-    assert_eq!(faults(VerifyMode::AllowExtra).unwrap(), "missing resources: core[2-3]; missing memory: 6G of 8G");
+    assert_eq!(
+        faults(VerifyMode::AllowExtra).unwrap(),
+        "missing resources: core[2-3]; missing memory: 6G of 8G"
+    );
     assert_eq!(faults(VerifyMode::AllowMissing).unwrap(), "extra resources: gpu1");
     assert_eq!(faults(VerifyMode::Ignore), None);
-    let renamed = NodeHardware { host: Some("b"), memory: (8 << 30) - (8 << 20), ..expected };
-    assert_eq!(Policy::all(VerifyMode::Strict).compare(expected, renamed).unwrap(), "the host is b, not a");
+    let renamed = NodeHardware {
+        host: Some("b"),
+        memory: (8 << 30) - (8 << 20),
+        ..expected
+    };
+    assert_eq!(
+        Policy::all(VerifyMode::Strict).compare(expected, renamed).unwrap(),
+        "the host is b, not a"
+    );
 }

@@ -23,7 +23,10 @@ fn each_operator_chooses_its_ranks() {
         (json!({"hostlist": ["n[0,9]", "n3"]}), "0,3"),
         (json!({"ranks": ["2-7"]}), "2-3"),
         (json!({"or": [{"properties": ["ssd"]}, {"ranks": ["3"]}]}), "0-1,3"),
-        (json!({"not": [{"properties": ["ssd"]}, {"properties": ["big"]}]}), "0,2-3"),
+        (
+            json!({"not": [{"properties": ["ssd"]}, {"properties": ["big"]}]}),
+            "0,2-3",
+        ),
         (json!({"and": []}), "0-3"),
         (json!({"or": []}), "0-3"),
         (json!({"not": []}), ""),
@@ -45,7 +48,11 @@ fn queries_bind_not_then_and_then_or() {
         ("ssd or big and host:n[2-3]", "0-2"),
         ("'ssd' -host:n0", "1"),
     ] {
-        assert_eq!(query.parse::<Constraint>().unwrap().matching(&machine()), ids(ranks), "{query}");
+        assert_eq!(
+            query.parse::<Constraint>().unwrap().matching(&machine()),
+            ids(ranks),
+            "{query}"
+        );
     }
 }
 
@@ -67,7 +74,11 @@ fn mistakes_are_named() {
         let error = query.parse::<Constraint>().unwrap_err().to_string();
         assert!(error.contains(cause), "{query:.20}: {error}");
     }
-    assert!(read::<Constraint>(&json!({"xor": []})).unwrap_err().contains("use properties, hostlist"));
+    assert!(
+        read::<Constraint>(&json!({"xor": []}))
+            .unwrap_err()
+            .contains("use properties, hostlist")
+    );
 }
 
 proptest! {
@@ -87,9 +98,21 @@ proptest! {
 fn the_limits_hold_for_the_whole_constraint() {
     let spelled = json!({"hostlist": ["n[0-39999]x"]});
     assert_eq!(read::<Constraint>(&spelled).unwrap().size(), 40_000);
-    assert!(read::<Constraint>(&json!({"or": [spelled, spelled]})).unwrap_err().contains("65536 ranges"));
     assert!(
-        "host:n[0-39999]x host:m[0-39999]x".parse::<Constraint>().unwrap_err().to_string().contains("65536 ranges")
+        read::<Constraint>(&json!({"or": [spelled, spelled]}))
+            .unwrap_err()
+            .contains("65536 ranges")
     );
-    assert!(read::<Constraint>(&json!({"and": vec![json!({}); 4096]})).unwrap_err().contains("4096 terms"));
+    assert!(
+        "host:n[0-39999]x host:m[0-39999]x"
+            .parse::<Constraint>()
+            .unwrap_err()
+            .to_string()
+            .contains("65536 ranges")
+    );
+    assert!(
+        read::<Constraint>(&json!({"and": vec![json!({}); 4096]}))
+            .unwrap_err()
+            .contains("4096 terms")
+    );
 }

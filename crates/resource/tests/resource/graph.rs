@@ -17,8 +17,14 @@ fn walks_go_in_preorder_and_postorder_and_upwards() {
     let walker = graph.walker(CONTAINMENT);
     assert_eq!(names(&graph, walker.preorder(socket)), "socket1 core2 core3 memory1");
     assert_eq!(names(&graph, walker.postorder(socket)), "core2 core3 memory1 socket1");
-    assert_eq!(names(&graph, walker.upwards().preorder(socket)), "socket1 n1 rack0 site");
-    assert_eq!(names(&graph, graph.walker("power").upwards().preorder(node)), "n1 pdu0 feed");
+    assert_eq!(
+        names(&graph, walker.upwards().preorder(socket)),
+        "socket1 n1 rack0 site"
+    );
+    assert_eq!(
+        names(&graph, graph.walker("power").upwards().preorder(node)),
+        "n1 pdu0 feed"
+    );
     assert_eq!(names(&graph, graph.roots("power")), "feed");
     assert_eq!(graph.ranks_below(place(&graph, "/feed/pdu1")), ids("2-3"));
 }
@@ -40,12 +46,17 @@ fn filters_prune_stop_and_score_through_another_subsystem() {
         },
         |visit| {
             let supplies = graph.walker("power").upwards().preorder(visit.place);
-            let spare =
-                supplies.iter().filter_map(|&supply| graph.pool(supply).tags.get("spare")?.as_u64()).sum::<u64>();
+            let spare = supplies
+                .iter()
+                .filter_map(|&supply| graph.pool(supply).tags.get("spare")?.as_u64())
+                .sum::<u64>();
             visit.pool().is("node").then(|| scores.push(spare, visit.place));
         },
     );
-    assert_eq!((visited, names(&graph, scores.iter().map(|(_, place)| place))), (8, "n2 n0 n1".into()));
+    assert_eq!(
+        (visited, names(&graph, scores.iter().map(|(_, place)| place))),
+        (8, "n2 n0 n1".into())
+    );
 }
 
 #[test]
@@ -68,7 +79,13 @@ fn selection(graph: &Graph) -> Selection {
         [("/site/licence", 2), ("/feed/pdu1", 100)].map(|(path, size)| (place(graph, path).vertex, size));
     vertices.sort();
     let parts = [(part("core2"), 1), (part("memory1"), 3)].into();
-    Selection { vertices: vertices.into(), nodes: vec![NodeSelection { node: graph.node(Rank(2)).unwrap(), parts }] }
+    Selection {
+        vertices: vertices.into(),
+        nodes: vec![NodeSelection {
+            node: graph.node(Rank(2)).unwrap(),
+            parts,
+        }],
+    }
 }
 
 #[test]
@@ -76,7 +93,9 @@ fn a_subgraph_has_what_was_taken_and_all_above_it_and_can_be_found_again() {
     let graph = site();
     let subgraph: Graph = read(&json!(graph.subgraph(&selection(&graph)))).unwrap();
     let taken = subgraph.places().filter(|&place| subgraph.pool(place).exclusive);
-    let taken: Vec<_> = taken.map(|place| format!("{}={}", subgraph.key(place), subgraph.pool(place).size)).collect();
+    let taken: Vec<_> = taken
+        .map(|place| format!("{}={}", subgraph.key(place), subgraph.pool(place).size))
+        .collect();
     assert_eq!(taken, ["licence=2", "n2c2=1", "n2s1m=3", "pdu1=100"]);
     let path = "/site/rack1/n2/socket1/core2";
     assert_eq!(
@@ -86,7 +105,10 @@ fn a_subgraph_has_what_was_taken_and_all_above_it_and_can_be_found_again() {
     assert_eq!(graph.locate(&subgraph, false).unwrap(), selection(&graph));
 
     let smaller = graph.fit(&set(&[("0-1", "0-3", "")])).unwrap();
-    assert!(matches!(smaller.locate(&subgraph, false), Err(GraphError::NotInInventory(_))));
+    assert!(matches!(
+        smaller.locate(&subgraph, false),
+        Err(GraphError::NotInInventory(_))
+    ));
 }
 
 #[test]
@@ -106,25 +128,44 @@ fn what_served_only_removed_nodes_goes_with_them_and_comes_back_with_them() {
     let all = site_resources();
     let [first, second] = ["0-1", "2-3"].map(|ranks| all.restrict(&ids(ranks)));
     let graph = first.graph().unwrap();
-    assert_eq!(names(graph, graph.vertex_ids().map(Into::into)), "site licence rack0 n0 n1 feed pdu0");
+    assert_eq!(
+        names(graph, graph.vertex_ids().map(Into::into)),
+        "site licence rack0 n0 n1 feed pdu0"
+    );
     let sorted = |graph: &Graph, list: &str| {
-        let mut items: Vec<String> = json!(graph)[list].as_array().unwrap().iter().map(Value::to_string).collect();
+        let mut items: Vec<String> = json!(graph)[list]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(Value::to_string)
+            .collect();
         items.sort();
         items
     };
     let joined = first.append(&second).unwrap();
     for list in ["nodes", "edges"] {
-        assert_eq!(sorted(joined.graph().unwrap(), list), sorted(all.graph().unwrap(), list));
+        assert_eq!(
+            sorted(joined.graph().unwrap(), list),
+            sorted(all.graph().unwrap(), list)
+        );
     }
 }
 
 #[test]
 fn nodes_are_tied_to_r_by_host_name() {
-    let reranked = set(&[("0-3", "0-3", "")]).rerank(&"n[3,2,1,0]".parse().unwrap()).unwrap();
+    let reranked = set(&[("0-3", "0-3", "")])
+        .rerank(&"n[3,2,1,0]".parse().unwrap())
+        .unwrap();
     let graph = site().fit(&reranked).unwrap();
     assert_eq!(graph.ranks_below(place(&graph, "/site/rack1")), ids("0-1"));
     let error = site().fit(&set(&[("3-4", "0", "")])).unwrap_err();
-    assert_eq!(error, GraphError::MissingNode { host: "n4".into(), rank: 4 });
+    assert_eq!(
+        error,
+        GraphError::MissingNode {
+            host: "n4".into(),
+            rank: 4
+        }
+    );
 }
 
 #[test]
@@ -140,8 +181,11 @@ fn the_packed_form_gives_the_same_graph_and_refuses_stray_indices() {
 fn a_tree_joins_like_nodes_and_shows_their_use() {
     let graph = site().fit(&set(&[("0-3", "0-1", "")])).unwrap();
     let pools = site().pools_in(&selection(&site()));
-    let usage =
-        UsageMarks { allocated: set(&[("2", "1", "")]), pools, notes: vec![("drained: fan\n".into(), ids("3"))] };
+    let usage = UsageMarks {
+        allocated: set(&[("2", "1", "")]),
+        pools,
+        notes: vec![("drained: fan\n".into(), ids("3"))],
+    };
     let tree = graph.tree(CONTAINMENT, &usage).to_string();
     for line in [
         "site  (1 of 4 nodes in use)",
@@ -151,13 +195,19 @@ fn a_tree_joins_like_nodes_and_shows_their_use() {
         "core[0-1]  (in use: 1)",
         "n3  (drained: fan\\n)",
     ] {
-        assert!(tree.lines().any(|drawn| drawn.ends_with(line)), "no {line:?} in\n{tree}");
+        assert!(
+            tree.lines().any(|drawn| drawn.ends_with(line)),
+            "no {line:?} in\n{tree}"
+        );
     }
     let power = "feed  (900 W)\n├─ pdu0  (600 W)\n│  └─ n[0-1]\n└─ pdu1  (600 W)\n   └─ n[2-3]\n";
     assert_eq!(graph.tree("power", &UsageMarks::default()).to_string(), power);
 
     let dot = graph.dot(None, &usage).to_string();
-    for line in [r#""n2c1" [label="core1", style=filled];"#, r#""pdu0" -> "n1" [label="power", style=dashed];"#] {
+    for line in [
+        r#""n2c1" [label="core1", style=filled];"#,
+        r#""pdu0" -> "n1" [label="power", style=dashed];"#,
+    ] {
         assert!(dot.contains(line), "no {line:?} in\n{dot}");
     }
 }
@@ -175,7 +225,13 @@ fn refining_replaces_pooled_cores_and_keeps_the_rest() {
     let coarse: Graph = read(&jgf.to_json()).unwrap();
     let refined = coarse.refine(|_, shape| Some(Shape::flat(shape.children(), 1 << 30)));
     let fine: Graph = read(&json!(refined)).unwrap();
-    assert_eq!(names(&fine, fine.places()), "n0 ssd core0 core1 core2 core3 memory0 power");
-    assert_eq!(names(&fine, fine.walker("power").preorder(place(&fine, "/power"))), "power ssd");
+    assert_eq!(
+        names(&fine, fine.places()),
+        "n0 ssd core0 core1 core2 core3 memory0 power"
+    );
+    assert_eq!(
+        names(&fine, fine.walker("power").preorder(place(&fine, "/power"))),
+        "power ssd"
+    );
     assert_eq!(fine.refine(|_, _| Some(Shape::default())), fine);
 }

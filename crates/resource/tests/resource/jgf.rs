@@ -24,18 +24,26 @@ fn assert_covers(written: &Value, given: &Value) {
 #[track_caller]
 fn assert_survives(given: &Value) -> Value {
     let written = json!(read::<Graph>(given).unwrap());
-    for (list, identity) in [("nodes", ["/id", "/id", "/id"]), ("edges", ["/source", "/target", "/metadata/subsystem"])]
-    {
+    for (list, identity) in [
+        ("nodes", ["/id", "/id", "/id"]),
+        ("edges", ["/source", "/target", "/metadata/subsystem"]),
+    ] {
         let (written, given) = (written[list].as_array().unwrap(), given[list].as_array().unwrap());
         assert_eq!(written.len(), given.len());
         for item in given {
             let same = |other: &&Value| {
-                identity.iter().all(|at| item.pointer(at).is_none_or(|id| other.pointer(at) == Some(id)))
+                identity
+                    .iter()
+                    .all(|at| item.pointer(at).is_none_or(|id| other.pointer(at) == Some(id)))
             };
             assert_covers(written.iter().find(same).unwrap(), item);
         }
     }
-    assert_eq!(json!(read::<Graph>(&written).unwrap()), written, "a second round trip changed it");
+    assert_eq!(
+        json!(read::<Graph>(&written).unwrap()),
+        written,
+        "a second round trip changed it"
+    );
     written
 }
 
@@ -47,7 +55,11 @@ fn nothing_that_was_read_is_lost() {
         "properties": {"model": "x9", "wear": 0.25}, "tags": ["new"], "state": "degraded", "ephemeral": {"a": "b"},
     });
     jgf.vertex("disk", Some("n1"), metadata);
-    jgf.vertex("odd", Some("n1"), json!({"type": "fan", "uuid": "not-a-uuid", "state": {"rpm": 3}, "tags": {"k": 1}}));
+    jgf.vertex(
+        "odd",
+        Some("n1"),
+        json!({"type": "fan", "uuid": "not-a-uuid", "state": {"rpm": 3}, "tags": {"k": 1}}),
+    );
     jgf.vertices.last_mut().unwrap()["label"] = json!("outer");
     jgf.edge("n1", "rack0", "containment", "in");
     jgf.edge("disk", "n1", "containment", "in");
@@ -63,15 +75,33 @@ fn nothing_that_was_read_is_lost() {
 fn what_is_written_has_the_fields_of_the_rfc_and_of_fluxion() {
     let written = json!(site());
     let vertices = written["nodes"].as_array().unwrap();
-    for key in ["type", "uuid", "basename", "name", "id", "properties", "size", "unit", "uniq_id", "rank", "paths"] {
-        assert!(vertices.iter().all(|vertex| vertex["metadata"].get(key).is_some()), "{key}");
+    for key in [
+        "type",
+        "uuid",
+        "basename",
+        "name",
+        "id",
+        "properties",
+        "size",
+        "unit",
+        "uniq_id",
+        "rank",
+        "paths",
+    ] {
+        assert!(
+            vertices.iter().all(|vertex| vertex["metadata"].get(key).is_some()),
+            "{key}"
+        );
     }
     for key in ["uuid", "uniq_id"] {
         let distinct: std::collections::HashSet<_> = vertices.iter().map(|vertex| &vertex["metadata"][key]).collect();
         assert_eq!(distinct.len(), vertices.len(), "{key}");
     }
     let node = vertices.iter().find(|vertex| vertex["id"] == "n2").unwrap();
-    assert_eq!(node["metadata"]["paths"], json!({"containment": "/site/rack1/n2", "power": "/feed/pdu1/n2"}));
+    assert_eq!(
+        node["metadata"]["paths"],
+        json!({"containment": "/site/rack1/n2", "power": "/feed/pdu1/n2"})
+    );
 }
 
 #[test]
@@ -95,7 +125,10 @@ fn the_defaults_of_fluxion_are_filled_in() {
 #[test]
 fn nodes_that_are_built_alike_share_a_shape() {
     let graph = site();
-    assert_eq!((graph.shapes().len(), graph.vertices().len(), graph.places().count()), (1, 11, 43));
+    assert_eq!(
+        (graph.shapes().len(), graph.vertices().len(), graph.places().count()),
+        (1, 11, 43)
+    );
     assert_eq!(graph.key(place(&graph, "/site/rack1/n3/socket1/core2")), "n3c2");
 }
 
@@ -104,23 +137,56 @@ fn pooled_cores_are_numbered_for_r() {
     let mut jgf = Jgf::default();
     jgf.vertex("a", None, json!({"type": "node", "name": "a"}));
     jgf.vertex("cores", Some("a"), json!({"type": "core", "size": 48}));
-    assert_eq!(read::<Graph>(&jgf.to_json()).unwrap().execution().to_string(), "rank0/core[0-47]");
+    assert_eq!(
+        read::<Graph>(&jgf.to_json()).unwrap().execution().to_string(),
+        "rank0/core[0-47]"
+    );
 }
 
 #[test]
 fn a_broken_graph_is_refused_with_the_place_and_the_cause() {
     type Damage = fn(&mut Jgf);
     let cases: [(Damage, &str); 10] = [
-        (|jgf| jgf.edge("rack0", "ghost", "power", "supplies"), "dangling edge: no vertex has the id \"ghost\""),
-        (|jgf| jgf.vertex("rack1", None, json!({"type": "rack"})), "graph.nodes[43]: duplicate id \"rack1\""),
-        (|jgf| jgf.edge("n0", "site", "containment", "contains"), "containment cycle"),
-        (|jgf| jgf.edge("n0s0", "rack0", "containment", "contains"), "containment cycle"),
-        (|jgf| jgf.edge("rack1", "n0", "containment", "contains"), "contained in both \"rack0\" and \"rack1\""),
-        (|jgf| jgf.vertex("x", Some("n0"), json!({"type": "node"})), "inside another node"),
-        (|jgf| jgf.vertex("x", None, json!({"name": "x"})), "nodes[43].metadata: missing field `type`"),
-        (|jgf| jgf.vertex("x", Some("n0"), json!({"type": "CORE"})), "type: write \"core\", not \"CORE\""),
-        (|jgf| jgf.vertex("x", None, json!({"type": "x", "size": -1})), "nodes[43].metadata"),
-        (|jgf| jgf.vertex("x", Some("n0"), json!({"type": "core", "size": 1u64 << 60})), "more than 1048576 cores"),
+        (
+            |jgf| jgf.edge("rack0", "ghost", "power", "supplies"),
+            "dangling edge: no vertex has the id \"ghost\"",
+        ),
+        (
+            |jgf| jgf.vertex("rack1", None, json!({"type": "rack"})),
+            "graph.nodes[43]: duplicate id \"rack1\"",
+        ),
+        (
+            |jgf| jgf.edge("n0", "site", "containment", "contains"),
+            "containment cycle",
+        ),
+        (
+            |jgf| jgf.edge("n0s0", "rack0", "containment", "contains"),
+            "containment cycle",
+        ),
+        (
+            |jgf| jgf.edge("rack1", "n0", "containment", "contains"),
+            "contained in both \"rack0\" and \"rack1\"",
+        ),
+        (
+            |jgf| jgf.vertex("x", Some("n0"), json!({"type": "node"})),
+            "inside another node",
+        ),
+        (
+            |jgf| jgf.vertex("x", None, json!({"name": "x"})),
+            "nodes[43].metadata: missing field `type`",
+        ),
+        (
+            |jgf| jgf.vertex("x", Some("n0"), json!({"type": "CORE"})),
+            "type: write \"core\", not \"CORE\"",
+        ),
+        (
+            |jgf| jgf.vertex("x", None, json!({"type": "x", "size": -1})),
+            "nodes[43].metadata",
+        ),
+        (
+            |jgf| jgf.vertex("x", Some("n0"), json!({"type": "core", "size": 1u64 << 60})),
+            "more than 1048576 cores",
+        ),
     ];
     for (damage, cause) in cases {
         let mut jgf = Jgf::site();

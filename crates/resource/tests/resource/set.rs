@@ -29,8 +29,14 @@ fn hosts_follow_ascending_rank_and_a_time_of_zero_is_unset() {
     let resources: ResourceSet = read(&document()).unwrap();
     assert_eq!(resources.to_string(), "rank[2-3]/core[0-7],gpu0 rank5/core[0-1]");
     assert_eq!(resources.host(Rank(5)).unwrap(), "b");
-    assert_eq!((resources.starttime, resources.expiration), (None, Some(Timestamp::from_secs(1_700_000_000))));
-    assert_eq!((resources.node_count(), resources.core_count(), resources.gpu_count()), (3, 18, 2));
+    assert_eq!(
+        (resources.starttime, resources.expiration),
+        (None, Some(Timestamp::from_secs(1_700_000_000)))
+    );
+    assert_eq!(
+        (resources.node_count(), resources.core_count(), resources.gpu_count()),
+        (3, 18, 2)
+    );
 }
 
 #[test]
@@ -39,27 +45,53 @@ fn what_belongs_to_other_schedulers_is_carried() {
     document["scheduling"] = json!({"writer": "TreePool", "children": [{"ranks": "2-3"}]});
     document["attributes"] = json!({"system": {"scheduler": {"queue": "batch"}}});
     let written = json!(read::<ResourceSet>(&document).unwrap());
-    assert_eq!((&written["scheduling"], &written["attributes"]), (&document["scheduling"], &document["attributes"]));
+    assert_eq!(
+        (&written["scheduling"], &written["attributes"]),
+        (&document["scheduling"], &document["attributes"])
+    );
 }
 
 #[test]
 fn a_graph_alone_gives_the_execution_part() {
     let resources = site_resources();
-    assert_eq!(format!("{resources} {}", resources.hosts()), "rank[0-3]/core[0-3] n[0-3]");
+    assert_eq!(
+        format!("{resources} {}", resources.hosts()),
+        "rank[0-3]/core[0-3] n[0-3]"
+    );
 }
 
 #[test]
 fn a_broken_set_is_refused_with_the_place_and_the_cause() {
     for (pointer, value, cause) in [
         ("/version", json!(2), "version: expected 1, found 2"),
-        ("/execution/R_lite/1/rank", json!("3-0"), "execution.R_lite[1].rank: invalid idset"),
+        (
+            "/execution/R_lite/1/rank",
+            json!("3-0"),
+            "execution.R_lite[1].rank: invalid idset",
+        ),
         ("/execution/R_lite/0/rank", json!("3"), "rank 3 more than once"),
-        ("/execution/R_lite/0/rank", json!("5-4000000000"), "at most 1048576 ranks"),
-        ("/execution/R_lite/0/children", json!({"cores": "0"}), "lists \"cores\" among"),
-        ("/execution/R_lite/0/children/core", json!("0-4000000000"), "ids must be below"),
+        (
+            "/execution/R_lite/0/rank",
+            json!("5-4000000000"),
+            "at most 1048576 ranks",
+        ),
+        (
+            "/execution/R_lite/0/children",
+            json!({"cores": "0"}),
+            "lists \"cores\" among",
+        ),
+        (
+            "/execution/R_lite/0/children/core",
+            json!("0-4000000000"),
+            "ids must be below",
+        ),
         ("/execution/nodelist", json!(["a"]), "1 hosts for 3 ranks"),
         ("/execution/nodelist", json!([]), "0 hosts for 3 ranks"),
-        ("/execution/properties", json!({"a|b": "2"}), "invalid property name \"a|b\""),
+        (
+            "/execution/properties",
+            json!({"a|b": "2"}),
+            "invalid property name \"a|b\"",
+        ),
         ("/execution", json!(null), "missing field `execution`"),
     ] {
         let mut document = document();
@@ -74,7 +106,10 @@ fn remapping_counts_ranks_and_cores_from_zero_and_keeps_gpus() {
     let mut resources = set(&[("3", "4-5", "1"), ("7", "2,6", "")]);
     resources.add_property("fast", &ids("7")).unwrap();
     let remapped = resources.remap();
-    assert_eq!(format!("{remapped} {}", remapped.hosts()), "rank0/core[0-1],gpu1 rank1/core[0-1] n[3,7]");
+    assert_eq!(
+        format!("{remapped} {}", remapped.hosts()),
+        "rank0/core[0-1],gpu1 rank1/core[0-1] n[3,7]"
+    );
     assert_eq!(remapped.ranks_with("fast"), ids("1"));
 }
 
@@ -82,14 +117,23 @@ fn remapping_counts_ranks_and_cores_from_zero_and_keeps_gpus() {
 fn reranking_follows_the_hosts() {
     let resources = set(&[("0", "0", ""), ("1", "0-1", "")]);
     let reranked = resources.rerank(&"n1,login,n0".parse().unwrap()).unwrap();
-    assert_eq!(format!("{reranked} {}", reranked.hosts()), "rank0/core[0-1] rank2/core0 n[1,0]");
-    assert_eq!(resources.rerank(&"n1".parse().unwrap()), Err(SetError::MissingHost("n0".into())));
+    assert_eq!(
+        format!("{reranked} {}", reranked.hosts()),
+        "rank0/core[0-1] rank2/core0 n[1,0]"
+    );
+    assert_eq!(
+        resources.rerank(&"n1".parse().unwrap()),
+        Err(SetError::MissingHost("n0".into()))
+    );
 }
 
 #[test]
 fn sets_that_disagree_on_a_host_are_not_joined() {
     let other = set(&[("1", "0", "")]).remap();
-    assert!(matches!(set(&[("0", "1", "")]).union(&other), Err(SetError::HostConflict(0, ..))));
+    assert!(matches!(
+        set(&[("0", "1", "")]).union(&other),
+        Err(SetError::HostConflict(0, ..))
+    ));
 }
 
 #[test]
@@ -123,7 +167,12 @@ fn build(model: &Model, with_graph: bool) -> ResourceSet {
     let mut builder = ResourceSet::builder();
     for &(rank, is_gpu, id) in model {
         let mut children = Children::default();
-        if is_gpu { &mut children.gpus } else { &mut children.cores }.insert(id);
+        if is_gpu {
+            &mut children.gpus
+        } else {
+            &mut children.cores
+        }
+        .insert(id);
         builder.add(Rank(rank), &format!("n{rank}"), &children);
     }
     let mut resources = builder.finish();
@@ -181,9 +230,18 @@ fn memory_is_in_the_difference_or_the_intersection_and_not_in_both() {
     let graph = node.graph().unwrap();
     let part = |path: &str| crate::fixture::place(graph, &format!("/site/rack0/n0/socket0/{path}"));
     let parts = [(part("core0").part.unwrap(), 1), (part("memory0").part.unwrap(), 3)].into();
-    let nodes = vec![ferroflux_resource::graph::NodeSelection { node: part("core0").vertex, parts }];
+    let nodes = vec![ferroflux_resource::graph::NodeSelection {
+        node: part("core0").vertex,
+        parts,
+    }];
     let mut job = set(&[("0", "0", "")]);
-    job.scheduling =
-        Some(Arc::new(graph.subgraph(&ferroflux_resource::Selection { vertices: Vec::new(), nodes }).into()));
+    job.scheduling = Some(Arc::new(
+        graph
+            .subgraph(&ferroflux_resource::Selection {
+                vertices: Vec::new(),
+                nodes,
+            })
+            .into(),
+    ));
     assert_eq!(divided(&job), (3, 5));
 }

@@ -28,7 +28,11 @@ const VERSION_1: &str = r#"<topology><object type="Machine" os_index="0" cpuset=
 </object></topology>"#;
 
 fn drawn(topology: &Topology, cores: &str, gpus: &str, memory: u64) -> String {
-    let graph = Graph::cluster(&set(&[("0", cores, gpus)]), |_| (), |offered, ()| topology.shape(offered, memory));
+    let graph = Graph::cluster(
+        &set(&[("0", cores, gpus)]),
+        |_| (),
+        |offered, ()| topology.shape(offered, memory),
+    );
     graph.tree(CONTAINMENT, &UsageMarks::default()).to_string()
 }
 
@@ -37,7 +41,10 @@ fn numa_domains_hold_their_cores_gpus_and_share_of_memory() {
     let topology = Topology::from_hwloc(VERSION_2).unwrap();
     assert_eq!(topology.cpus(&ids("1")), Some(ids("1,65")));
     assert_eq!(topology.cpus(&ids("1-2")), None);
-    assert_eq!((topology.gpu(0).unwrap().vendor, topology.total_memory()), (Vendor::Amd, 4 << 30));
+    assert_eq!(
+        (topology.gpu(0).unwrap().vendor, topology.total_memory()),
+        (Vendor::Amd, 4 << 30)
+    );
     let expected = "\
 cluster0
 └─ n0
@@ -59,7 +66,10 @@ fn sockets_share_the_memory_of_a_single_domain() {
     let topology = Topology::from_hwloc(VERSION_1).unwrap();
     assert_eq!(topology.children(), children("0-1", "0-1"));
     let tree = drawn(&topology, "0-1", "", topology.total_memory());
-    assert!(tree.contains("memory0  (1G)") && tree.contains("memory1  (1G)") && !tree.contains("numa"), "{tree}");
+    assert!(
+        tree.contains("memory0  (1G)") && tree.contains("memory1  (1G)") && !tree.contains("numa"),
+        "{tree}"
+    );
 }
 
 #[test]
@@ -67,7 +77,10 @@ fn other_files_are_refused() {
     for (xml, cause) in [
         ("{}", "invalid XML"),
         ("<html/>", "not an hwloc topology"),
-        ("<topology>\n<object type=\"PU\" os_index=\"x\"/></topology>", "line 2: missing or invalid os_index"),
+        (
+            "<topology>\n<object type=\"PU\" os_index=\"x\"/></topology>",
+            "line 2: missing or invalid os_index",
+        ),
     ] {
         let error = Topology::from_hwloc(xml).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");

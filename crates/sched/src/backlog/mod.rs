@@ -52,7 +52,10 @@ impl Needs {
 
 /// Rounds an estimate up by at most an eighth, so that jobs with nearly equal estimates form one group.
 fn round_estimate(estimate: Duration) -> Duration {
-    let seconds = estimate.as_secs().saturating_add(u64::from(estimate.subsec_nanos() > 0)).max(1);
+    let seconds = estimate
+        .as_secs()
+        .saturating_add(u64::from(estimate.subsec_nanos() > 0))
+        .max(1);
     let step = 1 << seconds.ilog2().saturating_sub(3);
     Duration::from_secs(seconds.div_ceil(step).saturating_mul(step))
 }
@@ -94,7 +97,11 @@ struct WaitingJob {
 
 impl WaitingJob {
     fn order(&self, job: JobId) -> JobOrder {
-        JobOrder { priority: Reverse(self.priority), t_submit: self.t_submit, job }
+        JobOrder {
+            priority: Reverse(self.priority),
+            t_submit: self.t_submit,
+            job,
+        }
     }
 }
 
@@ -130,7 +137,10 @@ impl Backlog {
 
     /// The attempt of a job that waits, if one does.
     pub fn waiting_attempt(&self, job: JobId) -> Option<AttemptId> {
-        self.jobs.get(&job).map(|waiting| AttemptId { job, number: waiting.attempt })
+        self.jobs.get(&job).map(|waiting| AttemptId {
+            job,
+            number: waiting.attempt,
+        })
     }
 
     pub fn find(&self, job: JobId) -> Option<(QueuePosition, GroupId)> {
@@ -161,7 +171,9 @@ impl Backlog {
     /// The first job of each group that is behind `position`, in order.
     pub fn heads_after(&self, position: Option<QueuePosition>) -> impl Iterator<Item = (QueuePosition, GroupId)> {
         let start = position.map_or(Unbounded, Excluded);
-        self.heads.range((start, Unbounded)).map(|(position, group)| (*position, *group))
+        self.heads
+            .range((start, Unbounded))
+            .map(|(position, group)| (*position, *group))
     }
 
     /// The jobs that may come next in the group of the waiting job at `position`: the next job of its subgroup, and if
@@ -175,14 +187,23 @@ impl Backlog {
         let mut next_head = None;
         if subgroup.jobs.first() == Some(&position.order) {
             let heads = &self.groups[&subgroup.group].heads;
-            next_head = heads.range((Excluded(position), Unbounded)).next().map(|(head, _)| *head);
+            next_head = heads
+                .range((Excluded(position), Unbounded))
+                .next()
+                .map(|(head, _)| *head);
         }
-        next_job.map(|&order| QueuePosition::new(subgroup.share, order)).into_iter().chain(next_head)
+        next_job
+            .map(|&order| QueuePosition::new(subgroup.share, order))
+            .into_iter()
+            .chain(next_head)
     }
 
     /// The jobs of a group that are ahead of `position`, subgroup by subgroup.
     pub fn jobs_ahead(&self, group: GroupId, position: QueuePosition) -> impl Iterator<Item = QueuePosition> {
-        let subgroups = self.groups[&group].heads.range(..position).map(|(_, id)| &self.subgroups[id]);
+        let subgroups = self.groups[&group]
+            .heads
+            .range(..position)
+            .map(|(_, id)| &self.subgroups[id]);
         subgroups.flat_map(move |subgroup| subgroup.positions().take_while(move |&job| job < position))
     }
 
@@ -190,12 +211,24 @@ impl Backlog {
     pub fn add(&mut self, site: &Site, settings: &SchedSettings, job: &SchedJob) -> Result<(), Infeasible> {
         let limit = job.demand.duration.unwrap_or(Duration::MAX);
         let estimate = job.estimate.map(round_estimate).filter(|&estimate| estimate < limit);
-        let key = (job.account.clone(), Needs { demand: job.demand.clone(), estimate, avoid: job.avoid.clone() });
+        let key = (
+            job.account.clone(),
+            Needs {
+                demand: job.demand.clone(),
+                estimate,
+                avoid: job.avoid.clone(),
+            },
+        );
         let subgroup = match self.subgroup_ids.get(&key) {
             Some(&subgroup) => subgroup,
             None => self.add_subgroup(site, settings, key)?,
         };
-        let waiting = WaitingJob { attempt: job.id.number, priority: job.priority, t_submit: job.t_submit, subgroup };
+        let waiting = WaitingJob {
+            attempt: job.id.number,
+            priority: job.priority,
+            t_submit: job.t_submit,
+            subgroup,
+        };
         self.jobs.insert(job.id.job, waiting);
         self.edit(subgroup, |subgroup| {
             subgroup.jobs.insert(waiting.order(job.id.job));
@@ -216,7 +249,16 @@ impl Backlog {
         let id = SubgroupId(self.last_id);
         self.subgroup_ids.insert(key, id);
         self.subgroups_by_user.insert((account.user, id));
-        self.subgroups.insert(id, Subgroup { account, needs, group, share, jobs: BTreeSet::new() });
+        self.subgroups.insert(
+            id,
+            Subgroup {
+                account,
+                needs,
+                group,
+                share,
+                jobs: BTreeSet::new(),
+            },
+        );
         Ok(id)
     }
 
@@ -250,7 +292,14 @@ impl Backlog {
         self.last_id += 1;
         let id = GroupId(self.last_id);
         self.group_ids.insert(needs.clone(), id);
-        self.groups.insert(id, JobGroup { needs, request, heads: BTreeMap::new() });
+        self.groups.insert(
+            id,
+            JobGroup {
+                needs,
+                request,
+                heads: BTreeMap::new(),
+            },
+        );
         Ok(id)
     }
 
@@ -358,17 +407,24 @@ impl Backlog {
     /// The jobs of a group, as they were submitted but for the rounding of their estimates.
     fn members(&self, group: &JobGroup) -> impl Iterator<Item = SchedJob> {
         let subgroups = group.heads.values().map(|id| &self.subgroups[id]);
-        subgroups.flat_map(move |Subgroup { account, needs, jobs, .. }| {
-            jobs.iter().map(move |order| SchedJob {
-                id: AttemptId { job: order.job, number: self.jobs[&order.job].attempt },
-                account: account.clone(),
-                priority: order.priority.0,
-                t_submit: order.t_submit,
-                demand: needs.demand.clone(),
-                estimate: needs.estimate,
-                avoid: needs.avoid.clone(),
-            })
-        })
+        subgroups.flat_map(
+            move |Subgroup {
+                      account, needs, jobs, ..
+                  }| {
+                jobs.iter().map(move |order| SchedJob {
+                    id: AttemptId {
+                        job: order.job,
+                        number: self.jobs[&order.job].attempt,
+                    },
+                    account: account.clone(),
+                    priority: order.priority.0,
+                    t_submit: order.t_submit,
+                    demand: needs.demand.clone(),
+                    estimate: needs.estimate,
+                    avoid: needs.avoid.clone(),
+                })
+            },
+        )
     }
 
     /// Every job, group by group.
@@ -378,7 +434,11 @@ impl Backlog {
 
     /// A backlog with the same shares and closed ranks, and no jobs.
     pub fn without_jobs(&self) -> Backlog {
-        Backlog { shares: self.shares.clone(), closed_ranks: self.closed_ranks.clone(), ..Backlog::default() }
+        Backlog {
+            shares: self.shares.clone(),
+            closed_ranks: self.closed_ranks.clone(),
+            ..Backlog::default()
+        }
     }
 
     /// Checks each request again after properties have changed or nodes have left. Removes and returns the jobs that

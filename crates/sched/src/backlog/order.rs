@@ -32,7 +32,10 @@ impl QueuePosition {
             Priority::MAX => AccountShare::MAX,
             _ => share,
         };
-        QueuePosition { share: Reverse(share), order }
+        QueuePosition {
+            share: Reverse(share),
+            order,
+        }
     }
 
     pub fn job(&self) -> JobId {

@@ -37,7 +37,9 @@ impl RequestEntry {
 
     /// Whether it would not fit even if no job ran, because nodes are down that are not expected back.
     pub fn needs_down_nodes(&self, site: &Site) -> bool {
-        *self.needs_down_nodes.get_or_init(|| !self.request.fits_idle(site, self.request.reservable()))
+        *self
+            .needs_down_nodes
+            .get_or_init(|| !self.request.fits_idle(site, self.request.reservable()))
     }
 
     fn forget_matches(&mut self) {
@@ -66,7 +68,8 @@ impl Requests {
     /// Records whether a group's request fails to fit the resources that are free now.
     pub fn set_cannot_fit(&self, entry: &RequestEntry, cannot_fit: bool) {
         let before = entry.cannot_fit.replace(cannot_fit);
-        self.cannot_fit.set(self.cannot_fit.get() + usize::from(cannot_fit) - usize::from(before));
+        self.cannot_fit
+            .set(self.cannot_fit.get() + usize::from(cannot_fit) - usize::from(before));
     }
 
     /// Whether the request of every group is known not to fit.
@@ -82,9 +85,16 @@ impl Requests {
         demand: &Demand,
         avoid: &Idset,
     ) -> Result<RequestId, Infeasible> {
-        let most = settings.size_limit_of(demand.queue.as_deref()).allowing(&demand.resources);
+        let most = settings
+            .size_limit_of(demand.queue.as_deref())
+            .allowing(&demand.resources);
         let limit = SizeLimit::new(most, settings.node_exclusive);
-        let key = (demand.resources.clone(), demand.constraints.clone(), limit, avoid.clone());
+        let key = (
+            demand.resources.clone(),
+            demand.constraints.clone(),
+            limit,
+            avoid.clone(),
+        );
         if let Some(&id) = self.ids.get(&key) {
             return Ok(id);
         }
@@ -96,8 +106,12 @@ impl Requests {
         self.unused += 1;
         let id = RequestId(self.last_id);
         self.ids.insert(key, id);
-        let entry =
-            RequestEntry { request, cannot_fit: Cell::new(false), needs_down_nodes: OnceCell::new(), groups: 0 };
+        let entry = RequestEntry {
+            request,
+            cannot_fit: Cell::new(false),
+            needs_down_nodes: OnceCell::new(),
+            groups: 0,
+        };
         self.entries.insert(id, entry);
         Ok(id)
     }

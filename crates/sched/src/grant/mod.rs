@@ -45,11 +45,17 @@ pub(crate) struct Grant {
 impl Grant {
     /// The claims that keep resources from other jobs.
     pub fn claims(&self) -> impl DoubleEndedIterator<Item = ResourceClaim> {
-        self.items.iter().map(|item| item.claim).filter(|claim| claim.withholds())
+        self.items
+            .iter()
+            .map(|item| item.claim)
+            .filter(|claim| claim.withholds())
     }
 
     /// The claims that the job's R lists.
     pub fn listed(&self) -> impl Iterator<Item = ResourceClaim> {
-        self.items.iter().filter(|item| item.role != ClaimRole::Withheld).map(|item| item.claim)
+        self.items
+            .iter()
+            .filter(|item| item.role != ClaimRole::Withheld)
+            .map(|item| item.claim)
     }
 }

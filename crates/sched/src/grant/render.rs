@@ -63,10 +63,14 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = ResourceCla
             ResourceClaim::Above(_) => {}
         }
     }
-    let whole =
-        whole.into_iter().map(|(model, ranks)| Group { ranks, children: machine.models[model].children.clone() });
-    let partial =
-        partial.into_iter().map(|(node, children)| Group { ranks: Idset::single(machine.node(node).rank.0), children });
+    let whole = whole.into_iter().map(|(model, ranks)| Group {
+        ranks,
+        children: machine.models[model].children.clone(),
+    });
+    let partial = partial.into_iter().map(|(node, children)| Group {
+        ranks: Idset::single(machine.node(node).rank.0),
+        children,
+    });
     whole.chain(partial).collect()
 }
 
@@ -78,26 +82,42 @@ pub(crate) fn select(machine: &Machine, claims: impl Iterator<Item = ResourceCla
     for claim in claims {
         match claim {
             ResourceClaim::Nodes(span) => {
-                for (vertex, model) in span.members().map(|node| (machine.node(node).vertex, machine.model_of(node))) {
+                for (vertex, model) in span
+                    .members()
+                    .map(|node| (machine.node(node).vertex, machine.model_of(node)))
+                {
                     selection.vertices.push((vertex, graph.vertex(vertex).pool.size.max(1)));
-                    selection.nodes.push(NodeSelection { node: vertex, parts: model.parts.clone() });
+                    selection.nodes.push(NodeSelection {
+                        node: vertex,
+                        parts: model.parts.clone(),
+                    });
                 }
             }
             ResourceClaim::Inside { node, take } => {
                 let (layout, vertex) = (machine.layout_of(node), machine.node(node).vertex);
                 let size = |part| graph.pool(Place::part(vertex, PartId(part))).size;
                 // The first cell is the node, which is in the subgraph anyway.
-                let parts = amounts(layout, take, 1, size).into_iter().map(|(part, amount)| (PartId(part), amount));
+                let parts = amounts(layout, take, 1, size)
+                    .into_iter()
+                    .map(|(part, amount)| (PartId(part), amount));
                 inside.entry(node).or_default().extend(parts);
             }
             ResourceClaim::Above(take) => {
-                let amounts = amounts(&machine.above, take, 0, |vertex| graph.vertex(VertexId(vertex)).pool.size);
-                selection.vertices.extend(amounts.into_iter().map(|(vertex, amount)| (VertexId(vertex), amount)));
+                let amounts = amounts(&machine.above, take, 0, |vertex| {
+                    graph.vertex(VertexId(vertex)).pool.size
+                });
+                selection
+                    .vertices
+                    .extend(amounts.into_iter().map(|(vertex, amount)| (VertexId(vertex), amount)));
             }
         }
     }
-    let inside = inside.into_iter().map(|(node, parts)| (machine.node(node).vertex, parts.into()));
-    selection.nodes.extend(inside.map(|(node, parts)| NodeSelection { node, parts }));
+    let inside = inside
+        .into_iter()
+        .map(|(node, parts)| (machine.node(node).vertex, parts.into()));
+    selection
+        .nodes
+        .extend(inside.map(|(node, parts)| NodeSelection { node, parts }));
     selection
 }
 
@@ -111,7 +131,18 @@ fn amounts(layout: &CellLayout, take: Take, first: u32, size: impl Fn(u32) -> u6
         Take::Cells(span) => (span, true),
         Take::Share(cell) | Take::Visit(cell) => (Span::of(cell), false),
     };
-    let cells = cells.members().filter(|&cell| cell >= first && layout.pool_at(cell).is_none());
-    let amount = |cell: &crate::machine::Cell| if cell.kind.is_child() { 1 } else { size(cell.vertex).max(1) };
-    cells.map(|cell| layout.cell(cell)).map(|cell| (cell.vertex, if held { amount(cell) } else { 0 })).collect()
+    let cells = cells
+        .members()
+        .filter(|&cell| cell >= first && layout.pool_at(cell).is_none());
+    let amount = |cell: &crate::machine::Cell| {
+        if cell.kind.is_child() {
+            1
+        } else {
+            size(cell.vertex).max(1)
+        }
+    };
+    cells
+        .map(|cell| layout.cell(cell))
+        .map(|cell| (cell.vertex, if held { amount(cell) } else { 0 }))
+        .collect()
 }

@@ -47,11 +47,25 @@ pub(crate) fn restore(
     resources: &ResourceSet,
     freed: &Idset,
 ) -> Result<Vec<ResourceClaim>, RestoreError> {
-    let lacked = resources.ranks().ranks().filter(|&rank| machine.node_at(rank).is_none()).collect();
+    let lacked = resources
+        .ranks()
+        .ranks()
+        .filter(|&rank| machine.node_at(rank).is_none())
+        .collect();
     let kept = resources.after_release(&freed.union(&lacked));
-    let shorthand = kept.scheduling.as_ref().is_some_and(|scheduling| scheduling.is_shorthand());
-    let selection = kept.graph().map(|subgraph| machine.graph.locate(subgraph, shorthand)).transpose()?;
-    let mut restorer = Restorer { machine, available, claims: Vec::new() };
+    let shorthand = kept
+        .scheduling
+        .as_ref()
+        .is_some_and(|scheduling| scheduling.is_shorthand());
+    let selection = kept
+        .graph()
+        .map(|subgraph| machine.graph.locate(subgraph, shorthand))
+        .transpose()?;
+    let mut restorer = Restorer {
+        machine,
+        available,
+        claims: Vec::new(),
+    };
     let result = restorer.restore(&kept, selection.as_ref(), freed);
     let Restorer { available, claims, .. } = restorer;
     result.inspect_err(|_| available.give_all(machine, &claims))?;
@@ -81,9 +95,15 @@ impl Restorer<'_> {
     ) -> Result<(), RestoreError> {
         let machine = self.machine;
         let vertices: BTreeMap<_, _> = selection.iter().flat_map(|it| it.vertices.iter().copied()).collect();
-        let parts: BTreeMap<_, _> =
-            selection.iter().flat_map(|it| &it.nodes).map(|it| (it.node, &it.parts[..])).collect();
-        for (node, children) in kept.children_by_rank().filter_map(|(rank, it)| Some((machine.node_at(rank)?, it))) {
+        let parts: BTreeMap<_, _> = selection
+            .iter()
+            .flat_map(|it| &it.nodes)
+            .map(|it| (it.node, &it.parts[..]))
+            .collect();
+        for (node, children) in kept
+            .children_by_rank()
+            .filter_map(|(rank, it)| Some((machine.node_at(rank)?, it)))
+        {
             let (vertex, all) = (machine.node(node).vertex, &machine.model_of(node).children);
             let missing = children.combine(all, Idset::difference);
             if !missing.is_empty() {
@@ -99,7 +119,9 @@ impl Restorer<'_> {
                 self.restore_inside(node, children, parts.get(&vertex).copied())?;
             }
         }
-        let cells = vertices.iter().filter_map(|(&vertex, &amount)| Some((machine.cell_of(vertex)?, amount)));
+        let cells = vertices
+            .iter()
+            .filter_map(|(&vertex, &amount)| Some((machine.cell_of(vertex)?, amount)));
         self.restore_above(cells.collect(), freed)
     }
 
@@ -113,7 +135,9 @@ impl Restorer<'_> {
         let amounts = parts.map(|parts| parts.iter().copied().collect::<BTreeMap<_, _>>());
         let (mut held, mut takes) = (Vec::new(), Vec::new());
         for (number, cell) in (0..).zip(&layout.cells).skip(1) {
-            let amount = amounts.as_ref().map(|amounts| amounts.get(&PartId(cell.vertex)).copied());
+            let amount = amounts
+                .as_ref()
+                .map(|amounts| amounts.get(&PartId(cell.vertex)).copied());
             let listed = |ids: &Idset| cell.id.is_some_and(|id| ids.contains(id));
             match (cell.kind, amount) {
                 (KindId::CORE, _) if !listed(&children.cores) => {}
@@ -148,7 +172,11 @@ impl Restorer<'_> {
 
     fn restore_above(&mut self, cells: Vec<(u32, u64)>, freed: &Idset) -> Result<(), RestoreError> {
         let (machine, freed) = (self.machine, self.machine.nodes_at(freed));
-        let takes = || cells.iter().map(|&(cell, amount)| (cell, take_of(&machine.above, cell, amount)));
+        let takes = || {
+            cells
+                .iter()
+                .map(|&(cell, amount)| (cell, take_of(&machine.above, cell, amount)))
+        };
         for (_, take) in takes() {
             self.take(ResourceClaim::Above(take))?;
         }
@@ -166,7 +194,10 @@ impl Restorer<'_> {
 /// shared.
 fn take_of(layout: &CellLayout, cell: u32, amount: u64) -> Take {
     match layout.pool_at(cell) {
-        Some(pool) => Take::Amount { pool, amount: amount.saturating_mul(layout.pool(pool).grain) },
+        Some(pool) => Take::Amount {
+            pool,
+            amount: amount.saturating_mul(layout.pool(pool).grain),
+        },
         None if amount == 0 => Take::Share(cell),
         None => Take::Cells(Span::of(cell)),
     }

@@ -29,15 +29,28 @@ pub(super) fn itemize(machine: &Machine, pattern: &Pattern, grant: &Grant, resou
     if pattern.itemize == Itemize::Never {
         return Slots::new();
     }
-    let hands = pattern.labels.iter().map(|label| vec![Vec::new(); label.instances as usize]).collect();
-    let mut assigner = SlotAssigner { machine, pattern, assigned: vec![0; pattern.owners.len()], hands };
+    let hands = pattern
+        .labels
+        .iter()
+        .map(|label| vec![Vec::new(); label.instances as usize])
+        .collect();
+    let mut assigner = SlotAssigner {
+        machine,
+        pattern,
+        assigned: vec![0; pattern.owners.len()],
+        hands,
+    };
     for item in &grant.items {
         assigner.assign(item.claim, item.role);
     }
     let mut slots = Slots::new();
     for (label, hands) in pattern.labels.iter().zip(assigner.hands) {
         let mut instances: Vec<_> = hands.iter().map(|hand| slot_groups(machine, hand)).collect();
-        instances.sort_by_key(|groups| groups.first().map(|group| (group.ranks.first(), group.children.cores.first())));
+        instances.sort_by_key(|groups| {
+            groups
+                .first()
+                .map(|group| (group.ranks.first(), group.children.cores.first()))
+        });
         slots.insert(label.name.clone(), instances);
     }
     if pattern.itemize == Itemize::IfDisordered && slots.values().all(|slots| are_in_order(slots, resources)) {
@@ -48,7 +61,9 @@ pub(super) fn itemize(machine: &Machine, pattern: &Pattern, grant: &Grant, resou
 
 impl SlotAssigner<'_> {
     fn assign(&mut self, claim: ResourceClaim, role: ClaimRole) {
-        let (ClaimRole::Unit(part), machine) = (role, self.machine) else { return };
+        let (ClaimRole::Unit(part), machine) = (role, self.machine) else {
+            return;
+        };
         match claim {
             ResourceClaim::Nodes(span) => {
                 for node in span.members() {
@@ -59,15 +74,27 @@ impl SlotAssigner<'_> {
                     }
                 }
             }
-            ResourceClaim::Inside { node, take: Take::Cells(span) } => {
+            ResourceClaim::Inside {
+                node,
+                take: Take::Cells(span),
+            } => {
                 for cell in span.members() {
                     let all_of_it = Span::covering(machine.layout_of(node).subtree(cell));
-                    self.deal_unit(part, all_of_it.map(|span| ResourceClaim::Inside { node, take: Take::Cells(span) }));
+                    self.deal_unit(
+                        part,
+                        all_of_it.map(|span| ResourceClaim::Inside {
+                            node,
+                            take: Take::Cells(span),
+                        }),
+                    );
                 }
             }
             ResourceClaim::Above(Take::Cells(span)) => {
                 for cell in span.members() {
-                    self.deal_unit(part, machine.reach(cell).nodes.iter().copied().map(ResourceClaim::Nodes));
+                    self.deal_unit(
+                        part,
+                        machine.reach(cell).nodes.iter().copied().map(ResourceClaim::Nodes),
+                    );
                 }
             }
             ResourceClaim::Inside { .. } | ResourceClaim::Above(_) => self.deal_unit(part, [claim]),
@@ -103,10 +130,14 @@ fn slot_groups(machine: &Machine, hand: &[ResourceClaim]) -> Vec<Group> {
 
 /// Whether each slot has the lowest cores and GPUs of its rank that the slots before it left.
 fn are_in_order(slots: &[Vec<Group>], resources: &ResourceSet) -> bool {
-    let mut left: BTreeMap<_, Children> =
-        resources.children_by_rank().map(|(rank, all)| (rank.0, all.clone())).collect();
+    let mut left: BTreeMap<_, Children> = resources
+        .children_by_rank()
+        .map(|(rank, all)| (rank.0, all.clone()))
+        .collect();
     slots.iter().flatten().all(|Group { ranks, children }| {
-        let Some(left) = ranks.first().and_then(|rank| left.get_mut(&rank)) else { return false };
+        let Some(left) = ranks.first().and_then(|rank| left.get_mut(&rank)) else {
+            return false;
+        };
         let lowest = left.combine(children, |left, ours| left.lowest(ours.len()));
         *left = left.combine(children, Idset::difference);
         lowest == *children

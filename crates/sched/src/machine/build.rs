@@ -34,7 +34,9 @@ impl Machine {
         machine.follow_other_subsystems(&graph);
         machine.find_tangles();
         let pooled_above = machine.kinds.iter().filter(|(_, info)| info.above && info.is_pooled());
-        machine.supplies = pooled_above.map(|(kind, _)| (kind, PoolSupply::new(&machine, kind))).collect();
+        machine.supplies = pooled_above
+            .map(|(kind, _)| (kind, PoolSupply::new(&machine, kind)))
+            .collect();
         machine
     }
 
@@ -53,8 +55,16 @@ impl Machine {
                 None => self.mix[span.index()].push((model, span.mask)),
             }
             let rack = vertex.parent.and_then(|parent| self.cell_of(parent));
-            self.out_of_service.set(span, vertex.pool.is_down() || rack.is_some_and(|rack| !self.above.cell(rack).up));
-            self.members.push(MachineNode { rank, vertex: id, model, rack });
+            self.out_of_service.set(
+                span,
+                vertex.pool.is_down() || rack.is_some_and(|rack| !self.above.cell(rack).up),
+            );
+            self.members.push(MachineNode {
+                rank,
+                vertex: id,
+                model,
+                rack,
+            });
         }
     }
 
@@ -72,8 +82,13 @@ impl Machine {
     }
 
     fn follow_other_subsystems(&mut self, graph: &Graph) {
-        let suppliers: FxHashSet<_> = other_edges(graph).filter_map(|(upper, _)| self.cell_of(upper)).collect();
-        let found: Vec<_> = suppliers.into_iter().map(|cell| (cell, self.served_by(graph, cell))).collect();
+        let suppliers: FxHashSet<_> = other_edges(graph)
+            .filter_map(|(upper, _)| self.cell_of(upper))
+            .collect();
+        let found: Vec<_> = suppliers
+            .into_iter()
+            .map(|cell| (cell, self.served_by(graph, cell)))
+            .collect();
         for (cell, served) in found {
             let reach = &mut self.reaches[cell as usize];
             reach.cells = served.cells;
@@ -89,7 +104,9 @@ impl Machine {
         let (mut seen, mut pending) = (FxHashSet::from_iter([start]), vec![start]);
         let (mut nodes, mut cells) = (Vec::new(), Vec::new());
         while let Some(vertex) = pending.pop() {
-            let edges = graph.edges_below(vertex.into()).filter(|edge| !edge.relation.is_containment());
+            let edges = graph
+                .edges_below(vertex.into())
+                .filter(|edge| !edge.relation.is_containment());
             for lower in edges.map(|edge| edge.lower.vertex).filter(|&lower| seen.insert(lower)) {
                 nodes.extend(graph.rank(lower.into()).and_then(|rank| self.node_at(rank)));
                 if let Some(cell) = self.cell_of(lower) {
@@ -102,14 +119,19 @@ impl Machine {
         nodes.sort_unstable();
         cells.sort_unstable();
         cells.retain(|cell| !self.above.subtree(top).contains(cell));
-        CellReach { nodes: spans_of(nodes), cells }
+        CellReach {
+            nodes: spans_of(nodes),
+            cells,
+        }
     }
 
     fn find_tangles(&mut self) {
         let mut reached: FxHashMap<KindId, NodeSet> = FxHashMap::default();
         for (cell, reach) in self.above.cells.iter().zip(&self.reaches) {
             for &span in &reach.nodes {
-                let nodes = reached.entry(cell.kind).or_insert_with(|| NodeSet::none(self.members.len() as u32));
+                let nodes = reached
+                    .entry(cell.kind)
+                    .or_insert_with(|| NodeSet::none(self.members.len() as u32));
                 self.kinds[cell.kind].tangled |= nodes.within(span).mask != 0;
                 nodes.set(span, true);
             }
@@ -158,7 +180,13 @@ impl LayoutBuilder {
     /// Adds a cell with nothing below it yet, and returns its number.
     fn open(&mut self, kind: KindId, id: Option<u32>, vertex: u32, up: bool) -> u32 {
         let cell = self.cells.len() as u32;
-        self.cells.push(Cell { kind, id, vertex, end: cell + 1, up });
+        self.cells.push(Cell {
+            kind,
+            id,
+            vertex,
+            end: cell + 1,
+            up,
+        });
         cell
     }
 
@@ -168,7 +196,11 @@ impl LayoutBuilder {
         let cell = self.open(kind, pool.id.and_then(|id| id.try_into().ok()), vertex, up);
         if kinds[kind].is_pooled() {
             let grain = kinds[kind].worth(pool.unit()).unwrap_or(kinds[kind].grain);
-            self.pools.push(PoolCell { cell, size: pool.size.min(u64::MAX / grain) * grain, grain });
+            self.pools.push(PoolCell {
+                cell,
+                size: pool.size.min(u64::MAX / grain) * grain,
+                grain,
+            });
         }
         cell
     }
@@ -206,9 +238,20 @@ fn model(kind: KindId, shape: &Shape, kinds: &mut Kinds) -> Model {
     let layout = CellLayout::new(tree.cells, tree.pools);
     let mut children = Children::default();
     layout.list(layout.whole(), &mut children);
-    let mut parts: Vec<_> = layout.cells[1..].iter().filter(|cell| cell.up).map(|cell| PartId(cell.vertex)).collect();
+    let mut parts: Vec<_> = layout.cells[1..]
+        .iter()
+        .filter(|cell| cell.up)
+        .map(|cell| PartId(cell.vertex))
+        .collect();
     parts.dedup();
-    Model { children, parts: parts.into_iter().map(|part| (part, shape.part(part).pool.size)).collect(), layout }
+    Model {
+        children,
+        parts: parts
+            .into_iter()
+            .map(|part| (part, shape.part(part).pool.size))
+            .collect(),
+        layout,
+    }
 }
 
 fn lay_out_above(graph: &Graph, kinds: &mut Kinds) -> (CellLayout, Vec<Option<u32>>) {
@@ -231,8 +274,17 @@ fn lay_out_above(graph: &Graph, kinds: &mut Kinds) -> (CellLayout, Vec<Option<u3
     }
 
     let cell_of = vec![None; graph.vertices().len()];
-    let mut walk = Walk { graph, contents: FxHashMap::default(), tree: LayoutBuilder::default(), cell_of };
-    for (id, vertex) in graph.vertex_ids().zip(graph.vertices()).filter(|(_, vertex)| vertex.node.is_none()) {
+    let mut walk = Walk {
+        graph,
+        contents: FxHashMap::default(),
+        tree: LayoutBuilder::default(),
+        cell_of,
+    };
+    for (id, vertex) in graph
+        .vertex_ids()
+        .zip(graph.vertices())
+        .filter(|(_, vertex)| vertex.node.is_none())
+    {
         walk.contents.entry(vertex.parent).or_default().push(id);
     }
     descend(&mut walk, None, true, kinds);

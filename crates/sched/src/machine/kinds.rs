@@ -108,9 +108,13 @@ fn split_unit(unit: &str) -> (&str, u64) {
     if let Some(bytes) = size::unit(unit) {
         return (BYTES, bytes);
     }
-    let prefixed = [("k", 1), ("K", 1), ("M", 2), ("G", 3), ("T", 4)].into_iter().find_map(|(prefix, power)| {
-        unit.strip_prefix(prefix).filter(|base| METRIC.contains(base)).map(|base| (base, 1000u64.pow(power)))
-    });
+    let prefixed = [("k", 1), ("K", 1), ("M", 2), ("G", 3), ("T", 4)]
+        .into_iter()
+        .find_map(|(prefix, power)| {
+            unit.strip_prefix(prefix)
+                .filter(|base| METRIC.contains(base))
+                .map(|base| (base, 1000u64.pow(power)))
+        });
     prefixed.unwrap_or((unit, 1))
 }
 
@@ -123,7 +127,10 @@ pub(crate) struct Kinds {
 
 impl Default for Kinds {
     fn default() -> Self {
-        let mut kinds = Kinds { infos: Vec::new(), by_name: FxHashMap::default() };
+        let mut kinds = Kinds {
+            infos: Vec::new(),
+            by_name: FxHashMap::default(),
+        };
         for name in [kind::CORE, kind::GPU, kind::NODE] {
             kinds.intern(&name.into());
         }
@@ -151,7 +158,11 @@ impl Kinds {
         }
         let kind = KindId(self.infos.len() as u32);
         self.by_name.insert(name.clone(), kind);
-        self.infos.push(KindInfo { name: name.clone(), grain: 1, ..KindInfo::default() });
+        self.infos.push(KindInfo {
+            name: name.clone(),
+            grain: 1,
+            ..KindInfo::default()
+        });
         kind
     }
 
@@ -196,6 +207,9 @@ mod tests {
         assert_eq!(split_unit("KW"), ("W", 1000));
         assert_eq!(split_unit("Gbps"), ("bps", 1_000_000_000));
         assert_eq!(split_unit("Tokens"), ("Tokens", 1));
-        assert_eq!([amount_in_words(2500, "W"), amount_in_words(3 << 29, "B")], ["2.5 kW", "1.5G"]);
+        assert_eq!(
+            [amount_in_words(2500, "W"), amount_in_words(3 << 29, "B")],
+            ["2.5 kW", "1.5G"]
+        );
     }
 }

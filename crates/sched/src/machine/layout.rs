@@ -70,7 +70,13 @@ impl CellLayout {
     /// Indexes a tree.
     pub fn new(cells: Vec<Cell>, pools: Vec<PoolCell>) -> CellLayout {
         let fresh = FreeCells::fresh(&cells, &pools);
-        let mut layout = CellLayout { cells, pools, kind_indexes: Vec::new(), domains: Vec::new(), fresh };
+        let mut layout = CellLayout {
+            cells,
+            pools,
+            kind_indexes: Vec::new(),
+            domains: Vec::new(),
+            fresh,
+        };
         layout.fill_shelves();
         layout.find_domains();
         layout
@@ -80,8 +86,11 @@ impl CellLayout {
         let words = self.cells.len().div_ceil(64);
         let mut pools = (0..).zip(&self.pools).peekable();
         for (index, cell) in (0..).zip(&self.cells) {
-            let place =
-                self.kind_indexes.iter().position(|kind_index| kind_index.kind == cell.kind).unwrap_or_else(|| {
+            let place = self
+                .kind_indexes
+                .iter()
+                .position(|kind_index| kind_index.kind == cell.kind)
+                .unwrap_or_else(|| {
                     let (kind, mask) = (cell.kind, smallvec![0; words]);
                     self.kind_indexes.push(KindIndex {
                         kind,
@@ -111,15 +120,23 @@ impl CellLayout {
     }
 
     fn find_domains(&mut self) {
-        let containers =
-            (0..).zip(&self.cells).filter(|(index, cell)| cell.kind != KindId::CORE && cell.end > index + 1);
+        let containers = (0..)
+            .zip(&self.cells)
+            .filter(|(index, cell)| cell.kind != KindId::CORE && cell.end > index + 1);
         let is_domain = |range: &Range<u32>| {
             (1..self.total(KindId::CORE)).contains(&self.fresh.free_in(self, KindId::CORE, range.clone()))
         };
-        let domains: Vec<_> = containers.map(|(index, cell)| index..cell.end).filter(is_domain).collect();
+        let domains: Vec<_> = containers
+            .map(|(index, cell)| index..cell.end)
+            .filter(is_domain)
+            .collect();
         for cell in domains.iter().flat_map(Range::clone) {
             let kind = self.cells[cell as usize].kind;
-            for kind_index in self.kind_indexes.iter_mut().filter(|kind_index| kind_index.kind == kind) {
+            for kind_index in self
+                .kind_indexes
+                .iter_mut()
+                .filter(|kind_index| kind_index.kind == kind)
+            {
                 kind_index.local = true;
             }
         }

@@ -95,13 +95,16 @@ impl Machine {
 
     /// The nodes of `span`, split by the index of their model.
     pub fn by_model(&self, span: Span) -> impl Iterator<Item = (usize, Span)> {
-        let parts = self.mix[span.index()].iter().map(move |&(model, mask)| (model as usize, span.and(mask)));
+        let parts = self.mix[span.index()]
+            .iter()
+            .map(move |&(model, mask)| (model as usize, span.and(mask)));
         parts.filter(|(_, nodes)| nodes.mask != 0)
     }
 
     /// The nodes of `span`, split by their layout.
     pub fn by_layout(&self, span: Span) -> impl Iterator<Item = (&CellLayout, Span)> {
-        self.by_model(span).map(|(model, nodes)| (&self.models[model].layout, nodes))
+        self.by_model(span)
+            .map(|(model, nodes)| (&self.models[model].layout, nodes))
     }
 
     pub fn reach(&self, cell: u32) -> &CellReach {
@@ -121,12 +124,19 @@ impl Machine {
     /// How many times a node can draw `draws` from the free pools `above`.
     pub fn times_supplied(&self, node: u32, draws: &[(KindId, u64)], above: &FreeCells) -> u64 {
         let available = |kind| self.supply(kind).map_or(0, |supply| supply.available(node, above));
-        draws.iter().map(|&(kind, amount)| available(kind) / amount).min().unwrap_or(u64::MAX)
+        draws
+            .iter()
+            .map(|&(kind, amount)| available(kind) / amount)
+            .min()
+            .unwrap_or(u64::MAX)
     }
 
     /// The node that has a rank.
     pub fn node_at(&self, rank: Rank) -> Option<u32> {
-        self.members.binary_search_by_key(&rank, |node| node.rank).ok().map(|node| node as u32)
+        self.members
+            .binary_search_by_key(&rank, |node| node.rank)
+            .ok()
+            .map(|node| node as u32)
     }
 
     /// The nodes that have any of `ranks`.
@@ -157,6 +167,8 @@ impl Machine {
     /// How much of a kind is inside some nodes.
     pub fn total_inside(&self, kind: KindId, nodes: &NodeSet) -> u64 {
         let amounts = nodes.spans().flat_map(|span| self.by_layout(span));
-        amounts.map(|(layout, nodes)| layout.total(kind).saturating_mul(nodes.len())).fold(0, u64::saturating_add)
+        amounts
+            .map(|(layout, nodes)| layout.total(kind).saturating_mul(nodes.len()))
+            .fold(0, u64::saturating_add)
     }
 }

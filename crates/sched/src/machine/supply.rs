@@ -54,8 +54,10 @@ impl PoolSupply {
                 groups.entry(anchor).or_default().push(pool);
             }
         }
-        let mut groups: Vec<_> =
-            groups.into_iter().map(|(anchor, pools)| (anchor, served(machine, anchor), pools)).collect();
+        let mut groups: Vec<_> = groups
+            .into_iter()
+            .map(|(anchor, pools)| (anchor, served(machine, anchor), pools))
+            .collect();
         groups.sort_by_cached_key(|(_, nodes, _)| nodes.iter().map(|span| span.len()).sum::<u64>());
 
         let mut paths = vec![Path::default(); machine.node_count() as usize];
@@ -65,7 +67,11 @@ impl PoolSupply {
             is_source[group as usize] = is_store;
             for node in nodes.iter().flat_map(|span| span.members()) {
                 let path = &mut paths[node as usize];
-                if is_store { path.stores.push(group) } else { path.conduits.push(group) }
+                if is_store {
+                    path.stores.push(group)
+                } else {
+                    path.conduits.push(group)
+                }
             }
         }
         let has_stores = is_source.contains(&true);
@@ -82,7 +88,13 @@ impl PoolSupply {
         // need.
         let stores_nest = paths.iter().any(|path| path.stores.len() > 1);
         let is_tree = !(stores_nest || has_conduits && has_stores) && conduits_nest(&paths);
-        PoolSupply { groups, paths, sources, has_conduits, is_tree }
+        PoolSupply {
+            groups,
+            paths,
+            sources,
+            has_conduits,
+            is_tree,
+        }
     }
 
     /// The sets of pools that must each give all that `node` draws. There are none if nothing serves it.
@@ -114,7 +126,10 @@ fn anchors(machine: &Machine, cell: u32) -> Vec<Anchor> {
     if !machine.reach(cell).nodes.is_empty() {
         return vec![Anchor::Conduit(vertex)];
     }
-    let edges = graph.edges_above(vertex.into()).iter().filter(|edge| !edge.relation.is_containment());
+    let edges = graph
+        .edges_above(vertex.into())
+        .iter()
+        .filter(|edge| !edge.relation.is_containment());
     let mut anchors: Vec<_> = edges.map(|edge| Anchor::Conduit(edge.upper.vertex)).collect();
     anchors.dedup();
     if anchors.is_empty() {

@@ -23,8 +23,16 @@ impl Pick {
     pub(crate) fn cells_in(&self, machine: &Machine, scope: Option<u32>) -> Vec<u32> {
         let above = &machine.above;
         let range = scope.map_or(above.whole(), |cell| above.below(cell));
-        let mut cells: Vec<u32> = above.cells_of(self.kind, range.clone()).flat_map(Span::members).collect();
-        cells.extend(above.pools_of(self.kind, range).iter().map(|&pool| above.pool(pool).cell));
+        let mut cells: Vec<u32> = above
+            .cells_of(self.kind, range.clone())
+            .flat_map(Span::members)
+            .collect();
+        cells.extend(
+            above
+                .pools_of(self.kind, range)
+                .iter()
+                .map(|&pool| above.pool(pool).cell),
+        );
         let served = scope.into_iter().flat_map(|cell| &machine.reach(cell).cells);
         cells.extend(served.filter(|&&cell| above.cell(cell).kind == self.kind && above.cell(cell).up));
         cells.retain(|&cell| self.accepts(above.cell(cell)));
@@ -82,7 +90,9 @@ impl MatchRun<'_> {
         let machine = self.matcher.machine;
         draws.iter().all(|&(kind, amount)| {
             let charge = |pools| self.draw_from(pools, amount.saturating_mul(times));
-            machine.supply(kind).is_some_and(|supply| supply.charges(node).all(charge))
+            machine
+                .supply(kind)
+                .is_some_and(|supply| supply.charges(node).all(charge))
         })
     }
 
@@ -100,7 +110,11 @@ impl MatchRun<'_> {
         let (machine, free_cells) = (self.matcher.machine, self.available.above());
         if !pick.exclusive {
             // A job may share a cell with other jobs, but may not pick the same cell twice.
-            let is_ours = || self.items.iter().any(|item| item.claim == ResourceClaim::Above(Take::Share(cell)));
+            let is_ours = || {
+                self.items
+                    .iter()
+                    .any(|item| item.claim == ResourceClaim::Above(Take::Share(cell)))
+            };
             return free_cells.can_share(cell) && !(pick.with.parts.is_empty() && is_ours());
         }
         let gets_all = pick.with.parts.is_empty();
@@ -114,7 +128,14 @@ impl MatchRun<'_> {
     fn try_cell(&mut self, pick: &Pick, cell: u32, scope: MatchScope) -> bool {
         let (machine, mark) = (self.matcher.machine, self.mark());
         let nodes = common(&machine.reach(cell).nodes, scope.nodes);
-        if !self.place(&pick.with, 1, MatchScope { cell: Some(cell), nodes: &nodes }) {
+        if !self.place(
+            &pick.with,
+            1,
+            MatchScope {
+                cell: Some(cell),
+                nodes: &nodes,
+            },
+        ) {
             self.undo(mark);
             return false;
         }

@@ -12,9 +12,15 @@ impl MatchRun<'_> {
     /// The nodes of `scope` that have room, one in each span, in the order in which to fill them with `units`.
     pub(super) fn compact_order(&self, placement: &NodeUnits, units: u64, scope: &[Span]) -> Vec<Span> {
         let mut racks: BTreeMap<Option<u32>, Vec<(u64, Span)>> = BTreeMap::new();
-        for node in scope.iter().flat_map(|&span| self.candidates(placement, span).members()) {
+        for node in scope
+            .iter()
+            .flat_map(|&span| self.candidates(placement, span).members())
+        {
             let rack = self.matcher.machine.node(node).rack;
-            racks.entry(rack).or_default().push((self.capacity(placement, node), Span::of(node)));
+            racks
+                .entry(rack)
+                .or_default()
+                .push((self.capacity(placement, node), Span::of(node)));
         }
         let capacity = |nodes: &[(u64, Span)]| nodes.iter().map(|(room, _)| *room).fold(0, u64::saturating_add);
         let mut racks: Vec<_> = racks.into_values().map(|nodes| (capacity(&nodes), nodes)).collect();

@@ -51,7 +51,12 @@ impl FillCache {
             self.entries.remove(0);
         }
         let (answer, preferred) = (room.fill_up_to(placement, most), room.preferred.cloned());
-        self.entries.push(CachedFill { key, free_cells: room.free_cells.clone(), preferred, answer: answer.clone() });
+        self.entries.push(CachedFill {
+            key,
+            free_cells: room.free_cells.clone(),
+            preferred,
+            answer: answer.clone(),
+        });
         answer
     }
 }

@@ -42,11 +42,21 @@ impl NodeSpace<'_> {
     /// Finds a place for so many units of a placement.
     pub fn fill(self, placement: &NodeUnits, units: u64) -> Option<Taken> {
         let attempt = |room: NodeSpace, skips: &mut Skips| {
-            let mut filling = FillRun { room, free_cells: room.free_cells.clone(), taken: Taken::new(), skips };
-            filling.place(&placement.with, units, room.layout.below(0)).then_some(filling.taken)
+            let mut filling = FillRun {
+                room,
+                free_cells: room.free_cells.clone(),
+                taken: Taken::new(),
+                skips,
+            };
+            filling
+                .place(&placement.with, units, room.layout.below(0))
+                .then_some(filling.taken)
         };
         let has_domains = !self.layout.domains.is_empty();
-        let plain = NodeSpace { locality: LocalityPolicy::Ignore, ..self };
+        let plain = NodeSpace {
+            locality: LocalityPolicy::Ignore,
+            ..self
+        };
         match attempt(if has_domains { self } else { plain }, &mut Skips::default()) {
             None if has_domains && self.locality == LocalityPolicy::Require => None,
             None if !placement.exact => search(BUDGET, |skips| attempt(plain, skips)),
@@ -125,11 +135,20 @@ impl FillRun<'_> {
     /// Puts loose slots each in one domain, and returns how many found none.
     fn place_in_domains(&mut self, slot: &Contents, mut left: u64, range: &Range<u32>) -> u64 {
         let layout = self.room.layout;
-        for domain in layout.domains.iter().filter(|domain| range.start <= domain.start && domain.end <= range.end) {
+        for domain in layout
+            .domains
+            .iter()
+            .filter(|domain| range.start <= domain.start && domain.end <= range.end)
+        {
             // A kind that no domain has, such as memory that belongs to the whole node, comes from anywhere in the
             // node.
-            let source =
-                |kind| if layout.kind_index(kind).is_some_and(|kind_index| kind_index.local) { domain } else { range };
+            let source = |kind| {
+                if layout.kind_index(kind).is_some_and(|kind_index| kind_index.local) {
+                    domain
+                } else {
+                    range
+                }
+            };
             let times_free = |need: &(_, u64)| self.free_cells.times_free(layout, &[*need], source(need.0));
             let slots = slot.needs.iter().map(times_free).fold(left, u64::min);
             let mark = (self.free_cells.clone(), self.taken.len());
@@ -158,10 +177,17 @@ impl FillRun<'_> {
     }
 
     fn take_cells(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
-        let NodeSpace { layout, preferred, descending, .. } = self.room;
+        let NodeSpace {
+            layout,
+            preferred,
+            descending,
+            ..
+        } = self.room;
         for source in preferred.into_iter().map(Some).chain([None]) {
             for span in directed(layout.cells_of(pick.kind, range.clone()), descending) {
-                let free = self.free_cells.within(source.map_or(span, |source| source.within(span)));
+                let free = self
+                    .free_cells
+                    .within(source.map_or(span, |source| source.within(span)));
                 if left > 0 && free.mask != 0 {
                     let cells = free.first(left, descending);
                     self.take(Take::Cells(cells), ClaimRole::Unit(pick.id));
@@ -173,7 +199,12 @@ impl FillRun<'_> {
     }
 
     fn take_amount(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
-        let NodeSpace { layout, preferred, descending, .. } = self.room;
+        let NodeSpace {
+            layout,
+            preferred,
+            descending,
+            ..
+        } = self.room;
         for source in preferred.into_iter().map(Some).chain([None]) {
             for &pool in directed(layout.pools_of(pick.kind, range.clone()).iter(), descending) {
                 let wanted = source.map_or(left, |source| source.free_amount(pool).min(left));
@@ -189,7 +220,12 @@ impl FillRun<'_> {
 
     /// Chooses so many different cells for a pick, one by one.
     fn choose(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
-        let NodeSpace { layout, preferred, descending, .. } = self.room;
+        let NodeSpace {
+            layout,
+            preferred,
+            descending,
+            ..
+        } = self.room;
         let cells = layout.cells_of(pick.kind, range.clone()).flat_map(Span::members);
         let mut cells: SmallVec<[u32; 16]> = directed(cells, descending).collect();
         if let Some(preferred) = preferred {
@@ -205,7 +241,9 @@ impl FillRun<'_> {
 
     fn is_open(&self, pick: &Pick, cell: u32) -> bool {
         if pick.exclusive {
-            return self.free_cells.is_untouched(self.room.layout, self.room.layout.subtree(cell));
+            return self
+                .free_cells
+                .is_untouched(self.room.layout, self.room.layout.subtree(cell));
         }
         // A job may share a cell with other jobs, but may not pick the same cell twice.
         let is_ours = || self.taken.iter().any(|(take, _)| *take == Take::Share(cell));

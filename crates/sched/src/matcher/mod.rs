@@ -81,7 +81,14 @@ enum MatchFailure {
 impl<'a> Matcher<'a> {
     /// A matcher for asking whether there is any place at all.
     pub fn any(machine: &'a Machine, nodes: &'a NodeSet) -> Self {
-        Matcher { machine, nodes, policy: MatchPolicy::First, node_exclusive: false, bias: None, tiers: &[] }
+        Matcher {
+            machine,
+            nodes,
+            policy: MatchPolicy::First,
+            node_exclusive: false,
+            bias: None,
+            tiers: &[],
+        }
     }
 
     /// Finds a place, and takes it out of `available`. If there is none, `available` is as it was.
@@ -91,7 +98,18 @@ impl<'a> Matcher<'a> {
         }
         let mut attempt = |matcher, order, skips: &mut Skips| {
             let (items, named, fill_cache) = Default::default();
-            MatchRun { matcher, pattern, available, order, skips, items, named, is_named: None, fill_cache }.run()
+            MatchRun {
+                matcher,
+                pattern,
+                available,
+                order,
+                skips,
+                items,
+                named,
+                is_named: None,
+                fill_cache,
+            }
+            .run()
         };
         let mut result = attempt(self, NodeOrder::Preferred, &mut Skips::default());
         if let Some(limit) = pattern.limit {
@@ -101,13 +119,27 @@ impl<'a> Matcher<'a> {
                 }
             }
         }
-        let plain = Matcher { policy: MatchPolicy::First, bias: None, ..self };
-        let budget = if let Some(Bias::Busy(_)) = self.bias { RESERVATION_BUDGET } else { BUDGET };
+        let plain = Matcher {
+            policy: MatchPolicy::First,
+            bias: None,
+            ..self
+        };
+        let budget = if let Some(Bias::Busy(_)) = self.bias {
+            RESERVATION_BUDGET
+        } else {
+            BUDGET
+        };
         match result {
             Ok(grant) => Some(grant),
             Err(_) if !pattern.exact => search(budget, |skips| attempt(plain, NodeOrder::Plain, skips).ok()),
             // A node that is visited twice has its amounts rounded up twice, so a simpler order may still fit.
-            Err(_) if pattern.with.needs.iter().any(|&(kind, _)| self.machine.kinds[kind].is_pooled()) => {
+            Err(_)
+                if pattern
+                    .with
+                    .needs
+                    .iter()
+                    .any(|&(kind, _)| self.machine.kinds[kind].is_pooled()) =>
+            {
                 attempt(plain, NodeOrder::Plain, &mut Skips::default()).ok()
             }
             Err(_) => None,
@@ -127,7 +159,11 @@ impl<'a> Matcher<'a> {
 /// Whether the totals of `available` are enough for `pattern`. If so, a match may still fail.
 pub(crate) fn has_enough(pattern: &Pattern, available: &FreeResources) -> bool {
     available.idle_nodes() >= pattern.whole_nodes
-        && pattern.with.needs.iter().all(|&(kind, amount)| available.has_total(kind, amount))
+        && pattern
+            .with
+            .needs
+            .iter()
+            .all(|&(kind, amount)| available.has_total(kind, amount))
 }
 
 /// One run of the matcher.
@@ -155,7 +191,10 @@ struct UndoPoint {
 
 impl MatchRun<'_> {
     fn run(mut self) -> Result<Grant, MatchFailure> {
-        let scope = above::MatchScope { cell: None, nodes: &self.matcher.machine.nodes };
+        let scope = above::MatchScope {
+            cell: None,
+            nodes: &self.matcher.machine.nodes,
+        };
         if !self.place(&self.pattern.with, 1, scope) {
             self.undo(UndoPoint::default());
             return Err(MatchFailure::NoRoom);
@@ -169,7 +208,10 @@ impl MatchRun<'_> {
             }
         }
         if self.matcher.node_exclusive {
-            let partly = self.items.iter().filter(|item| matches!(item.claim, ResourceClaim::Inside { .. }));
+            let partly = self
+                .items
+                .iter()
+                .filter(|item| matches!(item.claim, ResourceClaim::Inside { .. }));
             for node in partly.filter_map(|item| item.claim.nodes()).collect::<Vec<_>>() {
                 let rest = self.available.rest_of(self.matcher.machine, node);
                 for claim in rest {
@@ -186,7 +228,10 @@ impl MatchRun<'_> {
     }
 
     fn mark(&self) -> UndoPoint {
-        UndoPoint { items: self.items.len(), named: self.named.len() }
+        UndoPoint {
+            items: self.items.len(),
+            named: self.named.len(),
+        }
     }
 
     fn undo(&mut self, mark: UndoPoint) {
@@ -204,7 +249,9 @@ impl MatchRun<'_> {
 impl Pick {
     /// Whether the `id` of the request allows a cell.
     fn accepts(&self, cell: &Cell) -> bool {
-        self.ids.as_ref().is_none_or(|ids| cell.id.is_some_and(|id| ids.contains(id)))
+        self.ids
+            .as_ref()
+            .is_none_or(|ids| cell.id.is_some_and(|id| ids.contains(id)))
     }
 
     /// The role of a cell that is picked, and that of the rest of it if it is held.

@@ -37,8 +37,16 @@ impl<'a> MatchRun<'a> {
     pub(super) fn place_on_nodes(&mut self, placement: &NodeUnits, mut left: u64, scope: &[Span]) -> bool {
         if !matches!(self.order, NodeOrder::Preferred | NodeOrder::Plain) {
             let nodes = self.smallest_order(placement, left, scope);
-            let locality = if placement.local { LocalityPolicy::Prefer } else { LocalityPolicy::Ignore };
-            let round = Round { among: NodeFilter::All, strict: false, locality };
+            let locality = if placement.local {
+                LocalityPolicy::Prefer
+            } else {
+                LocalityPolicy::Ignore
+            };
+            let round = Round {
+                among: NodeFilter::All,
+                strict: false,
+                locality,
+            };
             return self.fill_in_rounds(placement, left, &[round], &nodes, false) == 0;
         }
         let tiers = self.tiers(placement);
@@ -46,8 +54,11 @@ impl<'a> MatchRun<'a> {
             return self.fill_by_policy(placement, left, scope) == 0;
         }
         for tier in tiers {
-            let nodes: SmallVec<[Span; 16]> =
-                scope.iter().map(|&span| tier.within(span)).filter(|span| span.mask != 0).collect();
+            let nodes: SmallVec<[Span; 16]> = scope
+                .iter()
+                .map(|&span| tier.within(span))
+                .filter(|span| span.mask != 0)
+                .collect();
             left = self.fill_by_policy(placement, left, &nodes);
             if left == 0 {
                 return true;
@@ -73,7 +84,13 @@ impl<'a> MatchRun<'a> {
         let policy = self.matcher.policy;
         let compact = (policy == MatchPolicy::Compact).then(|| self.compact_order(placement, left, scope));
         let nodes = compact.as_deref().unwrap_or(scope);
-        self.fill_in_rounds(placement, left, &self.rounds(placement), nodes, policy == MatchPolicy::High)
+        self.fill_in_rounds(
+            placement,
+            left,
+            &self.rounds(placement),
+            nodes,
+            policy == MatchPolicy::High,
+        )
     }
 
     /// Goes through `spans` once in each round, and returns how many units found no room.
@@ -109,7 +126,11 @@ impl<'a> MatchRun<'a> {
 
     fn rounds(&self, placement: &NodeUnits) -> SmallVec<[Round<'a>; 4]> {
         let whole = placement.node_use == NodeUse::Whole;
-        let biased = |among, strict| Round { among, strict, locality: LocalityPolicy::Ignore };
+        let biased = |among, strict| Round {
+            among,
+            strict,
+            locality: LocalityPolicy::Ignore,
+        };
         let mut rounds: SmallVec<[Round; 4]> = match self.matcher.bias {
             Some(Bias::Busy(now)) => {
                 let busy = NodeFilter::Set(now.idle(), false);
@@ -127,12 +148,26 @@ impl<'a> MatchRun<'a> {
             None => {
                 let policy = self.matcher.policy;
                 let packs = policy == MatchPolicy::First && !whole;
-                let amongs = if packs { &[NodeFilter::PartlyUsed, NodeFilter::Idle][..] } else { &[NodeFilter::All] };
+                let amongs = if packs {
+                    &[NodeFilter::PartlyUsed, NodeFilter::Idle][..]
+                } else {
+                    &[NodeFilter::All]
+                };
                 let wants_locality = self.order == NodeOrder::Preferred && placement.local;
                 let fussy = wants_locality && !whole && policy != MatchPolicy::Compact;
-                let usual = if wants_locality { LocalityPolicy::Prefer } else { LocalityPolicy::Ignore };
+                let usual = if wants_locality {
+                    LocalityPolicy::Prefer
+                } else {
+                    LocalityPolicy::Ignore
+                };
                 let localities = fussy.then_some(LocalityPolicy::Require).into_iter().chain([usual]);
-                let rounds = |locality| amongs.iter().map(move |&among| Round { among, strict: false, locality });
+                let rounds = |locality| {
+                    amongs.iter().map(move |&among| Round {
+                        among,
+                        strict: false,
+                        locality,
+                    })
+                };
                 localities.flat_map(rounds).collect()
             }
         };
@@ -168,26 +203,30 @@ impl<'a> MatchRun<'a> {
     /// The most units that a node could take, going by totals alone.
     pub(super) fn capacity(&self, placement: &NodeUnits, node: u32) -> u64 {
         let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
-        let Some(free_cells) = self.available.free_cells(machine, node) else { return 0 };
+        let Some(free_cells) = self.available.free_cells(machine, node) else {
+            return 0;
+        };
         let most = match placement.node_use {
             NodeUse::Packed if placement.with.needs.is_empty() => layout.cells.len() as u64,
             NodeUse::Packed => u64::MAX,
             NodeUse::Whole | NodeUse::Shared => 1,
         };
         let inside = free_cells.times_free(layout, &placement.with.needs, &layout.whole());
-        most.min(inside).min(machine.times_supplied(node, &placement.draws, self.available.above()))
+        most.min(inside)
+            .min(machine.times_supplied(node, &placement.draws, self.available.above()))
     }
 
     /// The free cells of a node that the bias prefers.
     fn preferred(&self, node: u32, free_cells: &FreeCells) -> Option<FreeCells> {
         let machine = self.matcher.machine;
         Some(match self.matcher.bias? {
-            Bias::Busy(now) => {
-                now.free_cells(machine, node).map_or_else(|| free_cells.clone(), |free| free_cells.difference(free))
-            }
-            Bias::Free(now) => now
+            Bias::Busy(now) => now
                 .free_cells(machine, node)
-                .map_or_else(|| free_cells.difference(free_cells), |free| free_cells.intersection(free)),
+                .map_or_else(|| free_cells.clone(), |free| free_cells.difference(free)),
+            Bias::Free(now) => now.free_cells(machine, node).map_or_else(
+                || free_cells.difference(free_cells),
+                |free| free_cells.intersection(free),
+            ),
         })
     }
 
@@ -217,28 +256,50 @@ impl<'a> MatchRun<'a> {
     fn fill_node(&mut self, placement: &NodeUnits, node: u32, mut most: u64, round: Round) -> Option<u64> {
         let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
         // The node's own cell is held by a job that was given the rest of it.
-        let free_cells = self.available.free_cells(machine, node).filter(|free_cells| free_cells.can_share(0))?;
+        let free_cells = self
+            .available
+            .free_cells(machine, node)
+            .filter(|free_cells| free_cells.can_share(0))?;
         let preferred = self.preferred(node, free_cells);
         if let Some(preferred) = preferred.as_ref().filter(|_| round.strict) {
             most = most.min(preferred.times_free(layout, &placement.with.needs, &layout.whole()));
         }
         let descending = self.matcher.policy == MatchPolicy::High;
-        let room =
-            NodeSpace { layout, free_cells, preferred: preferred.as_ref(), descending, locality: round.locality };
+        let room = NodeSpace {
+            layout,
+            free_cells,
+            preferred: preferred.as_ref(),
+            descending,
+            locality: round.locality,
+        };
         let model = machine.node(node).model;
         let (units, taken) = (most > 0).then(|| self.fill_cache.fill_up_to(room, model, placement, most))??;
 
         if placement.node_use == NodeUse::Shared {
-            self.is_named.get_or_insert_with(|| NodeSet::none(machine.node_count())).set(Span::of(node), true);
+            self.is_named
+                .get_or_insert_with(|| NodeSet::none(machine.node_count()))
+                .set(Span::of(node), true);
             self.named.push(node);
         }
         if taken.is_empty() {
             // The job holds nothing inside the node, so it takes a share of it. That keeps other jobs from taking the
             // whole node.
-            self.take(ResourceClaim::Inside { node, take: Take::Share(0) }, ClaimRole::Unit(placement.id));
+            self.take(
+                ResourceClaim::Inside {
+                    node,
+                    take: Take::Share(0),
+                },
+                ClaimRole::Unit(placement.id),
+            );
         } else if self.pattern.itemize == Itemize::Always {
             for _ in 0..units {
-                self.take(ResourceClaim::Inside { node, take: Take::Visit(0) }, ClaimRole::Unit(placement.id));
+                self.take(
+                    ResourceClaim::Inside {
+                        node,
+                        take: Take::Visit(0),
+                    },
+                    ClaimRole::Unit(placement.id),
+                );
             }
         }
         for (take, role) in taken {

@@ -30,12 +30,26 @@ impl<'a> RoomCount<'a> {
     /// Counts for the most constrained placement of a pattern that takes parts of nodes. Whole nodes are matched
     /// quickly.
     pub fn new(matcher: Matcher<'a>, pattern: &'a Pattern, available: &FreeResources) -> Option<Self> {
-        let (placement, wanted) = pattern.with.placements().find(|(it, _)| it.node_use != NodeUse::Whole)?;
+        let (placement, wanted) = pattern
+            .with
+            .placements()
+            .find(|(it, _)| it.node_use != NodeUse::Whole)?;
         let (machine, nodes) = (matcher.machine, placement.hosts.intersection(matcher.nodes));
         let rooms = vec![0; machine.node_count() as usize];
-        let most_nodes = pattern.limit.map(|limit| limit.most.nodes).filter(|&most| most < wanted);
+        let most_nodes = pattern
+            .limit
+            .map(|limit| limit.most.nodes)
+            .filter(|&most| most < wanted);
         let limited = most_nodes.map(|most| (most, BTreeMap::from([(0, machine.node_count().into())])));
-        let mut room_count = RoomCount { machine, placement, wanted, nodes, rooms, total: 0, limited };
+        let mut room_count = RoomCount {
+            machine,
+            placement,
+            wanted,
+            nodes,
+            rooms,
+            total: 0,
+            limited,
+        };
         for node in available.idle().union(available.partial()).members() {
             room_count.recount(node, available);
         }
@@ -44,7 +58,10 @@ impl<'a> RoomCount<'a> {
 
     /// Updates the count after `claims` have been added to `available`, or taken from it.
     pub fn update(&mut self, claims: &[ResourceClaim], available: &FreeResources) {
-        let nodes = claims.iter().filter_map(|claim| claim.nodes()).flat_map(|span| span.members());
+        let nodes = claims
+            .iter()
+            .filter_map(|claim| claim.nodes())
+            .flat_map(|span| span.members());
         for node in nodes {
             self.recount(node, available);
         }
@@ -52,7 +69,9 @@ impl<'a> RoomCount<'a> {
 
     /// Whether a match is sure to fail.
     pub fn is_short(&self) -> bool {
-        let Some((most_nodes, nodes_by_room)) = &self.limited else { return self.total < self.wanted.into() };
+        let Some((most_nodes, nodes_by_room)) = &self.limited else {
+            return self.total < self.wanted.into();
+        };
         let (mut nodes_left, mut units) = (*most_nodes, 0u64);
         for (&room, &nodes) in nodes_by_room.iter().rev() {
             let taken = nodes.min(nodes_left);
@@ -64,10 +83,18 @@ impl<'a> RoomCount<'a> {
 
     fn recount(&mut self, node: u32, available: &FreeResources) {
         let layout = self.machine.layout_of(node);
-        let most = if self.placement.node_use == NodeUse::Packed { self.wanted } else { 1 };
-        let free_cells = available.free_cells(self.machine, node).filter(|_| self.nodes.contains(node));
-        let room =
-            free_cells.map_or(0, |it| it.times_free(layout, &self.placement.with.needs, &layout.whole()).min(most));
+        let most = if self.placement.node_use == NodeUse::Packed {
+            self.wanted
+        } else {
+            1
+        };
+        let free_cells = available
+            .free_cells(self.machine, node)
+            .filter(|_| self.nodes.contains(node));
+        let room = free_cells.map_or(0, |it| {
+            it.times_free(layout, &self.placement.with.needs, &layout.whole())
+                .min(most)
+        });
         let before = std::mem::replace(&mut self.rooms[node as usize], room);
         self.total = self.total + u128::from(room) - u128::from(before);
         if let Some((_, nodes_by_room)) = &mut self.limited {

@@ -83,7 +83,9 @@ impl SizeLimit {
 impl MatchRun<'_> {
     /// The nodes of `scope` that have room, one in each span, sorted so that `units` take the least.
     pub(super) fn smallest_order(&self, placement: &NodeUnits, units: u64, scope: &[Span]) -> Vec<Span> {
-        let candidates = scope.iter().flat_map(|&span| self.candidates(placement, span).members());
+        let candidates = scope
+            .iter()
+            .flat_map(|&span| self.candidates(placement, span).members());
         let mut nodes: Vec<u32> = directed(candidates, self.matcher.policy == MatchPolicy::High).collect();
         nodes.sort_by_cached_key(|&node| {
             let total = |kind| self.matcher.machine.layout_of(node).total(kind);
@@ -99,7 +101,12 @@ impl MatchRun<'_> {
                 Some(Bias::Free(now)) => !now.idle().contains(node),
                 None => self.available.idle().contains(node),
             };
-            (brings, Reverse(self.capacity(placement, node).min(units)), tier, is_second_choice)
+            (
+                brings,
+                Reverse(self.capacity(placement, node).min(units)),
+                tier,
+                is_second_choice,
+            )
         });
         nodes.into_iter().map(Span::of).collect()
     }

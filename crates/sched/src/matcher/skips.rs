@@ -33,14 +33,22 @@ impl Skips {
 pub(super) fn search<T>(budget: u32, mut attempt: impl FnMut(&mut Skips) -> Option<T>) -> Option<T> {
     let (mut pending, mut spent) = (VecDeque::from([Vec::new()]), 0u32);
     while let Some(skipped) = pending.pop_front().filter(|_| spent < budget) {
-        let mut skips = Skips { skipped: Some(skipped), choices: 0, looks: 0 };
+        let mut skips = Skips {
+            skipped: Some(skipped),
+            choices: 0,
+            looks: 0,
+        };
         if let Some(found) = attempt(&mut skips) {
             return Some(found);
         }
         spent = spent.saturating_add(skips.choices.max(skips.looks) + 1);
         let skipped = skips.skipped.unwrap_or_default();
         let later = skipped.last().map_or(0, |last| last + 1)..skips.choices;
-        pending.extend(later.take(budget as usize).map(|choice| [&skipped[..], &[choice]].concat()));
+        pending.extend(
+            later
+                .take(budget as usize)
+                .map(|choice| [&skipped[..], &[choice]].concat()),
+        );
     }
     None
 }

@@ -43,8 +43,16 @@ struct Compiler<'a> {
 }
 
 pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Pattern, Infeasible> {
-    let mut compiler = Compiler { machine, labels: Vec::new(), owners: Vec::new() };
-    let scope = Inherited { instances: 1, exclusive: false, labels: SmallVec::new() };
+    let mut compiler = Compiler {
+        machine,
+        labels: Vec::new(),
+        owners: Vec::new(),
+    };
+    let scope = Inherited {
+        instances: 1,
+        exclusive: false,
+        labels: SmallVec::new(),
+    };
     for slot in Resource::walk(resources).filter(|vertex| vertex.is_slot()) {
         check_slot(slot)?;
     }
@@ -53,7 +61,9 @@ pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Patte
         return Err(Infeasible::Nowhere);
     }
     let count = |tenures: &[NodeUse]| {
-        let placements = with.placements().filter(|(placement, _)| tenures.contains(&placement.node_use));
+        let placements = with
+            .placements()
+            .filter(|(placement, _)| tenures.contains(&placement.node_use));
         placements.map(|(_, units)| units).fold(0, u64::saturating_add)
     };
     let is_plain = |vertex: &Resource| match vertex.kind.as_str() {
@@ -85,8 +95,12 @@ fn check_slot(slot: &Resource) -> Result<(), Infeasible> {
 
 /// Decides whether R lists each slot. Only slots of cores, GPUs and amounts, perhaps on nodes, can be left unlisted.
 fn itemize(contents: &Contents) -> Itemize {
-    let [PatternPart::Nodes(placement)] = &contents.parts[..] else { return Itemize::Always };
-    let [PatternPart::Slots(slots)] = &placement.with.parts[..] else { return Itemize::Always };
+    let [PatternPart::Nodes(placement)] = &contents.parts[..] else {
+        return Itemize::Always;
+    };
+    let [PatternPart::Slots(slots)] = &placement.with.parts[..] else {
+        return Itemize::Always;
+    };
     if !slots.with.parts.iter().all(PatternPart::is_loose) {
         Itemize::Always
     } else if placement.local {
@@ -110,7 +124,12 @@ impl Inherited {
 impl Compiler<'_> {
     fn kind(&self, vertex: &Resource) -> Result<KindId, Infeasible> {
         self.machine.kinds.find(&vertex.kind).ok_or_else(|| {
-            let known = self.machine.kinds.iter().filter(|(_, info)| info.exists()).map(|(_, info)| &*info.name);
+            let known = self
+                .machine
+                .kinds
+                .iter()
+                .filter(|(_, info)| info.exists())
+                .map(|(_, info)| &*info.name);
             Infeasible::UnknownType(vertex.kind.clone(), known.collect::<Vec<_>>().join(", "))
         })
     }
@@ -118,7 +137,11 @@ impl Compiler<'_> {
     /// The level of a vertex. A slot has the highest level of its contents, and pools fit in at any level.
     fn level(&self, vertex: &Resource, in_slot: bool) -> Result<VertexLevel, Infeasible> {
         if vertex.is_slot() {
-            let levels = vertex.with.iter().map(|inner| self.level(inner, true)).collect::<Result<Vec<_>, _>>()?;
+            let levels = vertex
+                .with
+                .iter()
+                .map(|inner| self.level(inner, true))
+                .collect::<Result<Vec<_>, _>>()?;
             let highest = [VertexLevel::Above, VertexLevel::Node, VertexLevel::Inside]
                 .into_iter()
                 .find(|level| levels.contains(level));
@@ -138,13 +161,19 @@ impl Compiler<'_> {
         let info = &self.machine.kinds[kind];
         let worth = match vertex.unit.as_deref() {
             None | Some("") => info.grain,
-            Some(unit) => info.worth(unit).ok_or_else(|| Infeasible::Unit(vertex.kind.clone(), unit.to_owned()))?,
+            Some(unit) => info
+                .worth(unit)
+                .ok_or_else(|| Infeasible::Unit(vertex.kind.clone(), unit.to_owned()))?,
         };
         Ok(vertex.count.min().saturating_mul(worth))
     }
 
     fn owner(&mut self, scope: &Inherited) -> PartId {
-        self.owners.push(SlotMembership { units: scope.instances, labels: scope.labels.clone(), plans: Vec::new() });
+        self.owners.push(SlotMembership {
+            units: scope.instances,
+            labels: scope.labels.clone(),
+            plans: Vec::new(),
+        });
         self.owners.len() as PartId - 1
     }
 
@@ -152,7 +181,10 @@ impl Compiler<'_> {
     fn enter_slot(&mut self, slot: &Resource, scope: &Inherited) -> Inherited {
         let mut scope = scope.within(slot);
         scope.labels.push(self.labels.len() as u32);
-        self.labels.push(Label { name: slot.label.clone().unwrap_or_default(), instances: scope.instances });
+        self.labels.push(Label {
+            name: slot.label.clone().unwrap_or_default(),
+            instances: scope.instances,
+        });
         scope
     }
 
@@ -163,13 +195,31 @@ impl Compiler<'_> {
         if info.is_pooled() && !vertex.with.is_empty() {
             return Err(Infeasible::NotInside(vertex.with[0].kind.clone(), vertex.kind.clone()));
         }
-        let parse = |text: &String| text.parse().map_err(|_| Infeasible::BadId(vertex.kind.clone(), text.clone()));
+        let parse = |text: &String| {
+            text.parse()
+                .map_err(|_| Infeasible::BadId(vertex.kind.clone(), text.clone()))
+        };
         let ids = vertex.id.as_ref().map(parse).transpose()?;
-        let exclusive = if vertex.with.is_empty() { vertex.exclusive != Some(false) } else { inner.exclusive };
+        let exclusive = if vertex.with.is_empty() {
+            vertex.exclusive != Some(false)
+        } else {
+            inner.exclusive
+        };
         let loose = ids.is_none() && (info.is_pooled() || (exclusive && !info.nested && vertex.with.is_empty()));
-        let pick =
-            Pick { id: self.owner(&inner), kind, count: self.amount(vertex, kind)?, exclusive, ids, with, loose };
-        Ok(if info.is_pooled() { PatternPart::Amount(pick) } else { PatternPart::Cells(pick) })
+        let pick = Pick {
+            id: self.owner(&inner),
+            kind,
+            count: self.amount(vertex, kind)?,
+            exclusive,
+            ids,
+            with,
+            loose,
+        };
+        Ok(if info.is_pooled() {
+            PatternPart::Amount(pick)
+        } else {
+            PatternPart::Cells(pick)
+        })
     }
 
     /// Compiles the contents of a node, `times` over in each unit. Amounts from pools above the node are added to
@@ -226,13 +276,21 @@ impl Compiler<'_> {
     fn packed(&mut self, vertex: &Resource, scope: &Inherited) -> Result<PatternPart, Infeasible> {
         let is_amount = !vertex.is_slot() && self.machine.kinds[self.kind(vertex)?].is_pooled();
         let count = if is_amount { 1 } else { vertex.count.min() };
-        let unit = Resource { count: ferroflux_format::Count::Exact(vertex.count.min() / count), ..vertex.clone() };
-        let mut scope = Inherited { instances: scope.instances.saturating_mul(count), ..scope.clone() };
+        let unit = Resource {
+            count: ferroflux_format::Count::Exact(vertex.count.min() / count),
+            ..vertex.clone()
+        };
+        let mut scope = Inherited {
+            instances: scope.instances.saturating_mul(count),
+            ..scope.clone()
+        };
         let (next_label, mut draws) = (self.labels.len() as u32, Needs::new());
         let with = self.inside(&[unit], &scope, 1, &mut draws)?;
         scope.labels.extend(vertex.is_slot().then_some(next_label));
         let units = (self.owner(&scope), count, NodeUse::Packed);
-        Ok(PatternPart::Nodes(NodeUnits::new(self.machine, units, (with, draws), None).0))
+        Ok(PatternPart::Nodes(
+            NodeUnits::new(self.machine, units, (with, draws), None).0,
+        ))
     }
 
     /// Compiles the vertices that no node encloses. If they have no nodes, it also returns the amounts that must flow
@@ -253,7 +311,10 @@ impl Compiler<'_> {
                     let scope = self.enter_slot(vertex, scope);
                     let (with, unplaced) = self.above(&vertex.with, &scope, self.is_one_node(&vertex.with)?)?;
                     add_needs(&mut flows, &unplaced, vertex.count.min());
-                    parts.push(PatternPart::Slots(SlotGroup { count: vertex.count.min(), with }));
+                    parts.push(PatternPart::Slots(SlotGroup {
+                        count: vertex.count.min(),
+                        with,
+                    }));
                 }
                 VertexLevel::Node => parts.push(self.node(vertex, scope)?),
                 VertexLevel::Pool if self.is_drawn(vertex, for_node)? => {
@@ -269,9 +330,15 @@ impl Compiler<'_> {
         }
         parts.sort_by_cached_key(precedence);
         let mut contents = Contents::new(parts);
-        let units = contents.placements().map(|(_, units)| units).fold(0, u64::saturating_add);
+        let units = contents
+            .placements()
+            .map(|(_, units)| units)
+            .fold(0, u64::saturating_add);
         if units > 0 && !flows.is_empty() {
-            let each: Needs = flows.drain(..).map(|(kind, amount)| (kind, amount.div_ceil(units))).collect();
+            let each: Needs = flows
+                .drain(..)
+                .map(|(kind, amount)| (kind, amount.div_ceil(units)))
+                .collect();
             contents = drawing(contents, &each);
         }
         Ok((contents, flows))
@@ -279,7 +346,10 @@ impl Compiler<'_> {
 
     /// Whether a pool beside nodes is drawn through them, and not from anywhere.
     fn is_drawn(&self, vertex: &Resource, for_node: bool) -> Result<bool, Infeasible> {
-        let drawn = self.machine.supply(self.kind(vertex)?).is_some_and(|supply| for_node || supply.has_conduits);
+        let drawn = self
+            .machine
+            .supply(self.kind(vertex)?)
+            .is_some_and(|supply| for_node || supply.has_conduits);
         Ok(drawn && vertex.with.is_empty() && vertex.id.is_none())
     }
 
@@ -301,7 +371,14 @@ fn precedence(part: &PatternPart) -> impl Ord + use<> {
     };
     let has_containers = matches!(part, PatternPart::Cells(_))
         || matches!(part, PatternPart::Slots(slots) if slots.with.parts.iter().any(|part| matches!(part, PatternPart::Cells(_))));
-    let size = |placement: &NodeUnits| placement.with.needs.iter().find(|(kind, _)| *kind == KindId::CORE).copied();
+    let size = |placement: &NodeUnits| {
+        placement
+            .with
+            .needs
+            .iter()
+            .find(|(kind, _)| *kind == KindId::CORE)
+            .copied()
+    };
     let constraint_order =
         placement.map(|placement| (placement.hosts.len(), placement.node_use, Reverse(size(placement))));
     (part.is_loose(), !has_containers, constraint_order)
@@ -314,8 +391,14 @@ fn drawing(contents: Contents, each: &Needs) -> Contents {
             add_needs(&mut placement.draws, each, 1);
             PatternPart::Nodes(placement)
         }
-        PatternPart::Slots(slots) => PatternPart::Slots(SlotGroup { with: drawing(slots.with, each), ..slots }),
-        PatternPart::Cells(pick) => PatternPart::Cells(Pick { with: drawing(pick.with, each), ..pick }),
+        PatternPart::Slots(slots) => PatternPart::Slots(SlotGroup {
+            with: drawing(slots.with, each),
+            ..slots
+        }),
+        PatternPart::Cells(pick) => PatternPart::Cells(Pick {
+            with: drawing(pick.with, each),
+            ..pick
+        }),
         PatternPart::Amount(_) => part,
     };
     Contents::new(contents.parts.into_iter().map(add).collect())

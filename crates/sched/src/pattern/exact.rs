@@ -36,8 +36,9 @@ pub(super) fn inside(contents: &Contents, repeated: bool) -> bool {
 
 /// Whether the parts at or above the nodes are exact.
 pub(super) fn above(machine: &Machine, contents: &Contents, repeated: bool) -> bool {
-    let (amounts, others): (Vec<_>, Vec<_>) =
-        flattened(contents, repeated).into_iter().partition(|(part, _)| matches!(part, PatternPart::Amount(_)));
+    let (amounts, others): (Vec<_>, Vec<_>) = flattened(contents, repeated)
+        .into_iter()
+        .partition(|(part, _)| matches!(part, PatternPart::Amount(_)));
     match others[..] {
         [] => amounts.len() == 1 || amounts.iter().all(|(part, _)| part.is_loose()),
         [(PatternPart::Nodes(placement), _)] => {

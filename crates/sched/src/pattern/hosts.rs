@@ -19,9 +19,13 @@ impl NodeUnits {
         (with, draws): (Contents, Needs),
         kind: Option<KindId>,
     ) -> (NodeUnits, Vec<Taken>) {
-        let (hosts, exact) = (NodeSet::none(machine.node_count()), exact::inside(&with, node_use == NodeUse::Packed));
-        let wants_locality =
-            with.walk().any(|(part, _)| matches!(part, PatternPart::Slots(slots) if slots.wants_locality()));
+        let (hosts, exact) = (
+            NodeSet::none(machine.node_count()),
+            exact::inside(&with, node_use == NodeUse::Packed),
+        );
+        let wants_locality = with
+            .walk()
+            .any(|(part, _)| matches!(part, PatternPart::Slots(slots) if slots.wants_locality()));
         let mut placement = NodeUnits {
             id,
             count,
@@ -45,7 +49,9 @@ impl NodeUnits {
             };
             let has_enough = layout.fresh.times_free(layout, &placement.with.needs, &layout.whole()) > 0;
             let eligible = has_enough && kind.is_none_or(|kind| kind == layout.cell(0).kind);
-            let plan = eligible.then(|| room(LocalityPolicy::Prefer).fill(&placement, 1)).flatten();
+            let plan = eligible
+                .then(|| room(LocalityPolicy::Prefer).fill(&placement, 1))
+                .flatten();
             placement.certain &= plan.is_some() || !eligible || exact;
             if plan.is_some() && wants_locality && !placement.local && !layout.domains.is_empty() {
                 placement.local = room(LocalityPolicy::Require).fill(&placement, 1).is_some();
@@ -65,14 +71,17 @@ impl NodeUnits {
         let Some(text) = &vertex.id else { return Ok(()) };
         let names = match text.parse::<Idset>() {
             Ok(ids) => Ok(ids),
-            Err(_) => {
-                Err(text.parse::<Hostlist>().map_err(|_| Infeasible::BadId(vertex.kind.clone(), text.clone()))?)
-            }
+            Err(_) => Err(text
+                .parse::<Hostlist>()
+                .map_err(|_| Infeasible::BadId(vertex.kind.clone(), text.clone()))?),
         };
         self.hosts = self.hosts.filter(|node| {
             let pool = &machine.graph.vertex(machine.node(node).vertex).pool;
             match &names {
-                Ok(ids) => pool.id.and_then(|id| id.try_into().ok()).is_some_and(|id| ids.contains(id)),
+                Ok(ids) => pool
+                    .id
+                    .and_then(|id| id.try_into().ok())
+                    .is_some_and(|id| ids.contains(id)),
                 Err(hosts) => hosts.contains(&pool.name()),
             }
         });

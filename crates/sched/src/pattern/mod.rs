@@ -185,8 +185,10 @@ impl PatternPart {
 impl SlotGroup {
     /// Whether an instance is several things that are best kept in one NUMA domain.
     pub fn wants_locality(&self) -> bool {
-        let several =
-            !matches!(self.with.parts[..], [PatternPart::Amount(_) | PatternPart::Cells(Pick { count: 1, .. })]);
+        let several = !matches!(
+            self.with.parts[..],
+            [PatternPart::Amount(_) | PatternPart::Cells(Pick { count: 1, .. })]
+        );
         several && self.with.parts.iter().all(PatternPart::is_loose)
     }
 }
@@ -213,8 +215,13 @@ impl Contents {
         let mut pending: Vec<_> = self.parts.iter().rev().map(|part| (part, part.count())).collect();
         std::iter::from_fn(move || {
             let (part, units) = pending.pop()?;
-            pending
-                .extend(part.contents().parts.iter().rev().map(|inner| (inner, units.saturating_mul(inner.count()))));
+            pending.extend(
+                part.contents()
+                    .parts
+                    .iter()
+                    .rev()
+                    .map(|inner| (inner, units.saturating_mul(inner.count()))),
+            );
             Some((part, units))
         })
     }
@@ -243,11 +250,16 @@ impl Pattern {
 
     /// Whether every node that it is on is held as a whole.
     pub fn has_only_whole_nodes(&self) -> bool {
-        self.with.placements().all(|(placement, _)| placement.node_use == NodeUse::Whole)
+        self.with
+            .placements()
+            .all(|(placement, _)| placement.node_use == NodeUse::Whole)
     }
 
     /// The number of task slots.
     pub fn slot_count(&self) -> u64 {
-        self.labels.iter().map(|label| label.instances).fold(0, u64::saturating_add)
+        self.labels
+            .iter()
+            .map(|label| label.instances)
+            .fold(0, u64::saturating_add)
     }
 }

@@ -48,7 +48,10 @@ pub(super) fn tiers(machine: &Machine, placement: &NodeUnits, models: &[usize]) 
     }
     let mut tiers: BTreeMap<Surplus, NodeSet> = BTreeMap::new();
     for (model, nodes) in placement.hosts.spans().flat_map(|span| machine.by_model(span)) {
-        tiers.entry(surplus[model]).or_insert_with(|| NodeSet::none(machine.node_count())).set(nodes, true);
+        tiers
+            .entry(surplus[model])
+            .or_insert_with(|| NodeSet::none(machine.node_count()))
+            .set(nodes, true);
     }
     tiers.into_values().collect()
 }

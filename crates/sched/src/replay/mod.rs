@@ -36,7 +36,10 @@ pub struct ReplayOptions {
 
 impl From<QueuePolicy> for ReplayOptions {
     fn from(policy: QueuePolicy) -> Self {
-        ReplayOptions { policy, ..ReplayOptions::default() }
+        ReplayOptions {
+            policy,
+            ..ReplayOptions::default()
+        }
     }
 }
 
@@ -87,7 +90,9 @@ impl Trace {
         waits.sort_by(f64::total_cmp);
         let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1];
         let [p50, p90, p99, max] = [50, 90, 99, 100].map(percentile);
-        let makespan = jobs().map(|(job, start)| start - self.jobs[0].submit + job.run).fold(0.0, f64::max);
+        let makespan = jobs()
+            .map(|(job, start)| start - self.jobs[0].submit + job.run)
+            .fold(0.0, f64::max);
         let work: f64 = self.jobs.iter().map(|job| job.run * f64::from(job.cores)).sum();
         ReplayReport {
             policy: options.policy,
@@ -95,7 +100,13 @@ impl Trace {
             jobs: self.jobs.len(),
             skipped: self.skipped(),
             mean_bounded_slowdown,
-            wait: Waits { mean: waits.iter().sum::<f64>() / count, p50, p90, p99, max },
+            wait: Waits {
+                mean: waits.iter().sum::<f64>() / count,
+                p50,
+                p90,
+                p99,
+                max,
+            },
             utilisation: work / (makespan * f64::from(self.cores)),
             makespan,
             waits,
@@ -105,12 +116,21 @@ impl Trace {
     /// Runs the jobs, calls `started` for each, and returns when each one started.
     pub fn starts(&self, options: &ReplayOptions, mut started: impl FnMut()) -> Vec<f64> {
         let mut scheduler = self.scheduler(options);
-        let mut arrivals = (0..).map(JobId).zip(&self.jobs).map(|(id, job)| submission(id, job, options)).peekable();
+        let mut arrivals = (0..)
+            .map(JobId)
+            .zip(&self.jobs)
+            .map(|(id, job)| submission(id, job, options))
+            .peekable();
         let mut ends: BinaryHeap<Reverse<(Timestamp, AttemptId)>> = BinaryHeap::new();
         let mut starts = vec![f64::INFINITY; self.jobs.len()];
         loop {
-            let next = [arrivals.peek().map(|job| job.t_submit), ends.peek().map(|Reverse((end, _))| *end)];
-            let Some(now) = next.into_iter().flatten().min() else { return starts };
+            let next = [
+                arrivals.peek().map(|job| job.t_submit),
+                ends.peek().map(|Reverse((end, _))| *end),
+            ];
+            let Some(now) = next.into_iter().flatten().min() else {
+                return starts;
+            };
             while let Some(&Reverse((_, id))) = ends.peek().filter(|Reverse((end, _))| *end == now) {
                 scheduler.free(id);
                 ends.pop();
@@ -130,10 +150,16 @@ impl Trace {
     }
 
     fn scheduler(&self, options: &ReplayOptions) -> Scheduler {
-        let one_core = Children { cores: Idset::single(0), gpus: Idset::new() };
+        let one_core = Children {
+            cores: Idset::single(0),
+            gpus: Idset::new(),
+        };
         let machine = ResourceSet::uniform(Idset::below(self.cores), Hostlist::new(), one_core)
             .expect("a trace has no more cores than a set may have ranks");
-        let settings = SchedSettings { queue_policy: options.policy, ..SchedSettings::default() };
+        let settings = SchedSettings {
+            queue_policy: options.policy,
+            ..SchedSettings::default()
+        };
         let mut scheduler = Scheduler::new(&machine, Arc::new(Graph::flat(&machine)), settings);
         scheduler.set_up(machine.ranks(), true);
         for &user in &options.favored_users {
@@ -144,9 +170,15 @@ impl Trace {
 }
 
 fn submission(id: JobId, job: &TraceJob, options: &ReplayOptions) -> SchedJob {
-    let nodes = Resource { exclusive: Some(true), ..Resource::new(Resource::NODE, job.cores.into(), Vec::new()) };
+    let nodes = Resource {
+        exclusive: Some(true),
+        ..Resource::new(Resource::NODE, job.cores.into(), Vec::new())
+    };
     let limit = duration::saturating(job.limit).max(std::time::Duration::from_micros(1));
-    let demand = Arc::new(Demand { duration: Some(limit), ..Demand::new(vec![nodes]) });
+    let demand = Arc::new(Demand {
+        duration: Some(limit),
+        ..Demand::new(vec![nodes])
+    });
     SchedJob {
         id: AttemptId::first(id),
         account: Account::of(job.user),

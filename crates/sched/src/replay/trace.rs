@@ -77,7 +77,10 @@ impl Trace {
     /// machine has, or if they, its run time or its requested time are not positive.
     pub fn parse(text: &str, cores: Option<u64>) -> Result<Trace, TraceError> {
         let (mut size, mut jobs, mut lines) = (cores, Vec::new(), 0);
-        for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty()) {
+        for (number, line) in (1..)
+            .zip(text.lines().map(str::trim))
+            .filter(|(_, line)| !line.is_empty())
+        {
             let at_line = |cause| TraceError::Line(number, cause);
             match line.strip_prefix(';') {
                 Some(comment) if size.is_none() => size = max_procs(comment).map_err(at_line)?,
@@ -95,7 +98,15 @@ impl Trace {
         jobs.retain(|job| u64::from(job.cores) <= size);
         jobs.sort_by(|one, other| one.submit.total_cmp(&other.submit));
         let skipped = lines - jobs.len();
-        if jobs.is_empty() { Err(TraceError::Empty(skipped)) } else { Ok(Trace { cores: size as u32, jobs, skipped }) }
+        if jobs.is_empty() {
+            Err(TraceError::Empty(skipped))
+        } else {
+            Ok(Trace {
+                cores: size as u32,
+                jobs,
+                skipped,
+            })
+        }
     }
 
     /// How many cores the machine has.
@@ -115,9 +126,13 @@ impl Trace {
 }
 
 fn max_procs(comment: &str) -> Result<Option<u64>, String> {
-    let Some(value) = comment.trim_start().strip_prefix("MaxProcs:") else { return Ok(None) };
+    let Some(value) = comment.trim_start().strip_prefix("MaxProcs:") else {
+        return Ok(None);
+    };
     let word = value.split_whitespace().next().unwrap_or_default();
-    word.parse().map(Some).map_err(|_| format!("MaxProcs: expected a whole number, found {word:?}"))
+    word.parse()
+        .map(Some)
+        .map_err(|_| format!("MaxProcs: expected a whole number, found {word:?}"))
 }
 
 /// The job of a line, unless it is to be skipped.
@@ -127,7 +142,12 @@ fn job(line: &str) -> Result<Option<TraceJob>, String> {
         return Err(format!("expected {} fields, found {}", FIELDS.len(), words.len()));
     }
     let fault = |index: usize, expected| {
-        format!("field {} ({}): expected {expected}, found {:?}", index + 1, FIELDS[index], words[index])
+        format!(
+            "field {} ({}): expected {expected}, found {:?}",
+            index + 1,
+            FIELDS[index],
+            words[index]
+        )
     };
     let mut values = [0.0; FIELDS.len()];
     for (index, value) in values.iter_mut().enumerate() {
@@ -145,7 +165,13 @@ fn job(line: &str) -> Result<Option<TraceJob>, String> {
         return Err(fault(3, "seconds"));
     }
     let cores = if requested > 0.0 { requested } else { allocated };
-    let job = TraceJob { submit, run: run.min(limit), limit, cores: cores.ceil() as u32, user: UserId(user as u32) };
+    let job = TraceJob {
+        submit,
+        run: run.min(limit),
+        limit,
+        cores: cores.ceil() as u32,
+        user: UserId(user as u32),
+    };
     Ok((cores > 0.0 && job.run > 0.0).then_some(job))
 }
 
@@ -160,9 +186,20 @@ mod tests {
     #[test]
     fn jobs_are_capped_sorted_and_skipped_by_the_method() {
         let kept = [line("9", 50, 2, -1, 30), line("3", 10, 2, 4, 60)];
-        let skipped = [line("0", 0, 1, 1, 9), line("0", 5, 1, 1, -1), line("0", 5, -1, -1, 9), line("0", 5, 1, 5, 9)];
+        let skipped = [
+            line("0", 0, 1, 1, 9),
+            line("0", 5, 1, 1, -1),
+            line("0", 5, -1, -1, 9),
+            line("0", 5, 1, 5, 9),
+        ];
         let trace = Trace::parse(&format!("; MaxProcs: 4\n\n{}{}", kept.concat(), skipped.concat()), None).unwrap();
-        let job = |submit, run, limit, cores| TraceJob { submit, run, limit, cores, user: UserId(1) };
+        let job = |submit, run, limit, cores| TraceJob {
+            submit,
+            run,
+            limit,
+            cores,
+            user: UserId(1),
+        };
         assert_eq!(trace.jobs(), [job(3.0, 10.0, 60.0, 4), job(9.0, 30.0, 30.0, 2)]);
         assert_eq!((trace.cores(), trace.skipped()), (4, 4));
     }

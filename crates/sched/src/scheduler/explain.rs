@@ -87,7 +87,11 @@ impl Scheduler {
                     Infeasible::Constraint(_) => "no node meets its constraints".into(),
                     other => other.to_string().into(),
                 };
-                return Some(WaitCause { id, text, estimate: None });
+                return Some(WaitCause {
+                    id,
+                    text,
+                    estimate: None,
+                });
             }
             let (position, group) = self.backlog.find(id)?;
             let text = texts.entry(self.backlog.group(group).request);
@@ -128,11 +132,19 @@ impl Scheduler {
                 KindId::NODE => request.allowed.len(),
                 _ => self.site.fresh.free_to(&self.site.machine, kind, &request.allowed),
             };
-            TypeSupply { kind: info.name.to_string(), unit: info.base.clone(), needed, free, total }
+            TypeSupply {
+                kind: info.name.to_string(),
+                unit: info.base.clone(),
+                needed,
+                free,
+                total,
+            }
         };
         Some(WaitDetail {
             reason: self.reasons(&[id], now).pop()?,
-            policy: self.settings.policy_of(self.backlog.group(group).needs.demand.queue.as_deref()),
+            policy: self
+                .settings
+                .policy_of(self.backlog.group(group).needs.demand.queue.as_deref()),
             supplies: self.needs(request).map(supply).collect(),
             nodes: self.site.present.len(),
             ruled_out: self.ruled_out(request),
@@ -150,7 +162,13 @@ impl Scheduler {
         let free_nodes = move || least.with.placements().map(hosts).reduce(|all, more| all.union(&more));
         let nodes = (least.nodes > 0).then(|| (KindId::NODE, least.nodes, free_nodes().map_or(0, |nodes| nodes.len())));
         let free = |kind| self.available.free_to(&self.site.machine, kind, usable);
-        nodes.into_iter().chain(least.with.needs.iter().map(move |&(kind, amount)| (kind, amount, free(kind))))
+        nodes.into_iter().chain(
+            least
+                .with
+                .needs
+                .iter()
+                .map(move |&(kind, amount)| (kind, amount, free(kind))),
+        )
     }
 
     fn obstacle(&self, entry: &RequestEntry) -> String {
@@ -167,12 +185,21 @@ impl Scheduler {
             Some((KindId::NODE, 1, _)) if let Some(scarcest) = self.scarcest(&entry.request) => scarcest,
             Some((kind, needed, free)) => {
                 let info = &machine.kinds[kind];
-                format!("needs {}, {} free", info.words(needed), amount_in_words(free, &info.base))
+                format!(
+                    "needs {}, {} free",
+                    info.words(needed),
+                    amount_in_words(free, &info.base)
+                )
             }
-            None if Matcher::any(machine, usable).take(least, &mut self.available.clone()).is_some() => {
+            None if Matcher::any(machine, usable)
+                .take(least, &mut self.available.clone())
+                .is_some() =>
+            {
                 "behind other jobs".to_owned()
             }
-            None => self.scarcest(&entry.request).unwrap_or_else(|| "free resources are too scattered".to_owned()),
+            None => self
+                .scarcest(&entry.request)
+                .unwrap_or_else(|| "free resources are too scattered".to_owned()),
         }
     }
 
@@ -183,8 +210,13 @@ impl Scheduler {
             let left = self.sift(placement, request.usable.clone(), &mut |fault, nodes| {
                 last = (nodes > 0).then_some(fault).or(last);
             });
-            let NodeObstacle::Lacks(kind, amount) = last.filter(|_| left.len() == 0)? else { return None };
-            Some(format!("needs a node with {} free", self.site.machine.kinds[kind].words(amount)))
+            let NodeObstacle::Lacks(kind, amount) = last.filter(|_| left.len() == 0)? else {
+                return None;
+            };
+            Some(format!(
+                "needs a node with {} free",
+                self.site.machine.kinds[kind].words(amount)
+            ))
         })
     }
 
@@ -196,10 +228,16 @@ impl Scheduler {
             let meeting = self.site.machine.nodes_at(&condition.matching(&self.site.inventory));
             report(format!("not matching '{condition}'"), left.retain(&meeting));
         }
-        report("too large for the limits of its queue".to_owned(), left.retain(&request.allowed));
+        report(
+            "too large for the limits of its queue".to_owned(),
+            left.retain(&request.allowed),
+        );
         report("away".to_owned(), left.retain(&left.difference(&self.site.away)));
         report("down or drained".to_owned(), left.retain(&self.site.up));
-        report("avoided, since jobs have failed there".to_owned(), left.retain(&request.usable));
+        report(
+            "avoided, since jobs have failed there".to_owned(),
+            left.retain(&request.usable),
+        );
         // Of several kinds of node or slot, the first is the most constrained.
         if let Some((placement, _)) = request.least.with.placements().next() {
             let words = |fault| match fault {
@@ -221,7 +259,10 @@ impl Scheduler {
         report(NodeObstacle::Unfit, nodes.retain(&placement.hosts));
         match placement.node_use {
             NodeUse::Whole => report(NodeObstacle::InUse, nodes.retain(available.idle())),
-            _ => report(NodeObstacle::Held, nodes.retain(&available.idle().union(available.partial()))),
+            _ => report(
+                NodeObstacle::Held,
+                nodes.retain(&available.idle().union(available.partial())),
+            ),
         }
         let mut require = |(kind, amount): (KindId, u64), among: &NodeSet, lacks: &dyn Fn(u32) -> bool| {
             let enough = nodes.difference(&nodes.intersection(among).filter(lacks));
@@ -236,7 +277,9 @@ impl Scheduler {
             require(need, available.partial(), &|node| free(node) < amount);
         }
         for &draw in &placement.draws {
-            require(draw, &self.site.present, &|node| machine.times_supplied(node, &[draw], available.above()) == 0);
+            require(draw, &self.site.present, &|node| {
+                machine.times_supplied(node, &[draw], available.above()) == 0
+            });
         }
         nodes
     }

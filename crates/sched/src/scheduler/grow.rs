@@ -45,7 +45,9 @@ pub enum GrowError {
 impl GrowError {
     /// Restates an excess of what was to be added as one of the whole job, which has `held` already.
     fn counting(self, held: Size) -> GrowError {
-        let GrowError::Impossible(Infeasible::TooLarge(Excess::TooMany(kind, added, room))) = self else { return self };
+        let GrowError::Impossible(Infeasible::TooLarge(Excess::TooMany(kind, added, room))) = self else {
+            return self;
+        };
         let held = match kind {
             Resource::NODE => held.nodes,
             Resource::CORE => held.cores,
@@ -67,18 +69,34 @@ impl Scheduler {
         let end = self.running.end_of(id).ok_or(GrowError::NotRunning)?;
         let (machine, used) = (&self.site.machine, self.running.used_by(id));
         let mut own = NodeSet::none(machine.node_count());
-        for span in used.iter().chain(self.running.left_by(id)).filter_map(|claim| claim.nodes()) {
+        for span in used
+            .iter()
+            .chain(self.running.left_by(id))
+            .filter_map(|claim| claim.nodes())
+        {
             own.set(span, true);
         }
         let held = summarize(&self.site, used.iter().copied());
         let more = |nodes, limit| -> Result<CompiledRequest, GrowError> {
             let resources = [self.more_of(&demand.resources, &held, nodes)?];
-            Ok(CompiledRequest::new(&self.site, &resources, &demand.constraints, limit, &Idset::new())?)
+            Ok(CompiledRequest::new(
+                &self.site,
+                &resources,
+                &demand.constraints,
+                limit,
+                &Idset::new(),
+            )?)
         };
         let one = more(1, None)?;
         let others =
             |(placement, _): (&NodeUnits, _)| placement.hosts.intersection(&one.allowed).difference(&own).len();
-        if let Some(others) = one.least.with.placements().map(others).find(|&others| others < nodes.into()) {
+        if let Some(others) = one
+            .least
+            .with
+            .placements()
+            .map(others)
+            .find(|&others| others < nodes.into())
+        {
             return Err(GrowError::TooFew(others));
         }
 
@@ -88,22 +106,37 @@ impl Scheduler {
             cores: most.cores.saturating_sub(held.cores),
             gpus: most.gpus.saturating_sub(held.gpus),
         };
-        let request =
-            more(nodes, SizeLimit::new(room, self.settings.node_exclusive).filter(|_| most != Size::UNLIMITED));
+        let request = more(
+            nodes,
+            SizeLimit::new(room, self.settings.node_exclusive).filter(|_| most != Size::UNLIMITED),
+        );
         let request = request.map_err(|error| error.counting(held))?;
         let (pattern, usable) = (&request.least, request.usable.difference(&own));
-        Matcher::any(machine, &usable).find(pattern, &mut self.available).ok_or(GrowError::Busy)?;
+        Matcher::any(machine, &usable)
+            .find(pattern, &mut self.available)
+            .ok_or(GrowError::Busy)?;
 
         let timeline = Plan::reservations(self, now);
         let free = timeline.window(machine, (now, timeline.release_of(end)), &self.available, pattern);
         let matcher = Scheduler::matcher(&self.site, &self.settings, &usable);
-        let grant = free.and_then(|free| matcher.take(pattern, &mut free.into_owned())).ok_or(GrowError::Reserved)?;
+        let grant = free
+            .and_then(|free| matcher.take(pattern, &mut free.into_owned()))
+            .ok_or(GrowError::Reserved)?;
         for claim in grant.claims() {
             self.available.take(machine, claim);
         }
         self.running.extend(id, grant.claims());
         let format = self.settings.match_format;
-        Ok(Start { id, site: &self.site, pattern, grant: &grant, format, start: now, limit: end }.resources())
+        Ok(Start {
+            id,
+            site: &self.site,
+            pattern,
+            grant: &grant,
+            format,
+            start: now,
+            limit: end,
+        }
+        .resources())
     }
 
     /// A request for so many nodes like those of a job that asked for `resources` and holds `held`.

@@ -102,7 +102,11 @@ impl Scheduler {
     /// Says which of the ranks that are down are expected back. Reservations count on them.
     pub fn set_away(&mut self, ranks: &Idset) {
         let site = &mut self.site;
-        site.away = site.machine.nodes_at(ranks).difference(&site.machine.out_of_service).difference(&site.up);
+        site.away = site
+            .machine
+            .nodes_at(ranks)
+            .difference(&site.machine.out_of_service)
+            .difference(&site.up);
         self.backlog.requests.note_up(site);
         self.needs_pass = true;
     }
@@ -116,7 +120,11 @@ impl Scheduler {
     /// Lets ranks take new jobs, or stops them.
     pub fn set_up(&mut self, ranks: &Idset, up: bool) {
         let site = &mut self.site;
-        let nodes = site.machine.nodes_at(ranks).intersection(&site.present).difference(&site.machine.out_of_service);
+        let nodes = site
+            .machine
+            .nodes_at(ranks)
+            .intersection(&site.present)
+            .difference(&site.machine.out_of_service);
         for span in nodes.spans() {
             site.up.set(span, up);
         }
@@ -130,7 +138,12 @@ impl Scheduler {
         self.site.present = self.site.present.difference(&self.site.machine.nodes_at(ranks));
         self.site.up = self.site.up.intersection(&self.site.present);
         self.needs_pass = true;
-        self.denials.extend(self.backlog.review(&self.site).into_iter().map(|(job, refusal)| (job.id, refusal)));
+        self.denials.extend(
+            self.backlog
+                .review(&self.site)
+                .into_iter()
+                .map(|(job, refusal)| (job.id, refusal)),
+        );
     }
 
     /// Changes the properties of ranks. Waiting jobs that can now never run are denied. But those of a queue
@@ -148,7 +161,12 @@ impl Scheduler {
         let refused = self.backlog.review(&self.site);
         self.retry_set_aside();
         for (job, refusal) in refused {
-            if job.demand.queue_constraints.as_ref().is_some_and(|added| !added.is_any()) {
+            if job
+                .demand
+                .queue_constraints
+                .as_ref()
+                .is_some_and(|added| !added.is_any())
+            {
                 self.set_aside.insert(job.id.job, (job, refusal));
             } else {
                 self.denials.push((job.id, refusal));
@@ -176,7 +194,10 @@ impl Scheduler {
 
     /// Checks that a job might run if every node were up and idle.
     pub fn check(&mut self, demand: &Demand) -> Result<(), Infeasible> {
-        self.backlog.requests.intern(&self.site, &self.settings, demand, &Idset::new()).map(drop)
+        self.backlog
+            .requests
+            .intern(&self.site, &self.settings, demand, &Idset::new())
+            .map(drop)
     }
 
     /// Whether the nodes that are up, other than `ranks`, could run a job once they are idle.
@@ -222,7 +243,9 @@ impl Scheduler {
 
     /// The attempt of a job that waits, if one does.
     fn waiting_attempt(&self, job: JobId) -> Option<AttemptId> {
-        self.backlog.waiting_attempt(job).or_else(|| self.set_aside.get(&job).map(|(job, _)| job.id))
+        self.backlog
+            .waiting_attempt(job)
+            .or_else(|| self.set_aside.get(&job).map(|(job, _)| job.id))
     }
 
     /// Withdraws an attempt, and tells whether it was waiting.
@@ -253,7 +276,15 @@ impl Scheduler {
         let claims = restore(&self.site.machine, &mut self.available, resources, freed)?;
         let start = resources.starttime.unwrap_or_default();
         let limit = resources.expiration.unwrap_or(Timestamp::MAX);
-        self.running.insert(job, claims, HoldingTimes { start, limit, expected_end: None });
+        self.running.insert(
+            job,
+            claims,
+            HoldingTimes {
+                start,
+                limit,
+                expected_end: None,
+            },
+        );
         Ok(())
     }
 
@@ -343,7 +374,14 @@ impl Scheduler {
 
     /// The nodes that take no new job.
     pub fn down(&self) -> ResourceSet {
-        summarize(&self.site, self.site.present.difference(&self.site.up).spans().map(ResourceClaim::Nodes))
+        summarize(
+            &self.site,
+            self.site
+                .present
+                .difference(&self.site.up)
+                .spans()
+                .map(ResourceClaim::Nodes),
+        )
     }
 
     /// The resources that jobs hold and other jobs therefore can't have.
@@ -353,6 +391,9 @@ impl Scheduler {
 
     /// How much jobs hold of the pools that R does not list, by the JGF id of each.
     pub fn pools_in_use(&self) -> BTreeMap<String, u64> {
-        self.site.machine.graph.pools_in(&select(&self.site.machine, self.running.claims()))
+        self.site
+            .machine
+            .graph
+            .pools_in(&select(&self.site.machine, self.running.claims()))
     }
 }

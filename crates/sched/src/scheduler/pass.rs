@@ -96,7 +96,15 @@ impl Scheduler {
             return;
         }
         let by_duration = |(position, group)| {
-            Reverse((self.backlog.group(group).needs.expected_duration().unwrap_or(Duration::MAX), position, group))
+            Reverse((
+                self.backlog
+                    .group(group)
+                    .needs
+                    .expected_duration()
+                    .unwrap_or(Duration::MAX),
+                position,
+                group,
+            ))
         };
         let mut candidates: BinaryHeap<_> = plan.shortest_first.drain(..).map(by_duration).collect();
         while self.should_continue_pass()
@@ -168,8 +176,15 @@ impl Scheduler {
         // Later jobs of this pass must see these resources as taken, also at the start of each reservation.
         let claims: Vec<_> = grant.claims().collect();
         plan.timeline.occupy(machine, occupied, &claims);
-        let times = HoldingTimes { start: now, limit, expected_end: needs.estimate.map(|estimate| now + estimate) };
-        let id = self.backlog.waiting_attempt(position.job()).expect("the head of a group waits");
+        let times = HoldingTimes {
+            start: now,
+            limit,
+            expected_end: needs.estimate.map(|estimate| now + estimate),
+        };
+        let id = self
+            .backlog
+            .waiting_attempt(position.job())
+            .expect("the head of a group waits");
         let format = self.settings.match_format;
         decide(Decision::Start(Start {
             id,

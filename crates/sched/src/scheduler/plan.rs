@@ -123,7 +123,11 @@ impl Plan {
 
     /// Like [`Plan::reservations`], if each job runs for as long as it is expected to. This is for users to read.
     pub fn forecast(scheduler: &Scheduler, now: Timestamp) -> Timeline {
-        Plan { uses_estimates: true, ..Plan::new(now, &scheduler.site) }.block_all(scheduler)
+        Plan {
+            uses_estimates: true,
+            ..Plan::new(now, &scheduler.site)
+        }
+        .block_all(scheduler)
     }
 
     fn block_all(mut self, scheduler: &Scheduler) -> Timeline {
@@ -138,14 +142,26 @@ impl Plan {
     ///
     /// It merges two ordered sequences: the heads of the groups, and the followers.
     pub fn next(&mut self, scheduler: &Scheduler) -> Option<PassCandidate> {
-        for (position, group) in scheduler.backlog.heads_after(self.last).take_while(|(head, _)| !head.is_held()) {
-            if self.followers.peek().is_some_and(|follower| follower.0.position < position) {
+        for (position, group) in scheduler
+            .backlog
+            .heads_after(self.last)
+            .take_while(|(head, _)| !head.is_held())
+        {
+            if self
+                .followers
+                .peek()
+                .is_some_and(|follower| follower.0.position < position)
+            {
                 break;
             }
             self.last = Some(position);
             let index = self.queue_of(scheduler, group);
             let queue = &mut self.queues[index];
-            if queue.depth.as_mut().is_some_and(|depth| !depth.reaches(&scheduler.backlog, position)) {
+            if queue
+                .depth
+                .as_mut()
+                .is_some_and(|depth| !depth.reaches(&scheduler.backlog, position))
+            {
                 continue;
             }
             let has_blocked_job = queue.reservations > 0;
@@ -157,7 +173,14 @@ impl Plan {
                     queue.count_group(scheduler, position, group);
                     self.shortest_first.push((position, group));
                 }
-                _ => return Some(PassCandidate { position, group, is_head: true, queue: index }),
+                _ => {
+                    return Some(PassCandidate {
+                        position,
+                        group,
+                        is_head: true,
+                        queue: index,
+                    });
+                }
             }
         }
         self.followers.pop().map(|follower| follower.0)
@@ -175,8 +198,10 @@ impl Plan {
             policy,
             reservations: 0,
             max_reservations: depths.reservations(policy),
-            depth: (backlog.len() > depths.queue)
-                .then(|| DepthCounter { left: depths.queue, uncounted: BinaryHeap::new() }),
+            depth: (backlog.len() > depths.queue).then(|| DepthCounter {
+                left: depths.queue,
+                uncounted: BinaryHeap::new(),
+            }),
         });
         self.queues.len() - 1
     }
@@ -190,15 +215,26 @@ impl Plan {
             queue.count_group(scheduler, candidate.position, candidate.group);
         }
         if queue.reservations >= queue.max_reservations
-            || scheduler.backlog.entry(candidate.group).needs_down_nodes(&scheduler.site)
+            || scheduler
+                .backlog
+                .entry(candidate.group)
+                .needs_down_nodes(&scheduler.site)
         {
             return;
         }
         queue.reservations += 1;
         self.deferred.push((candidate.position.job(), candidate.group));
         if queue.reservations < queue.max_reservations {
-            for position in scheduler.backlog.successors(candidate.position).filter(|next| !next.is_held()) {
-                self.followers.push(Reverse(PassCandidate { position, is_head: false, ..candidate }));
+            for position in scheduler
+                .backlog
+                .successors(candidate.position)
+                .filter(|next| !next.is_held())
+            {
+                self.followers.push(Reverse(PassCandidate {
+                    position,
+                    is_head: false,
+                    ..candidate
+                }));
             }
         }
     }
@@ -209,8 +245,20 @@ impl Plan {
     }
 
     /// Finds a time and a place for each deferred reservation, in the order of the jobs.
-    pub fn compute_reservations(&mut self, Scheduler { site, settings, backlog, available, running, .. }: &Scheduler) {
-        let expected = self.uses_estimates.then(|| running.by_expected_release(self.now, site.cleanup_time));
+    pub fn compute_reservations(
+        &mut self,
+        Scheduler {
+            site,
+            settings,
+            backlog,
+            available,
+            running,
+            ..
+        }: &Scheduler,
+    ) {
+        let expected = self
+            .uses_estimates
+            .then(|| running.by_expected_release(self.now, site.cleanup_time));
         for (job, group) in self.deferred.drain(..) {
             let (request, needs) = (&backlog.entry(group).request, &backlog.group(group).needs);
             // Nodes that are up are reserved first, so that the job loses nothing if the others never return.
@@ -219,12 +267,21 @@ impl Plan {
                 tiers: tiers.as_ref().map_or(&[], |tiers| tiers),
                 ..Scheduler::matcher(site, settings, request.reservable())
             };
-            let wanted = ReservationRequest { job, matcher, pattern: &request.least, duration: needs.demand.duration };
+            let wanted = ReservationRequest {
+                job,
+                matcher,
+                pattern: &request.least,
+                duration: needs.demand.duration,
+            };
             if let Some(expected) = &expected {
-                let wanted = ReservationRequest { duration: needs.expected_duration(), ..wanted };
+                let wanted = ReservationRequest {
+                    duration: needs.expected_duration(),
+                    ..wanted
+                };
                 self.timeline.reserve(site, wanted, available, expected.iter().copied());
             } else {
-                self.timeline.reserve(site, wanted, available, running.by_release(site.cleanup_time));
+                self.timeline
+                    .reserve(site, wanted, available, running.by_release(site.cleanup_time));
             }
         }
     }

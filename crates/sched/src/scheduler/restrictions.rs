@@ -17,7 +17,11 @@ impl Scheduler {
             None => self.restrictions.remove(&(user, rank)),
         };
         if (before == Some(0)) != (jobs == Some(0)) {
-            let closed = self.restrictions_of(user).filter(|&(_, jobs)| jobs == 0).map(|(rank, _)| rank.0).collect();
+            let closed = self
+                .restrictions_of(user)
+                .filter(|&(_, jobs)| jobs == 0)
+                .map(|(rank, _)| rank.0)
+                .collect();
             self.backlog.close_ranks(&self.site, &self.settings, user, closed);
             self.needs_pass = true;
         }
@@ -28,7 +32,11 @@ impl Scheduler {
         let open: Vec<_> = self.restrictions_of(user).filter(|&(_, jobs)| jobs > 0).collect();
         for (rank, jobs) in open {
             let node = self.site.machine.nodes_at(&Idset::single(rank.0));
-            if claims.iter().filter_map(|claim| claim.nodes()).any(|span| node.within(span).len() > 0) {
+            if claims
+                .iter()
+                .filter_map(|claim| claim.nodes())
+                .any(|span| node.within(span).len() > 0)
+            {
                 self.restrict(user, rank, Some(jobs - 1));
             }
         }

@@ -65,7 +65,9 @@ impl Holdings {
 
     /// Removes and returns a job's claims on `nodes`.
     fn split_off(&mut self, job: AttemptId, nodes: &NodeSet) -> Vec<ResourceClaim> {
-        let Some(holding) = self.by_job.get_mut(&job) else { return Vec::new() };
+        let Some(holding) = self.by_job.get_mut(&job) else {
+            return Vec::new();
+        };
         let (taken, kept): (Vec<_>, Vec<_>) = holding.claims.iter().map(|claim| claim.split(nodes)).unzip();
         holding.claims = kept.into_iter().flatten().collect();
         taken.into_iter().flatten().collect()
@@ -118,7 +120,9 @@ impl Running {
 
     /// Changes the end of a job's time limit, and tells whether it runs.
     pub fn set_end(&mut self, job: AttemptId, end: Timestamp) -> bool {
-        let Some(mut holding) = self.in_use.remove(job) else { return false };
+        let Some(mut holding) = self.in_use.remove(job) else {
+            return false;
+        };
         holding.times.limit = end;
         self.in_use.insert(job, holding);
         true
@@ -127,7 +131,9 @@ impl Running {
     /// Moves a job's resources on `nodes` to cleanup. All of its resources in cleanup are then expected back at `end`.
     pub fn clean_up(&mut self, job: AttemptId, nodes: &NodeSet, end: Timestamp) {
         let mut claims = self.in_use.split_off(job, nodes);
-        let Some(used) = self.in_use.by_job.get_mut(&job) else { return };
+        let Some(used) = self.in_use.by_job.get_mut(&job) else {
+            return;
+        };
         // Its resources above the nodes, such as licences, come back with the last of them.
         if used.claims.iter().all(|claim| claim.nodes().is_none()) {
             claims.append(&mut used.claims);
@@ -135,7 +141,11 @@ impl Running {
         if let Some(earlier) = self.in_cleanup.remove(job) {
             claims.extend(earlier.claims);
         }
-        let times = HoldingTimes { start: used.times.start, limit: end, expected_end: None };
+        let times = HoldingTimes {
+            start: used.times.start,
+            limit: end,
+            expected_end: None,
+        };
         self.in_cleanup.insert(job, Holding { claims, times });
     }
 
@@ -163,7 +173,11 @@ impl Running {
 
     /// The holdings that have a limit, each with the time by which it is free again, the earliest first.
     pub fn by_release(&self, cleanup_time: Duration) -> impl Iterator<Item = (Timestamp, &[ResourceClaim])> {
-        let mut in_use = self.in_use.by_end().map(move |(end, claims)| (end + cleanup_time, claims)).peekable();
+        let mut in_use = self
+            .in_use
+            .by_end()
+            .map(move |(end, claims)| (end + cleanup_time, claims))
+            .peekable();
         let mut in_cleanup = self.in_cleanup.by_end().peekable();
         std::iter::from_fn(move || match in_cleanup.peek() {
             Some(&(cleaned, _)) => in_use.next_if(|(end, _)| *end < cleaned).or_else(|| in_cleanup.next()),

@@ -11,11 +11,15 @@ use proptest::prelude::*;
 use crate::support::{Blueprint, EPOCH, Site, demand, seeded};
 
 fn submit_as(site: &mut Site, account: &Account, resources: &str, seconds: u64) -> AttemptId {
-    site.try_submit_with(demand(resources, seconds), |job| job.account = account.clone()).unwrap()
+    site.try_submit_with(demand(resources, seconds), |job| job.account = account.clone())
+        .unwrap()
 }
 
 fn submit_estimated(site: &mut Site, resources: &str, limit: u64, estimate: u64) -> AttemptId {
-    site.try_submit_with(demand(resources, limit), |job| job.estimate = Some(Duration::from_secs(estimate))).unwrap()
+    site.try_submit_with(demand(resources, limit), |job| {
+        job.estimate = Some(Duration::from_secs(estimate))
+    })
+    .unwrap()
 }
 
 /// Ends the running jobs one by one, and returns them in that order.
@@ -32,14 +36,21 @@ fn run_all(site: &mut Site) -> Vec<AttemptId> {
 fn a_greater_share_goes_first_but_not_before_a_hold_or_an_expedited_job() {
     let mut site = Blueprint::flat(1, 1).site();
     let plain = Account::of(UserId(1));
-    let favored = Account { bank: Some("physics".into()), ..plain.clone() };
+    let favored = Account {
+        bank: Some("physics".into()),
+        ..plain.clone()
+    };
     let [running, ordinary, expedited, first, held] =
         [&plain, &plain, &plain, &favored, &favored].map(|account| submit_as(&mut site, account, "slot/core", 0));
     site.scheduler.prioritize(expedited.job, u32::MAX);
     site.scheduler.prioritize(held.job, 0);
-    site.scheduler.set_share(favored.clone(), AccountShare(AccountShare::DEFAULT.0 + 1));
+    site.scheduler
+        .set_share(favored.clone(), AccountShare(AccountShare::DEFAULT.0 + 1));
     let later = submit_as(&mut site, &favored, "slot/node", 0);
-    assert_eq!(site.scheduler.explain(ordinary.job, EPOCH).unwrap().ahead, [expedited.job, first.job, later.job]);
+    assert_eq!(
+        site.scheduler.explain(ordinary.job, EPOCH).unwrap().ahead,
+        [expedited.job, first.job, later.job]
+    );
     assert_eq!(run_all(&mut site), [running, expedited, first, later, ordinary]);
 }
 
@@ -50,7 +61,10 @@ fn a_share_outlives_a_change_of_settings_and_can_be_taken_back() {
     let [running, first, second, third] =
         [&one, &one, &other, &other].map(|account| submit_as(&mut site, account, "slot/core", 0));
     site.scheduler.set_share(one.clone(), AccountShare::MIN);
-    site.scheduler.configure(SchedSettings { node_exclusive: true, ..SchedSettings::default() });
+    site.scheduler.configure(SchedSettings {
+        node_exclusive: true,
+        ..SchedSettings::default()
+    });
     site.end(running);
     site.scheduler.set_share(one, AccountShare::DEFAULT);
     assert_eq!(run_all(&mut site), [second, first, third]);
@@ -66,7 +80,10 @@ fn equal_jobs_of_many_users_and_with_close_estimates_form_one_group() {
         });
         submitted.unwrap();
     }
-    assert_eq!((site.scheduler.waiting_jobs(), site.scheduler.waiting_groups()), (999, 1));
+    assert_eq!(
+        (site.scheduler.waiting_jobs(), site.scheduler.waiting_groups()),
+        (999, 1)
+    );
 }
 
 #[test]
@@ -77,7 +94,10 @@ fn an_estimate_orders_backfill_but_lets_no_job_delay_a_reservation() {
     let short_limit = site.submit("slot/core", 20);
     let short_estimate = submit_estimated(&mut site, "slot/core", 90, 10);
     site.end(brief);
-    assert_eq!([too_long, short_limit, short_estimate].map(|job| site.runs(job)), [false, false, true]);
+    assert_eq!(
+        [too_long, short_limit, short_estimate].map(|job| site.runs(job)),
+        [false, false, true]
+    );
 }
 
 #[test]
@@ -85,7 +105,10 @@ fn the_expected_start_follows_the_estimates_of_running_jobs_up_to_their_limits()
     let mut site = Blueprint::flat(1, 1).site();
     let running = submit_estimated(&mut site, "slot/core", 100, 10);
     let waiting = site.submit("slot/core", 100);
-    assert_eq!(site.running[&running].expiration, Some(EPOCH + Duration::from_secs(100)));
+    assert_eq!(
+        site.running[&running].expiration,
+        Some(EPOCH + Duration::from_secs(100))
+    );
     for (now, expected) in [(0, 10), (30, 60), (70, 100)] {
         site.now = EPOCH + Duration::from_secs(now);
         assert_eq!(site.estimate(waiting), Some(expected));
@@ -97,14 +120,30 @@ fn a_replay_knows_the_users_and_run_times_of_the_trace() {
     let line = |run, limit, user| format!("1 0 0 {run} 1 -1 -1 1 {limit} -1 1 {user} 1 -1 -1 -1 -1 -1\n");
     let trace = Trace::parse(&[line(10, 10, 1), line(10, 10, 1), line(10, 10, 2)].concat(), Some(1)).unwrap();
     assert_eq!(trace.starts(&ReplayOptions::default(), || {}), [0.0, 10.0, 20.0]);
-    let options = ReplayOptions { favored_users: vec![UserId(2)], ..ReplayOptions::default() };
+    let options = ReplayOptions {
+        favored_users: vec![UserId(2)],
+        ..ReplayOptions::default()
+    };
     assert_eq!(trace.starts(&options, || {}), [10.0, 20.0, 0.0]);
 
     let wide = "1 0 0 10 2 -1 -1 2 10 -1 1 1 1 -1 -1 -1 -1 -1\n".to_owned();
-    let trace = Trace::parse(&[line(99, 99, 1), wide, line(20, 20, 1), line(5, 50, 1)].concat(), Some(2)).unwrap();
+    let trace = Trace::parse(
+        &[line(99, 99, 1), wide, line(20, 20, 1), line(5, 50, 1)].concat(),
+        Some(2),
+    )
+    .unwrap();
     let options = ReplayOptions::from(QueuePolicy::EasyShortest);
     assert_eq!(trace.starts(&options, || {}), [0.0, 99.0, 0.0, 20.0]);
-    assert_eq!(trace.starts(&ReplayOptions { exact_estimates: true, ..options }, || {}), [0.0, 99.0, 5.0, 0.0]);
+    assert_eq!(
+        trace.starts(
+            &ReplayOptions {
+                exact_estimates: true,
+                ..options
+            },
+            || {}
+        ),
+        [0.0, 99.0, 5.0, 0.0]
+    );
 }
 
 proptest! {

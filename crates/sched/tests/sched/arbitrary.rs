@@ -28,8 +28,9 @@ const MACHINE: Blueprint = Blueprint {
 
 /// Containers, each of which may hold those after it. A request has some of them, in this order.
 const CONTAINERS: [&str; 7] = ["slot", "switch", "rack", "slot", "node", "slot", "socket"];
-const LEAVES: &[&str] =
-    &["core", "core", "core", "core", "gpu", "memory", "socket", "ib10g", "power", "ssd", "licence", "node", "rack"];
+const LEAVES: &[&str] = &[
+    "core", "core", "core", "core", "gpu", "memory", "socket", "ib10g", "power", "ssd", "licence", "node", "rack",
+];
 
 fn vertex(kind: impl Strategy<Value = &'static str>) -> impl Strategy<Value = Resource> {
     let count = prop_oneof![8 => Just("1"), 3 => Just("2"), 1 => select(&["3", "1+", "1-4:2:*", "4294967295"][..])];
@@ -45,28 +46,50 @@ fn vertex(kind: impl Strategy<Value = &'static str>) -> impl Strategy<Value = Re
 
 /// A chain of containers, each with perhaps a leaf beside the next.
 fn chain() -> impl Strategy<Value = Vec<Resource>> {
-    let link =
-        |kind| prop::option::weighted(0.35, (vertex(Just(kind)), prop::option::weighted(0.2, vertex(select(LEAVES)))));
-    (CONTAINERS.map(link), prop::collection::vec(vertex(select(LEAVES)), 1..3)).prop_map(|(links, leaves)| {
-        links.into_iter().flatten().rev().fold(leaves, |with, (container, beside)| {
-            [Resource { with, ..container }].into_iter().chain(beside).collect()
+    let link = |kind| {
+        prop::option::weighted(
+            0.35,
+            (vertex(Just(kind)), prop::option::weighted(0.2, vertex(select(LEAVES)))),
+        )
+    };
+    (
+        CONTAINERS.map(link),
+        prop::collection::vec(vertex(select(LEAVES)), 1..3),
+    )
+        .prop_map(|(links, leaves)| {
+            links
+                .into_iter()
+                .flatten()
+                .rev()
+                .fold(leaves, |with, (container, beside)| {
+                    [Resource { with, ..container }].into_iter().chain(beside).collect()
+                })
         })
-    })
 }
 
 fn label_slots(resources: &mut [Resource], labels: &mut impl Iterator<Item = u32>) {
     for vertex in resources {
-        vertex.label = labels.next().filter(|_| vertex.is_slot()).map(|number| number.to_string());
+        vertex.label = labels
+            .next()
+            .filter(|_| vertex.is_slot())
+            .map(|number| number.to_string());
         label_slots(&mut vertex.with, labels);
     }
 }
 
 fn demands() -> impl Strategy<Value = Demand> {
-    (prop::collection::vec(chain(), 1..3), prop::option::weighted(0.8, 1..5u64)).prop_map(|(chains, seconds)| {
-        let mut resources = chains.concat();
-        label_slots(&mut resources, &mut (0..));
-        Demand { duration: seconds.map(Duration::from_secs), ..Demand::new(resources) }
-    })
+    (
+        prop::collection::vec(chain(), 1..3),
+        prop::option::weighted(0.8, 1..5u64),
+    )
+        .prop_map(|(chains, seconds)| {
+            let mut resources = chains.concat();
+            label_slots(&mut resources, &mut (0..));
+            Demand {
+                duration: seconds.map(Duration::from_secs),
+                ..Demand::new(resources)
+            }
+        })
 }
 
 proptest! {

@@ -8,14 +8,18 @@ use ferroflux_sched::{Account, Infeasible};
 use crate::support::{Blueprint, EPOCH, Site, demand, ids, job};
 
 fn submit_avoiding(site: &mut Site, resources: &str, ranks: &str) -> AttemptId {
-    site.try_submit_with(demand(resources, 0), |job| job.avoid = ids(ranks)).unwrap()
+    site.try_submit_with(demand(resources, 0), |job| job.avoid = ids(ranks))
+        .unwrap()
 }
 
 #[test]
 fn an_attempt_runs_while_the_one_before_it_still_holds_a_node() {
     let mut site = Blueprint::flat(2, 1).site();
     let first = site.submit("slot/node", 0);
-    let [second, third, fourth] = [1, 2, 3].map(|number| AttemptId { number: AttemptNumber(number), ..first });
+    let [second, third, fourth] = [1, 2, 3].map(|number| AttemptId {
+        number: AttemptNumber(number),
+        ..first
+    });
     let mut submit = |id| site.scheduler.submit(job(id, demand("slot/node", 0)));
     assert_eq!(
         [submit(first), submit(second), submit(fourth)],
@@ -23,7 +27,10 @@ fn an_attempt_runs_while_the_one_before_it_still_holds_a_node() {
     );
     site.pass();
     site.scheduler.submit(job(third, demand("slot/node", 0))).unwrap();
-    assert!(!site.scheduler.cancel(second), "a cancel of one attempt leaves another alone");
+    assert!(
+        !site.scheduler.cancel(second),
+        "a cancel of one attempt leaves another alone"
+    );
     site.scheduler.free(first);
     assert_eq!(site.scheduler.allocated().ranks(), &ids("1"));
     site.pass();
@@ -61,7 +68,11 @@ fn elsewhere_means_nodes_that_are_up_and_large_enough_whether_busy_or_not() {
     let two_cores = demand("slot/core=2", 0);
     assert!(site.scheduler.can_run_elsewhere(&two_cores, &ids("0")));
     assert!(!site.scheduler.can_run_elsewhere(&two_cores, &ids("0-1")));
-    assert!(!site.scheduler.can_run_elsewhere(&demand("slot/core=3", 0), &Idset::new()));
+    assert!(
+        !site
+            .scheduler
+            .can_run_elsewhere(&demand("slot/core=3", 0), &Idset::new())
+    );
     site.scheduler.set_up(&ids("1"), false);
     assert!(!site.scheduler.can_run_elsewhere(&two_cores, &ids("0")));
 }
@@ -74,12 +85,18 @@ fn a_restricted_node_takes_so_many_more_jobs_of_that_user_and_any_number_of_othe
     for seconds in [10, 20].repeat(4) {
         site.submit("slot/core", seconds);
     }
-    let on_rank_0 = |site: &Site| site.running.values().filter(|resources| resources.ranks().contains(0)).count();
+    let on_rank_0 = |site: &Site| {
+        site.running
+            .values()
+            .filter(|resources| resources.ranks().contains(0))
+            .count()
+    };
     assert_eq!((on_rank_0(&site), site.running.len()), (0, 4));
     site.scheduler.restrict(user, Rank(0), Some(2));
     site.pass();
     assert_eq!(on_rank_0(&site), 2);
-    site.try_submit_with(demand("slot/core", 5), |job| job.account = Account::of(UserId(1))).unwrap();
+    site.try_submit_with(demand("slot/core", 5), |job| job.account = Account::of(UserId(1)))
+        .unwrap();
     assert_eq!(on_rank_0(&site), 3);
     site.scheduler.restrict(user, Rank(0), None);
     site.pass();

@@ -12,7 +12,11 @@ use crate::support::{Blueprint, EPOCH, attempt, demand, ids};
 
 #[test]
 fn ranks_come_back_one_by_one_and_pools_above_them_last() {
-    let mut site = Blueprint { licences: 1, ..Blueprint::flat(3, 2) }.site();
+    let mut site = Blueprint {
+        licences: 1,
+        ..Blueprint::flat(3, 2)
+    }
+    .site();
     let job = site.submit("[licence;slot=3/node]", 0);
     site.scheduler.free_ranks(job, &ids("1"));
     assert_eq!(site.scheduler.allocated().ranks(), &ids("0,2"));
@@ -23,8 +27,18 @@ fn ranks_come_back_one_by_one_and_pools_above_them_last() {
 
 #[test]
 fn a_reload_keeps_what_is_withheld_and_what_is_shared() {
-    let mut site = Blueprint { racks: 2, sockets: 2, ..Blueprint::flat(2, 2) }.site();
-    for resources in ["slot/rack/node", "slot/socket/core", "slot/core{-x}", "slot/node{-x,id:\"3\"}"] {
+    let mut site = Blueprint {
+        racks: 2,
+        sockets: 2,
+        ..Blueprint::flat(2, 2)
+    }
+    .site();
+    for resources in [
+        "slot/rack/node",
+        "slot/socket/core",
+        "slot/core{-x}",
+        "slot/node{-x,id:\"3\"}",
+    ] {
         site.place(resources);
     }
     site.reload();
@@ -34,10 +48,21 @@ fn a_reload_keeps_what_is_withheld_and_what_is_shared() {
 
 #[test]
 fn a_reload_keeps_shared_devices_and_containers_from_being_held() {
-    let machine = Blueprint { racks: 2, cards: true, sockets: 2, ..Blueprint::flat(2, 2) };
+    let machine = Blueprint {
+        racks: 2,
+        cards: true,
+        sockets: 2,
+        ..Blueprint::flat(2, 2)
+    };
     for (shared, exclusive) in [
-        ("node{id:\"1\"}/slot/[core;ib10g{-x}]", "node{id:\"1\"}/slot/[core;ib10g]"),
-        ("node{id:\"0\"}/slot/[core;socket{-x,id:\"1\"}]", "node{id:\"0\"}/slot/socket"),
+        (
+            "node{id:\"1\"}/slot/[core;ib10g{-x}]",
+            "node{id:\"1\"}/slot/[core;ib10g]",
+        ),
+        (
+            "node{id:\"0\"}/slot/[core;socket{-x,id:\"1\"}]",
+            "node{id:\"0\"}/slot/socket",
+        ),
         ("[rack{-x,id:\"1\"};slot/core]", "slot/rack"),
     ] {
         let mut site = machine.site();
@@ -54,9 +79,20 @@ fn a_restore_leaves_out_freed_ranks_and_refuses_what_cannot_be() {
     let resources = Blueprint::flat(3, 4).site().place("slot=3/node");
     let mut site = Blueprint::flat(2, 4).site();
     site.scheduler.restore(attempt(90), &resources, &ids("0")).unwrap();
-    assert_eq!(site.scheduler.restore(attempt(91), &resources, &Idset::new()), Err(RestoreError::Taken));
-    assert_eq!(site.place("slot=1+/node").ranks(), &ids("0"), "a failed restore takes nothing");
-    let error = Blueprint::flat(3, 2).site().scheduler.restore(attempt(90), &resources, &Idset::new()).unwrap_err();
+    assert_eq!(
+        site.scheduler.restore(attempt(91), &resources, &Idset::new()),
+        Err(RestoreError::Taken)
+    );
+    assert_eq!(
+        site.place("slot=1+/node").ranks(),
+        &ids("0"),
+        "a failed restore takes nothing"
+    );
+    let error = Blueprint::flat(3, 2)
+        .site()
+        .scheduler
+        .restore(attempt(90), &resources, &Idset::new())
+        .unwrap_err();
     assert_eq!(error.to_string(), "rank 0 no longer has core[2-3]");
 }
 
@@ -70,7 +106,10 @@ fn a_job_grows_by_nodes_like_its_own() {
         let mut site = Blueprint::flat(4, 4).site();
         let job = site.submit(resources, 60);
         let grown = site.scheduler.grow(job, &demand(resources, 60), 2, site.now).unwrap();
-        assert_eq!((grown.to_string(), grown.expiration), (added.into(), site.running[&job].expiration));
+        assert_eq!(
+            (grown.to_string(), grown.expiration),
+            (added.into(), site.running[&job].expiration)
+        );
         assert!(!site.fits("slot=2/node"));
         site.end(job);
         assert!(site.fits("slot=4/node"));
@@ -97,8 +136,14 @@ fn growth_that_cannot_be_says_why() {
 fn a_waiting_job_that_has_become_impossible_is_denied() {
     let mut site = Blueprint::flat(3, 1).site();
     let fast = Properties::from([("fast".to_owned(), ids("1"))]);
-    let choosy = Demand { constraints: "fast".parse().unwrap(), ..demand("slot/node", 0) };
-    assert_eq!(site.try_submit(choosy.clone()).unwrap_err(), "no node meets the constraint 'fast'");
+    let choosy = Demand {
+        constraints: "fast".parse().unwrap(),
+        ..demand("slot/node", 0)
+    };
+    assert_eq!(
+        site.try_submit(choosy.clone()).unwrap_err(),
+        "no node meets the constraint 'fast'"
+    );
     site.scheduler.change_properties(&fast, &Properties::new());
     let [first, second] = [(); 2].map(|()| site.try_submit(choosy.clone()).unwrap());
     assert_eq!(site.running[&first].properties(), &fast);

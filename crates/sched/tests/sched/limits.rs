@@ -12,7 +12,10 @@ use crate::support::{Blueprint, EPOCH, Site, attempt, demand, ids, job, seeded};
 const ANY: Size = Size::UNLIMITED;
 
 fn within(size_limit: Size) -> SchedSettings {
-    SchedSettings { size_limit, ..SchedSettings::default() }
+    SchedSettings {
+        size_limit,
+        ..SchedSettings::default()
+    }
 }
 
 /// Two large nodes with GPUs, and then two small ones without.
@@ -23,7 +26,10 @@ fn site(settings: SchedSettings) -> Site {
 #[test]
 fn a_whole_node_counts_with_all_its_cores_and_gpus() {
     let mut site = site(within(Size { gpus: 0, ..ANY }));
-    assert!(site.refusal("slot=3/node").ends_with("the gpu count of 4 exceeds the policy limit of 0"));
+    assert!(
+        site.refusal("slot=3/node")
+            .ends_with("the gpu count of 4 exceeds the policy limit of 0")
+    );
     let first = site.submit("slot=1-4/node", 100);
     assert_eq!(site.running[&first].ranks(), &ids("2-3"));
     let second = site.submit("slot/node", 100);
@@ -35,7 +41,10 @@ fn a_whole_node_counts_with_all_its_cores_and_gpus() {
 
 #[test]
 fn small_nodes_are_chosen_where_the_first_would_exceed_the_limit() {
-    let mut site = Blueprint::mixed(&[(8, 0, 0), (8, 0, 0), (4, 0, 0), (4, 0, 0)], within(Size { cores: 10, ..ANY }));
+    let mut site = Blueprint::mixed(
+        &[(8, 0, 0), (8, 0, 0), (4, 0, 0), (4, 0, 0)],
+        within(Size { cores: 10, ..ANY }),
+    );
     assert_eq!(site.place("slot=2/node").ranks(), &ids("2-3"));
     assert!(site.refusal("slot=3/node").contains("core count"));
 }
@@ -43,8 +52,14 @@ fn small_nodes_are_chosen_where_the_first_would_exceed_the_limit() {
 #[test]
 fn slots_count_the_nodes_that_they_span() {
     let mut site = Blueprint::flat(3, 4).site_with(within(Size { nodes: 1, ..ANY }));
-    assert!(site.refusal("slot=5/core").ends_with("the node count of 2 exceeds the policy limit of 1"));
-    assert!(site.refusal("[node/slot{a}/core;slot=4{b}/core]").contains("node count"));
+    assert!(
+        site.refusal("slot=5/core")
+            .ends_with("the node count of 2 exceeds the policy limit of 1")
+    );
+    assert!(
+        site.refusal("[node/slot{a}/core;slot=4{b}/core]")
+            .contains("node count")
+    );
     for seconds in [300, 100, 200] {
         let job = site.submit("slot=3/core", seconds);
         assert_eq!(site.running[&job].node_count(), 1);
@@ -55,7 +70,10 @@ fn slots_count_the_nodes_that_they_span() {
 
 #[test]
 fn node_exclusive_scheduling_counts_the_rest_of_each_node() {
-    let mut site = site(SchedSettings { node_exclusive: true, ..within(Size { gpus: 1, ..ANY }) });
+    let mut site = site(SchedSettings {
+        node_exclusive: true,
+        ..within(Size { gpus: 1, ..ANY })
+    });
     assert!(site.refusal("slot/[core;gpu]").contains("gpu count of 4"));
     assert!(site.fits("slot=8/core") && site.refusal("slot=9/core").contains("gpu count"));
 }
@@ -87,10 +105,18 @@ fn a_waiting_job_follows_new_limits_and_is_never_lost_to_them() {
 #[test]
 fn a_readmitted_job_that_does_not_fit_waits_and_holds_up_no_other() {
     let mut site = Blueprint::flat(2, 1).site();
-    let choosy = Demand { constraints: "fast".parse().unwrap(), ..demand("slot/node", 0) };
-    site.scheduler.readmit(job(attempt(90), demand("slot=3/node", 0))).unwrap();
+    let choosy = Demand {
+        constraints: "fast".parse().unwrap(),
+        ..demand("slot/node", 0)
+    };
+    site.scheduler
+        .readmit(job(attempt(90), demand("slot=3/node", 0)))
+        .unwrap();
     site.scheduler.readmit(job(attempt(91), choosy)).unwrap();
-    assert_eq!(site.reason(attempt(90)), "the job asks for 3 nodes, but the instance has 2 nodes");
+    assert_eq!(
+        site.reason(attempt(90)),
+        "the job asks for 3 nodes, but the instance has 2 nodes"
+    );
     // Other users see the reason, so only the explanation has the constraint.
     assert_eq!(site.reason(attempt(91)), "no node meets its constraints");
     assert_eq!(
@@ -98,7 +124,8 @@ fn a_readmitted_job_that_does_not_fit_waits_and_holds_up_no_other() {
         [("not matching 'fast'".to_owned(), 2)]
     );
     assert!(site.fits("slot=2/node") && site.scheduler.explain(attempt(90).job, EPOCH).is_some());
-    site.scheduler.change_properties(&[("fast".to_owned(), ids("1"))].into(), &Default::default());
+    site.scheduler
+        .change_properties(&[("fast".to_owned(), ids("1"))].into(), &Default::default());
     site.pass();
     assert!(site.runs(attempt(91)) && site.scheduler.cancel(attempt(90)));
     assert_eq!(site.scheduler.waiting_jobs(), 0);

@@ -45,12 +45,17 @@ enum Step {
 
 impl Ask {
     fn inside(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        [("core", self.cores), ("gpu", self.gpus), ("memory", self.gigabytes)].into_iter().filter(|(_, n)| *n > 0)
+        [("core", self.cores), ("gpu", self.gpus), ("memory", self.gigabytes)]
+            .into_iter()
+            .filter(|(_, n)| *n > 0)
     }
 
     fn text(&self) -> String {
         let parts = self.inside().chain((self.watts > 0).then_some(("power", self.watts)));
-        let parts = parts.map(|(kind, count)| format!("{kind}={count}")).collect::<Vec<_>>().join(";");
+        let parts = parts
+            .map(|(kind, count)| format!("{kind}={count}"))
+            .collect::<Vec<_>>()
+            .join(";");
         let (rack, count) = (if self.in_one_rack { "rack/" } else { "" }, self.count);
         match self.form {
             Form::Packed => format!("{rack}slot={count}/[{parts}]"),
@@ -70,7 +75,10 @@ pub struct UsageModel<'a> {
 impl<'a> UsageModel<'a> {
     /// Adds up some jobs, and fails if any vertex is overdrawn. To hold a container is to hold all in it.
     pub fn new(site: &'a Site, jobs: impl Iterator<Item = &'a ResourceSet>) -> UsageModel<'a> {
-        let mut usage = UsageModel { site, used: BTreeMap::new() };
+        let mut usage = UsageModel {
+            site,
+            used: BTreeMap::new(),
+        };
         for resources in jobs {
             let selection = site.graph.locate(resources.graph().unwrap(), false).unwrap();
             let mut own: BTreeMap<Place, u64> = selection.amounts().filter(|(_, amount)| *amount > 0).collect();
@@ -79,7 +87,11 @@ impl<'a> UsageModel<'a> {
             for (place, amount) in own {
                 let used = usage.used.entry(place).or_default();
                 *used += amount;
-                assert!(*used <= site.graph.pool(place).size, "{} is overdrawn", site.graph.path(place));
+                assert!(
+                    *used <= site.graph.pool(place).size,
+                    "{} is overdrawn",
+                    site.graph.path(place)
+                );
             }
         }
         usage
@@ -94,7 +106,10 @@ impl<'a> UsageModel<'a> {
     }
 
     fn of_kind(&self, places: impl IntoIterator<Item = Place>, kind: &str) -> Vec<Place> {
-        places.into_iter().filter(|&place| self.site.graph.pool(place).is(kind)).collect()
+        places
+            .into_iter()
+            .filter(|&place| self.site.graph.pool(place).is(kind))
+            .collect()
     }
 
     fn free(&self, places: impl IntoIterator<Item = Place>, kind: &str) -> u64 {
@@ -107,7 +122,10 @@ impl<'a> UsageModel<'a> {
     }
 
     fn slots_in(&self, container: Place, ask: &Ask) -> u64 {
-        ask.inside().map(|(kind, each)| self.free(self.below(container), kind) / each).min().unwrap()
+        ask.inside()
+            .map(|(kind, each)| self.free(self.below(container), kind) / each)
+            .min()
+            .unwrap()
     }
 
     fn room_in_node(&self, node: Place, ask: &Ask) -> u64 {
@@ -125,7 +143,9 @@ impl<'a> UsageModel<'a> {
         let feeder = self.site.graph.parents(place, "power").next().unwrap();
         (
             feeder,
-            self.free(self.site.graph.children(feeder, "power"), "power").checked_div(ask.watts).unwrap_or(u64::MAX),
+            self.free(self.site.graph.children(feeder, "power"), "power")
+                .checked_div(ask.watts)
+                .unwrap_or(u64::MAX),
         )
     }
 
@@ -135,16 +155,30 @@ impl<'a> UsageModel<'a> {
             let nodes = self.of_kind(self.below(rack), "node");
             let (pdu, in_rack) = self.fed(nodes[0], ask);
             in_all = self.fed(pdu, ask).1;
-            rooms.push(nodes.iter().map(|&node| self.room_in_node(node, ask)).sum::<u64>().min(in_rack));
+            rooms.push(
+                nodes
+                    .iter()
+                    .map(|&node| self.room_in_node(node, ask))
+                    .sum::<u64>()
+                    .min(in_rack),
+            );
         }
-        let room = if ask.in_one_rack { rooms.into_iter().max().unwrap() } else { rooms.into_iter().sum() };
+        let room = if ask.in_one_rack {
+            rooms.into_iter().max().unwrap()
+        } else {
+            rooms.into_iter().sum()
+        };
         room.min(in_all) >= ask.count
     }
 }
 
 fn check_allocation(resources: &ResourceSet, ask: &Ask, blueprint: &Blueprint) {
     assert_eq!(resources.nslots, Some(ask.count as u32));
-    assert_eq!(held(resources, "power"), 2 * ask.watts * ask.count, "once at a pdu, and once at the panel");
+    assert_eq!(
+        held(resources, "power"),
+        2 * ask.watts * ask.count,
+        "once at a pdu, and once at the panel"
+    );
     assert_eq!(
         (held(resources, "core"), held(resources, "gpu")),
         (resources.core_count() as u64, resources.gpu_count() as u64)
@@ -158,8 +192,10 @@ fn check_allocation(resources: &ResourceSet, ask: &Ask, blueprint: &Blueprint) {
         }
     }
     for slot in resources.slots.values().flatten() {
-        let sizes: Vec<_> =
-            slot.iter().map(|it| [it.ranks.len(), it.children.cores.len(), it.children.gpus.len()]).collect();
+        let sizes: Vec<_> = slot
+            .iter()
+            .map(|it| [it.ranks.len(), it.children.cores.len(), it.children.gpus.len()])
+            .collect();
         assert_eq!(sizes, [[1, ask.cores as usize, ask.gpus as usize]]);
     }
     let rack_of = |rank: Option<u32>| rank.map(|rank| rank / blueprint.nodes);
@@ -167,7 +203,15 @@ fn check_allocation(resources: &ResourceSet, ask: &Ask, blueprint: &Blueprint) {
 }
 
 fn blueprints() -> impl Strategy<Value = Blueprint> {
-    let sizes = (1..=2u32, 1..=3u32, 1..=3u32, 1..=4u32, 1..=2u32, 2..9u64, (4..20u64, 4..30u64));
+    let sizes = (
+        1..=2u32,
+        1..=3u32,
+        1..=3u32,
+        1..=4u32,
+        1..=2u32,
+        2..9u64,
+        (4..20u64, 4..30u64),
+    );
     sizes.prop_map(|(racks, nodes, sockets, cores, gpus, gigabytes, watts)| Blueprint {
         racks,
         sockets,
@@ -182,9 +226,25 @@ fn blueprints() -> impl Strategy<Value = Blueprint> {
 fn steps() -> impl Strategy<Value = Step> {
     let form = prop::sample::select(&[Form::Packed, Form::Packed, Form::Spread, Form::Whole, Form::Sockets][..]);
     let often_none = |most: u64| prop_oneof![Just(0), 1..=most];
-    let ask = (form, 1..5u64, 1..4u64, often_none(2), often_none(5), often_none(3), prop::bool::weighted(0.2));
+    let ask = (
+        form,
+        1..5u64,
+        1..4u64,
+        often_none(2),
+        often_none(5),
+        often_none(3),
+        prop::bool::weighted(0.2),
+    );
     let ask = ask.prop_map(|(form, count, cores, gpus, gigabytes, watts, in_one_rack)| {
-        Step::Submit(Ask { form, count, cores, gpus, gigabytes, watts, in_one_rack })
+        Step::Submit(Ask {
+            form,
+            count,
+            cores,
+            gpus,
+            gigabytes,
+            watts,
+            in_one_rack,
+        })
     });
     prop_oneof![8 => ask, 3 => any::<prop::sample::Index>().prop_map(Step::End), 1 => Just(Step::Reload)]
 }

@@ -20,7 +20,10 @@ fn only_a_job_that_delays_no_reservation_backfills() {
     for (policy, backfills) in [(QueuePolicy::Fcfs, false), (QueuePolicy::Easy, true)] {
         let mut site = Blueprint::flat(1, 4).site_under(policy);
         let [_, blocked, long, short] = [(3, 600), (4, 600), (1, 601), (1, 600)].map(|(n, t)| cores(&mut site, n, t));
-        assert_eq!([blocked, long, short].map(|id| site.runs(id)), [false, false, backfills]);
+        assert_eq!(
+            [blocked, long, short].map(|id| site.runs(id)),
+            [false, false, backfills]
+        );
         assert_eq!((site.estimate(blocked), site.estimate(long)), (Some(600), None));
     }
 }
@@ -39,7 +42,10 @@ fn conservative_protects_every_job_and_easy_only_the_first() {
         let mut site = Blueprint::flat(4, 1).site_under(policy);
         let [_, first, second, long] = [(3, 100), (2, 100), (4, 100), (1, 250)].map(|(n, t)| cores(&mut site, n, t));
         assert_eq!(site.runs(long), passes);
-        assert_eq!([first, second].map(|id| site.estimate(id)), [Some(100), (!passes).then_some(200)]);
+        assert_eq!(
+            [first, second].map(|id| site.estimate(id)),
+            [Some(100), (!passes).then_some(200)]
+        );
     }
 }
 
@@ -49,7 +55,11 @@ fn reservations_among_partly_used_nodes_start_at_the_first_moment_with_room() {
     for seconds in 101..=140 {
         site.submit("node/slot/core=3", seconds);
     }
-    let asked = [("node=5/slot/core=2", 1000), ("slot=6/core=4", 3), ("slot=8/core=4", 1000)];
+    let asked = [
+        ("node=5/slot/core=2", 1000),
+        ("slot=6/core=4", 3),
+        ("slot=8/core=4", 1000),
+    ];
     let jobs = asked.map(|(resources, seconds)| site.submit(resources, seconds));
     assert_eq!(jobs.map(|id| site.estimate(id)), [105, 111, 114].map(Some));
 }
@@ -66,21 +76,38 @@ fn shortest_first_reorders_only_the_backfill() {
 
 #[test]
 fn an_endless_job_cannot_take_what_a_blocked_one_waits_for() {
-    let mut site = Blueprint { gpus: 1, ..Blueprint::flat(1, 4) }.site();
+    let mut site = Blueprint {
+        gpus: 1,
+        ..Blueprint::flat(1, 4)
+    }
+    .site();
     site.place("slot/[core;gpu]");
     let blocked = site.submit("slot/[core=2;gpu]", 0);
     let [spare, endless, timed] = [(1, 0), (1, 0), (2, 86_400)].map(|(n, t)| cores(&mut site, n, t));
-    assert_eq!([blocked, spare, endless, timed].map(|id| site.runs(id)), [false, true, false, true]);
+    assert_eq!(
+        [blocked, spare, endless, timed].map(|id| site.runs(id)),
+        [false, true, false, true]
+    );
     assert_eq!(site.estimate(blocked), None);
 }
 
 #[test]
 fn endless_jobs_cannot_nibble_at_a_pool_that_a_blocked_one_waits_for() {
     for kind in ["memory", "ssd", "power"] {
-        let mut site = Blueprint { gigabytes: 16, storage: 16, watts: (16, 16), ..Blueprint::flat(1, 8) }.site();
+        let mut site = Blueprint {
+            gigabytes: 16,
+            storage: 16,
+            watts: (16, 16),
+            ..Blueprint::flat(1, 8)
+        }
+        .site();
         let ask = |site: &mut Site, amount, seconds| site.submit(&format!("slot/[core;{kind}={amount}]"), seconds);
         let [first, blocked, endless, timed] = [(6, 0), (12, 0), (1, 0), (4, 60)].map(|(n, t)| ask(&mut site, n, t));
-        assert_eq!([blocked, endless, timed].map(|id| site.runs(id)), [false, false, true], "{kind}");
+        assert_eq!(
+            [blocked, endless, timed].map(|id| site.runs(id)),
+            [false, false, true],
+            "{kind}"
+        );
         site.end(first);
         assert!(site.runs(blocked), "{kind}");
     }
@@ -88,7 +115,12 @@ fn endless_jobs_cannot_nibble_at_a_pool_that_a_blocked_one_waits_for() {
 
 #[test]
 fn an_endless_job_may_have_the_rest_of_a_pool() {
-    let mut site = Blueprint { gigabytes: 16, gpus: 1, ..Blueprint::flat(1, 8) }.site();
+    let mut site = Blueprint {
+        gigabytes: 16,
+        gpus: 1,
+        ..Blueprint::flat(1, 8)
+    }
+    .site();
     site.place("slot/[core;gpu;memory=6]");
     site.submit("slot/[core;gpu;memory=7]", 0);
     assert!(site.fits("slot/[core;memory=3]") && !site.fits("slot/[core;memory=4]"));
@@ -126,10 +158,24 @@ fn jobs_that_wait_for_a_drained_node_hide_no_other() {
 fn each_queue_has_its_policy_and_respects_the_reservations_of_others() {
     let queues = [("strict".to_owned(), QueuePolicy::Fcfs)].into();
     let parents = [("virtual".to_owned(), "strict".to_owned())].into();
-    let mut site = Blueprint::flat(1, 4).site_with(SchedSettings { queues, parents, ..SchedSettings::default() });
-    let jobs = [("strict", 2, 100), ("strict", 4, 100), ("virtual", 1, 10), ("loose", 1, 200), ("loose", 1, 10)];
+    let mut site = Blueprint::flat(1, 4).site_with(SchedSettings {
+        queues,
+        parents,
+        ..SchedSettings::default()
+    });
+    let jobs = [
+        ("strict", 2, 100),
+        ("strict", 4, 100),
+        ("virtual", 1, 10),
+        ("loose", 1, 200),
+        ("loose", 1, 10),
+    ];
     let jobs = jobs.map(|(queue, cores, seconds)| {
-        site.try_submit(Demand { queue: Some(queue.into()), ..demand(&format!("slot={cores}/core"), seconds) }).unwrap()
+        site.try_submit(Demand {
+            queue: Some(queue.into()),
+            ..demand(&format!("slot={cores}/core"), seconds)
+        })
+        .unwrap()
     });
     assert_eq!(jobs.map(|id| site.runs(id)), [true, false, false, false, true]);
 }
@@ -153,7 +199,10 @@ fn textbook(jobs: &[TraceJob], size: u32, policy: QueuePolicy) -> Vec<f64> {
     let mut arrivals = (0..jobs.len()).peekable();
     loop {
         let ends = running.iter().map(|&job| starts[job] + jobs[job].run);
-        let Some(now) = ends.chain(arrivals.peek().map(|&job| jobs[job].submit)).reduce(f64::min) else {
+        let Some(now) = ends
+            .chain(arrivals.peek().map(|&job| jobs[job].submit))
+            .reduce(f64::min)
+        else {
             return starts;
         };
         running.retain(|&job| starts[job] + jobs[job].run > now);
@@ -165,15 +214,25 @@ fn textbook(jobs: &[TraceJob], size: u32, policy: QueuePolicy) -> Vec<f64> {
                 .map(|&job| jobs[job].cores)
                 .sum::<u32>()
         };
-        while let Some(&job) = waiting.first().filter(|&&job| jobs[job].cores <= free_at(now, &running, &starts)) {
+        while let Some(&job) = waiting
+            .first()
+            .filter(|&&job| jobs[job].cores <= free_at(now, &running, &starts))
+        {
             starts[job] = now;
             running.push(waiting.remove(0));
         }
-        let Some(head) = waiting.first().map(|&job| jobs[job].cores).filter(|_| policy != QueuePolicy::Fcfs) else {
+        let Some(head) = waiting
+            .first()
+            .map(|&job| jobs[job].cores)
+            .filter(|_| policy != QueuePolicy::Fcfs)
+        else {
             continue;
         };
         let limits = running.iter().map(|&job| starts[job] + jobs[job].limit);
-        let shadow = limits.filter(|&time| free_at(time, &running, &starts) >= head).reduce(f64::min).unwrap();
+        let shadow = limits
+            .filter(|&time| free_at(time, &running, &starts) >= head)
+            .reduce(f64::min)
+            .unwrap();
         let mut candidates = waiting[1..].to_vec();
         if policy == QueuePolicy::EasyShortest {
             candidates.sort_by(|&one, &other| jobs[one].limit.total_cmp(&jobs[other].limit));

@@ -17,7 +17,12 @@ use proptest::test_runner::{Config, RngSeed};
 pub const EPOCH: Timestamp = Timestamp::from_secs(1_000_000);
 
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(27), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(27),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// A cluster of racks of nodes of sockets. What is zero is left out. Nodes are named `n0`, `n1` and so on.
@@ -47,13 +52,24 @@ fn pool(kind: &str, id: u32) -> Pool {
 }
 
 fn sized(kind: &str, id: u32, size: u64, unit: &str) -> Pool {
-    Pool { size, unit: Some(unit.into()), ..pool(kind, id) }
+    Pool {
+        size,
+        unit: Some(unit.into()),
+        ..pool(kind, id)
+    }
 }
 
 impl Blueprint {
     /// One rack of nodes that have one socket each.
     pub fn flat(nodes: u32, cores: u32) -> Blueprint {
-        Blueprint { clusters: 1, racks: 1, nodes, sockets: 1, cores, ..Blueprint::default() }
+        Blueprint {
+            clusters: 1,
+            racks: 1,
+            nodes,
+            sockets: 1,
+            cores,
+            ..Blueprint::default()
+        }
     }
 
     fn shape(&self, has_card: bool) -> Shape {
@@ -75,15 +91,22 @@ impl Blueprint {
     pub fn graph(&self) -> Graph {
         let mut graph = GraphBuilder::default();
         let shapes = [graph.shape(self.shape(false)), graph.shape(self.shape(self.cards))];
-        let (network, power) = (Arc::new(Relation::new("network", "links")), Arc::new(Relation::new("power", "feeds")));
+        let (network, power) = (
+            Arc::new(Relation::new("network", "links")),
+            Arc::new(Relation::new("power", "feeds")),
+        );
         let feeder = |graph: &mut GraphBuilder, kind, id, watts| {
-            let (feeder, pool) =
-                (graph.vertex(pool(kind, id), None), graph.vertex(sized("power", id, watts, "W"), None));
+            let (feeder, pool) = (
+                graph.vertex(pool(kind, id), None),
+                graph.vertex(sized("power", id, watts, "W"), None),
+            );
             graph.connect(feeder, pool, &power);
             feeder
         };
         let panel = (self.watts.1 > 0).then(|| feeder(&mut graph, "panel", 1000, self.watts.1));
-        let clusters: Vec<VertexId> = (0..self.clusters).map(|id| graph.vertex(pool("cluster", id), None)).collect();
+        let clusters: Vec<VertexId> = (0..self.clusters)
+            .map(|id| graph.vertex(pool("cluster", id), None))
+            .collect();
         for id in 0..self.licences {
             graph.vertex(pool("licence", id), Some(clusters[0]));
         }
@@ -98,7 +121,10 @@ impl Blueprint {
                 graph.connect(panel, pdu, &power);
             }
             for rank in id * self.nodes..(id + 1) * self.nodes {
-                let host = Pool { basename: Some("n".into()), ..pool("node", rank) };
+                let host = Pool {
+                    basename: Some("n".into()),
+                    ..pool("node", rank)
+                };
                 let node = graph.node(host, Some(rack), Rank(rank), shapes[rank as usize % 2]);
                 if let Some(switch) = switch {
                     graph.connect(switch, node, &network);
@@ -116,8 +142,23 @@ impl Blueprint {
         let mut graph = GraphBuilder::default();
         let cluster = graph.vertex(pool("cluster", 0), None);
         for (rank, &(cores, gpus, gigabytes)) in (0..).zip(nodes) {
-            let shape = graph.shape(Blueprint { gpus, gigabytes, ..Blueprint::flat(1, cores) }.shape(false));
-            graph.node(Pool { basename: Some("n".into()), ..pool("node", rank) }, Some(cluster), Rank(rank), shape);
+            let shape = graph.shape(
+                Blueprint {
+                    gpus,
+                    gigabytes,
+                    ..Blueprint::flat(1, cores)
+                }
+                .shape(false),
+            );
+            graph.node(
+                Pool {
+                    basename: Some("n".into()),
+                    ..pool("node", rank)
+                },
+                Some(cluster),
+                Rank(rank),
+                shape,
+            );
         }
         Site::new(Arc::new(graph.finish().unwrap()), settings)
     }
@@ -127,7 +168,10 @@ impl Blueprint {
     }
 
     pub fn site_under(&self, queue_policy: QueuePolicy) -> Site {
-        self.site_with(SchedSettings { queue_policy, ..SchedSettings::default() })
+        self.site_with(SchedSettings {
+            queue_policy,
+            ..SchedSettings::default()
+        })
     }
 
     pub fn site_with(&self, settings: SchedSettings) -> Site {
@@ -138,7 +182,10 @@ impl Blueprint {
 /// A demand in the form of RFC 46, with a time limit in seconds unless that is 0.
 pub fn demand(resources: &str, seconds: u64) -> Demand {
     let duration = (seconds > 0).then(|| Duration::from_secs(seconds));
-    Demand { duration, ..Demand::new(shape::parse(resources).unwrap()) }
+    Demand {
+        duration,
+        ..Demand::new(shape::parse(resources).unwrap())
+    }
 }
 
 /// The first attempt of the job with this number.
@@ -149,7 +196,15 @@ pub fn attempt(job: u64) -> AttemptId {
 /// A job of user 0 with the default priority.
 pub fn job(id: AttemptId, demand: Demand) -> SchedJob {
     let (account, demand) = (Account::of(UserId(0)), Arc::new(demand));
-    SchedJob { id, account, priority: 16, t_submit: EPOCH, demand, estimate: None, avoid: Idset::new() }
+    SchedJob {
+        id,
+        account,
+        priority: 16,
+        t_submit: EPOCH,
+        demand,
+        estimate: None,
+        avoid: Idset::new(),
+    }
 }
 
 pub fn ids(text: &str) -> Idset {
@@ -185,7 +240,15 @@ impl Site {
         let inventory = graph.execution();
         let mut scheduler = Scheduler::new(&inventory, graph.clone(), settings.clone());
         scheduler.set_up(inventory.ranks(), true);
-        Site { scheduler, graph, now: EPOCH, running: BTreeMap::new(), denied: Vec::new(), settings, submitted: 0 }
+        Site {
+            scheduler,
+            graph,
+            now: EPOCH,
+            running: BTreeMap::new(),
+            denied: Vec::new(),
+            settings,
+            submitted: 0,
+        }
     }
 
     pub fn pass(&mut self) {
@@ -202,7 +265,10 @@ impl Site {
     /// Submits a job after `change` has been applied to it.
     pub fn try_submit_with(&mut self, demand: Demand, change: impl FnOnce(&mut SchedJob)) -> Result<AttemptId, String> {
         self.submitted += 1;
-        let mut job = SchedJob { t_submit: self.now, ..job(attempt(self.submitted), demand) };
+        let mut job = SchedJob {
+            t_submit: self.now,
+            ..job(attempt(self.submitted), demand)
+        };
         change(&mut job);
         let id = job.id;
         self.scheduler.submit(job).map_err(|refusal| refusal.to_string())?;
@@ -219,7 +285,10 @@ impl Site {
     #[track_caller]
     pub fn place(&mut self, resources: &str) -> ResourceSet {
         let id = self.submit(resources, 0);
-        self.running.get(&id).unwrap_or_else(|| panic!("{resources} waits: {}", self.reason(id))).clone()
+        self.running
+            .get(&id)
+            .unwrap_or_else(|| panic!("{resources} waits: {}", self.reason(id)))
+            .clone()
     }
 
     /// Whether a job would start at once. Nothing is left of it.
@@ -254,7 +323,9 @@ impl Site {
 
     /// The start of a job's reservation, in seconds since [`EPOCH`].
     pub fn estimate(&self, id: AttemptId) -> Option<u64> {
-        self.scheduler.reasons(&[id.job], self.now)[0].estimate.map(|time| time.since(EPOCH).as_secs())
+        self.scheduler.reasons(&[id.job], self.now)[0]
+            .estimate
+            .map(|time| time.since(EPOCH).as_secs())
     }
 
     /// Replaces the scheduler with one that learns the running jobs from their R, as it is stored.

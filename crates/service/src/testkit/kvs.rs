@@ -29,7 +29,12 @@ fn prefix_below(directory: &Key) -> String {
 impl FakeKvs {
     /// The value of a key, or `ENOENT`.
     pub fn get(&self, key: impl Into<Key>) -> Result<Bytes, Error> {
-        Ok(self.values.get(&key.into().to_string()).ok_or(Errno::ENOENT)?.clone().into())
+        Ok(self
+            .values
+            .get(&key.into().to_string())
+            .ok_or(Errno::ENOENT)?
+            .clone()
+            .into())
     }
 
     /// The result of a request, or `None` if the fake does not have its topic.
@@ -39,7 +44,9 @@ impl FakeKvs {
             Apply::TOPIC | ApplyFromReserve::TOPIC => reply(request, |apply| self.apply(apply)),
             Read::TOPIC => reply(request, |read| self.read(read)),
             ReadMany::TOPIC => reply(request, |ReadMany { keys }| {
-                Ok(KvsValues { values: keys.iter().map(|key| self.get(key)).collect() })
+                Ok(KvsValues {
+                    values: keys.iter().map(|key| self.get(key)).collect(),
+                })
             }),
             ListDirectory::TOPIC => reply(request, |ListDirectory { key }| Ok(self.list(&key))),
             Stat::TOPIC => reply(request, |Stat { key }| self.stat(&key)),
@@ -95,7 +102,11 @@ impl FakeKvs {
 
     fn unlink(&mut self, key: &Key) {
         let prefix = prefix_below(key);
-        let names: Vec<_> = self.below(key).iter().map(|(path, _)| format!("{prefix}{path}")).collect();
+        let names: Vec<_> = self
+            .below(key)
+            .iter()
+            .map(|(path, _)| format!("{prefix}{path}"))
+            .collect();
         for name in names {
             self.values.remove(&name);
         }
@@ -104,8 +115,11 @@ impl FakeKvs {
 
     fn copy(&mut self, from: &Key, to: &Key) {
         let prefix = prefix_below(to);
-        let mut copies: Vec<_> =
-            self.below(from).into_iter().map(|(path, value)| (format!("{prefix}{path}"), value.clone())).collect();
+        let mut copies: Vec<_> = self
+            .below(from)
+            .into_iter()
+            .map(|(path, value)| (format!("{prefix}{path}"), value.clone()))
+            .collect();
         copies.extend(self.get(from).map(|value| (to.to_string(), value.into())));
         self.unlink(to);
         self.values.extend(copies);
@@ -113,8 +127,16 @@ impl FakeKvs {
 
     fn read(&self, Read { key, offset, limit, .. }: Read) -> Result<KvsData, Error> {
         let value = self.get(key)?;
-        let bytes = value.iter().copied().skip(offset as usize).take(limit as usize).collect();
-        Ok(KvsData { size: value.len() as u64, bytes })
+        let bytes = value
+            .iter()
+            .copied()
+            .skip(offset as usize)
+            .take(limit as usize)
+            .collect();
+        Ok(KvsData {
+            size: value.len() as u64,
+            bytes,
+        })
     }
 
     fn list(&self, directory: &Key) -> DirectoryListing {
@@ -122,13 +144,26 @@ impl FakeKvs {
         let names: BTreeSet<_> = paths.iter().filter_map(|(path, _)| path.split('.').next()).collect();
         let entry = |name: &str| {
             let is_value = self.values.contains_key(&format!("{}{name}", prefix_below(directory)));
-            ListEntry { name: name.into(), kind: if is_value { EntryKind::Value } else { EntryKind::Directory } }
+            ListEntry {
+                name: name.into(),
+                kind: if is_value {
+                    EntryKind::Value
+                } else {
+                    EntryKind::Directory
+                },
+            }
         };
-        DirectoryListing { entries: names.into_iter().map(entry).collect() }
+        DirectoryListing {
+            entries: names.into_iter().map(entry).collect(),
+        }
     }
 
     fn stat(&self, key: &Key) -> Result<EntryKind, Error> {
-        if self.below(key).is_empty() { self.get(key).map(|_| EntryKind::Value) } else { Ok(EntryKind::Directory) }
+        if self.below(key).is_empty() {
+            self.get(key).map(|_| EntryKind::Value)
+        } else {
+            Ok(EntryKind::Directory)
+        }
     }
 }
 

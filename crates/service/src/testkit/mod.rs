@@ -133,7 +133,10 @@ impl<S: Service> Rig<S> {
     pub fn with<T>(&mut self, work: impl FnOnce(&mut S, &mut Context<S>) -> T) -> T {
         let mut effects = Vec::new();
         let result = self.hosted.with(self.now, &mut effects, work);
-        let inputs: Vec<_> = effects.into_iter().filter_map(|effect| self.carry_out(effect)).collect();
+        let inputs: Vec<_> = effects
+            .into_iter()
+            .filter_map(|effect| self.carry_out(effect))
+            .collect();
         self.give(inputs);
         result
     }
@@ -148,7 +151,10 @@ impl<S: Service> Rig<S> {
             }
             self.hosted.flush(self.now, &mut effects);
             self.hosted.check_invariants().expect("the service's invariants hold");
-            inputs = effects.into_iter().filter_map(|effect| self.carry_out(effect)).collect();
+            inputs = effects
+                .into_iter()
+                .filter_map(|effect| self.carry_out(effect))
+                .collect();
             if inputs.is_empty() && self.hosted.deadline().is_none_or(|time| time > self.now) {
                 return;
             }
@@ -183,7 +189,11 @@ impl<S: Service> Rig<S> {
     }
 
     fn payload(&self, body: impl Body) -> Payload {
-        if self.encodes_payloads { body.encode().into() } else { Payload::of(body) }
+        if self.encodes_payloads {
+            body.encode().into()
+        } else {
+            Payload::of(body)
+        }
     }
 
     /// Leaves the requests with this topic to the test, although the rig could answer them.
@@ -228,13 +238,19 @@ impl<S: Service> Rig<S> {
     /// Tells the service that [`Rig::client`] has gone.
     pub fn disconnect(&mut self) {
         let message = self.request(Disconnect);
-        self.give([Input::Message(Message { flags: Flags::NO_RESPONSE, ..message })]);
+        self.give([Input::Message(Message {
+            flags: Flags::NO_RESPONSE,
+            ..message
+        })]);
     }
 
     /// Gives the service an event of the instance owner.
     pub fn publish<E: Event>(&mut self, event: E) {
         let message = Message::event(E::TOPIC, event.encode().into());
-        self.give([Input::Message(Message { cred: Cred::owner(OWNER), ..message })]);
+        self.give([Input::Message(Message {
+            cred: Cred::owner(OWNER),
+            ..message
+        })]);
     }
 
     /// Takes the oldest message of the service that is wanted.
@@ -252,19 +268,24 @@ impl<S: Service> Rig<S> {
     /// Takes the oldest response to a request. `T` is the type of its reply, or `Json`.
     #[track_caller]
     pub fn response<T: Body>(&mut self, tag: Matchtag) -> Result<T, Error> {
-        self.expect("response", |message| is_response(message, tag)).into_result()
+        self.expect("response", |message| is_response(message, tag))
+            .into_result()
     }
 
     /// Takes the responses that a request has had so far.
     pub fn responses<T: Body>(&mut self, tag: Matchtag) -> Vec<Result<T, Error>> {
-        self.take_all(|message| is_response(message, tag)).into_iter().map(Message::into_result).collect()
+        self.take_all(|message| is_response(message, tag))
+            .into_iter()
+            .map(Message::into_result)
+            .collect()
     }
 
     /// Takes the oldest event of type `E` that the service has published.
     #[track_caller]
     pub fn take_event<E: Event>(&mut self) -> E {
-        let event =
-            self.expect(E::TOPIC, |message| matches!(message.kind, Kind::Event { .. }) && message.topic == E::TOPIC);
+        let event = self.expect(E::TOPIC, |message| {
+            matches!(message.kind, Kind::Event { .. }) && message.topic == E::TOPIC
+        });
         event.into_result().expect("a valid event")
     }
 
@@ -272,7 +293,10 @@ impl<S: Service> Rig<S> {
     #[track_caller]
     pub fn take_request<R: Rpc>(&mut self) -> Request<R> {
         let mut header = self.expect(R::TOPIC, is_request::<R>);
-        Request { body: mem::take(&mut header.payload).into_body().expect("a valid request"), header }
+        Request {
+            body: mem::take(&mut header.payload).into_body().expect("a valid request"),
+            header,
+        }
     }
 
     /// Responds to a request of the service. A stream may get any number of responses.
@@ -312,7 +336,9 @@ impl<S: Service> Rig<S> {
 
     #[track_caller]
     fn expect(&mut self, name: &str, is_wanted: impl Fn(&Message) -> bool) -> Message {
-        let Some(message) = self.take(is_wanted) else { panic!("no {name} is among {:#?}", self.describe_outbox()) };
+        let Some(message) = self.take(is_wanted) else {
+            panic!("no {name} is among {:#?}", self.describe_outbox())
+        };
         message
     }
 }
@@ -322,7 +348,11 @@ impl<S> Rig<S> {
     #[track_caller]
     pub fn assert_idle(&self) {
         assert_eq!(self.failure, None, "the service has failed");
-        assert!(self.outbox.is_empty(), "messages are left over: {:#?}", self.describe_outbox());
+        assert!(
+            self.outbox.is_empty(),
+            "messages are left over: {:#?}",
+            self.describe_outbox()
+        );
     }
 
     fn describe_outbox(&self) -> Vec<String> {

@@ -41,7 +41,13 @@ struct ContentService {
 
 impl ContentService {
     fn new(rank: Rank) -> ContentService {
-        ContentService { rank, cache: Cache::default(), loading: BTreeMap::new(), storing: 0, flushing: Vec::new() }
+        ContentService {
+            rank,
+            cache: Cache::default(),
+            loading: BTreeMap::new(),
+            storing: 0,
+            flushing: Vec::new(),
+        }
     }
 
     fn upstream<'a>(&self, cx: &'a mut Cx) -> Dispatch<'a, ContentService> {
@@ -103,12 +109,21 @@ impl Service for ContentService {
         if self.rank == Rank::LEADER {
             return PhaseStatus::Done;
         }
-        cx.to(Target::Upstream(self.rank)).call(AttrGet { name: HASH_ATTRIBUTE.into() }, |_, hash, cx| {
-            if let Ok(hash) = hash {
-                cx.send(AttrSet { name: HASH_ATTRIBUTE.into(), value: hash.value, force: false });
-            }
-            cx.done();
-        });
+        cx.to(Target::Upstream(self.rank)).call(
+            AttrGet {
+                name: HASH_ATTRIBUTE.into(),
+            },
+            |_, hash, cx| {
+                if let Ok(hash) = hash {
+                    cx.send(AttrSet {
+                        name: HASH_ATTRIBUTE.into(),
+                        value: hash.value,
+                        force: false,
+                    });
+                }
+                cx.done();
+            },
+        );
         PhaseStatus::Later
     }
 
@@ -132,12 +147,21 @@ fn get_checkpoints(
     cx: &mut Cx,
 ) -> Result<(), Error> {
     let caller = caller.clone();
-    cx.call(GetRoot { namespace: PRIMARY.into() }, move |_, root, cx| {
-        let timestamp = cx.wall_time();
-        let latest =
-            root.map(|root| Checkpoint { version: 1, rootref: root.rootref, sequence: root.rootseq, timestamp });
-        cx.respond(&caller, latest.map(|latest| Checkpoints { value: vec![latest] }));
-    });
+    cx.call(
+        GetRoot {
+            namespace: PRIMARY.into(),
+        },
+        move |_, root, cx| {
+            let timestamp = cx.wall_time();
+            let latest = root.map(|root| Checkpoint {
+                version: 1,
+                rootref: root.rootref,
+                sequence: root.rootseq,
+                timestamp,
+            });
+            cx.respond(&caller, latest.map(|latest| Checkpoints { value: vec![latest] }));
+        },
+    );
     Ok(())
 }
 
@@ -149,12 +173,16 @@ fn put_checkpoint(
     cx: &mut Cx,
 ) -> Result<(), Error> {
     let caller = caller.clone();
-    cx.to(Rank::LEADER).service("job-manager").call(Ping::default(), move |_, answer, cx| {
-        if !answer.is_err_and(|error| error.errno == Errno::ENOSYS) {
-            return cx.reject(&caller, PutCheckpoint::refusal());
-        }
-        let ops = Op::set_root(PRIMARY, request.value.rootref).into();
-        cx.call(Apply { ops }, move |_, applied, cx| cx.respond(&caller, applied.map(|_| Empty)));
-    });
+    cx.to(Rank::LEADER)
+        .service("job-manager")
+        .call(Ping::default(), move |_, answer, cx| {
+            if !answer.is_err_and(|error| error.errno == Errno::ENOSYS) {
+                return cx.reject(&caller, PutCheckpoint::refusal());
+            }
+            let ops = Op::set_root(PRIMARY, request.value.rootref).into();
+            cx.call(Apply { ops }, move |_, applied, cx| {
+                cx.respond(&caller, applied.map(|_| Empty))
+            });
+        });
     Ok(())
 }

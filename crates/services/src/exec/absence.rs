@@ -24,7 +24,9 @@ impl ExecJob {
                 self.added.write_off(ranks, ctx);
                 self.queries.excuse(ranks, |query| matches!(query, Query::Usage(..)));
                 let running = self.tasks.active.union(&self.tasks.grown);
-                running.union(&self.resume.replaying()).union(&self.output.file_writer())
+                running
+                    .union(&self.resume.replaying())
+                    .union(&self.output.file_writer())
             }
             _ => return,
         };
@@ -40,14 +42,19 @@ impl ExecJob {
             return;
         }
         self.added.write_off(ranks, ctx);
-        ctx.outbox.send(self.step(), self.durable.state.abandoned.intersection(ranks), Action::Abandon);
+        ctx.outbox.send(
+            self.step(),
+            self.durable.state.abandoned.intersection(ranks),
+            Action::Abandon,
+        );
         if self.output.file_writer().is_disjoint(ranks) {
             self.resume_hosts(&self.tasks.active.union(&awaited).intersection(ranks), ctx);
         } else {
             // The writer of the shared files may have missed output of any node, so all of them repeat theirs. Answers
             // that are on their way would wrongly say that the writes so far are done.
             self.output.reopen_shared_files();
-            self.queries.remove(|query| matches!(query, Query::Room(_) | Query::FilesClosed));
+            self.queries
+                .remove(|query| matches!(query, Query::Room(_) | Query::FilesClosed));
             self.resume_hosts(&self.tasks.ranks.clone(), ctx);
         }
     }
@@ -55,8 +62,11 @@ impl ExecJob {
     /// Resumes the hosts of some ranks, now or when they come back.
     pub(super) fn resume_hosts(&mut self, ranks: &Idset, ctx: &mut JobContext) {
         let step = self.step();
-        let ranks = ranks.intersection(&self.tasks.ranks).difference(&self.durable.state.abandoned);
-        self.resume.wait_for(ranks.difference(ctx.nodes.present()), ctx.now(), true);
+        let ranks = ranks
+            .intersection(&self.tasks.ranks)
+            .difference(&self.durable.state.abandoned);
+        self.resume
+            .wait_for(ranks.difference(ctx.nodes.present()), ctx.now(), true);
         let ranks = ranks.intersection(ctx.nodes.present());
         // A host may launch an attempt that it does not know only if it has the incarnation that was saved before the
         // launch. Its ledger is then complete, and proves that the attempt never started there. Any other host may have
@@ -77,7 +87,10 @@ impl ExecJob {
 
     fn send_limit(&self, ranks: Idset, ctx: &mut JobContext) {
         let kill_timeout = ctx.settings.kill_timeout.0;
-        let limit = self.expiration().map(|expiration| TimeLimit { expiration, kill_timeout });
+        let limit = self.expiration().map(|expiration| TimeLimit {
+            expiration,
+            kill_timeout,
+        });
         ctx.outbox.send(self.step(), ranks, Action::Limit(limit));
     }
 
@@ -96,7 +109,9 @@ impl ExecJob {
 
     /// Takes the news that some ranks are lost for good.
     pub(super) fn on_loss(&mut self, ranks: &Idset, cause: &Loss, ctx: &mut JobContext) {
-        let Loss::Host(why) = cause else { return self.lose_nodes(ranks, ctx.now(), Timestamp::MAX, ctx) };
+        let Loss::Host(why) = cause else {
+            return self.lose_nodes(ranks, ctx.now(), Timestamp::MAX, ctx);
+        };
         self.await_short_lease();
         self.report_loss(ranks, |place| Exception::fatal(EXEC, format!("on {place}: {why}")), ctx);
     }
@@ -106,7 +121,11 @@ impl ExecJob {
     /// Tasks die with their host, so there is usually no need. But a launched instance may have been restarted on other
     /// nodes, whose new hosts report the same loss while the old ones still run. Such an instance has the shortest lease.
     pub(super) fn await_short_lease(&mut self) {
-        if let Some(since) = self.resume.reattached_at.filter(|_| self.durable.lease == Some(lease::SHORTEST)) {
+        if let Some(since) = self
+            .resume
+            .reattached_at
+            .filter(|_| self.durable.lease == Some(lease::SHORTEST))
+        {
             self.lost_tasks.add(since, Timestamp::MAX, &mut self.durable);
         }
     }
@@ -116,12 +135,18 @@ impl ExecJob {
         if !self.busy_ranks().union(&self.tasks.grown).is_disjoint(ranks) {
             self.lost_tasks.add(lost_at, wait_until, &mut self.durable);
         }
-        self.report_loss(ranks, |place| Exception::fatal("node-failure", format!("node failure on {place}")), ctx);
+        self.report_loss(
+            ranks,
+            |place| Exception::fatal("node-failure", format!("node failure on {place}")),
+            ctx,
+        );
     }
 
     /// Ends the job for the loss of some ranks, unless none of them is critical.
     fn report_loss(&mut self, ranks: &Idset, describe: impl FnOnce(String) -> Exception, ctx: &mut JobContext) {
-        let newly_lost = ranks.intersection(self.resources.ranks()).difference(&self.durable.state.lost);
+        let newly_lost = ranks
+            .intersection(self.resources.ranks())
+            .difference(&self.durable.state.lost);
         self.durable.state.lost.insert_all(&newly_lost);
         self.durable.mark_changed();
         self.tasks.grown.remove_all(&newly_lost);
@@ -130,15 +155,37 @@ impl ExecJob {
             return;
         }
         let exception = describe(format!("{} (rank {newly_lost})", self.resources.hosts_of(&newly_lost)));
-        if self.durable.state.critical.as_ref().is_some_and(|critical| critical.is_disjoint(&newly_lost)) {
+        if self
+            .durable
+            .state
+            .critical
+            .as_ref()
+            .is_some_and(|critical| critical.is_disjoint(&newly_lost))
+        {
             self.output.note_exception(&exception, ctx.outbox);
-            return self.raise(Exception { severity: Severity::CRITICAL, ..exception }, ctx);
+            return self.raise(
+                Exception {
+                    severity: Severity::CRITICAL,
+                    ..exception
+                },
+                ctx,
+            );
         }
         self.durable.worsen_status(WaitStatus(libc::SIGKILL));
         let is_before_launch = matches!(self.stage, ExecStage::Waiting(_));
-        let fault =
-            is_before_launch.then_some(NodeFault { ranks: newly_lost, is_certain: false, no_task_started: true });
-        self.raise(Raised { exception, fault, cut: Some(RequeueCause::NodeLost) }, ctx);
+        let fault = is_before_launch.then_some(NodeFault {
+            ranks: newly_lost,
+            is_certain: false,
+            no_task_started: true,
+        });
+        self.raise(
+            Raised {
+                exception,
+                fault,
+                cut: Some(RequeueCause::NodeLost),
+            },
+            ctx,
+        );
     }
 
     /// Waits for nothing more from some ranks. If they come back, their tasks of this job are killed.
@@ -147,7 +194,9 @@ impl ExecJob {
         self.added.write_off(ranks, ctx);
         self.resume.stop_waiting(ranks);
         self.queries.excuse(ranks, |_| true);
-        let newly_abandoned = ranks.intersection(&self.tasks.ranks).difference(&self.durable.state.abandoned);
+        let newly_abandoned = ranks
+            .intersection(&self.tasks.ranks)
+            .difference(&self.durable.state.abandoned);
         if ctx.nodes.is_resumable && !newly_abandoned.is_empty() {
             self.durable.state.abandoned.insert_all(&newly_abandoned);
             self.durable.mark_changed();

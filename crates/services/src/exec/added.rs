@@ -53,7 +53,8 @@ impl AddedStep {
             self.has_failed = true;
             self.status = status;
             self.tell(TasksProgress::Note(note), ctx);
-            ctx.outbox.send(id, self.active.clone(), Action::Terminate(libc::SIGKILL));
+            ctx.outbox
+                .send(id, self.active.clone(), Action::Terminate(libc::SIGKILL));
         }
     }
 }
@@ -76,7 +77,11 @@ impl AddedSteps {
         caller: &Caller<TasksInput>,
         outbox: &mut OrderOutbox,
     ) -> Result<(), Error> {
-        let is_callers = |step: &AddedStep| step.caller.as_ref().is_some_and(|first| first.sender() == caller.sender());
+        let is_callers = |step: &AddedStep| {
+            step.caller
+                .as_ref()
+                .is_some_and(|first| first.sender() == caller.sender())
+        };
         let Some(step) = self.0.get_mut(&id).filter(|step| is_callers(step)) else {
             return Err(Error::not_found(format_args!(
                 "this connection has no step {} in job {}",
@@ -85,10 +90,22 @@ impl AddedSteps {
             )));
         };
         if step.writer.is_some() {
-            return Err(Error::new(Errno::EBUSY, "the tasks have not taken the last piece of input"));
+            return Err(Error::new(
+                Errno::EBUSY,
+                "the tasks have not taken the last piece of input",
+            ));
         }
         step.writer = Some((caller.clone(), step.active.clone()));
-        outbox.ask(id, step.active.clone(), INPUT_QUERY, Action::Input { tasks: None, eof: data.is_empty(), data });
+        outbox.ask(
+            id,
+            step.active.clone(),
+            INPUT_QUERY,
+            Action::Input {
+                tasks: None,
+                eof: data.is_empty(),
+                data,
+            },
+        );
         Ok(())
     }
 
@@ -120,10 +137,15 @@ impl AddedSteps {
                     waiting.remove_all(&contribution.ranks);
                 }
             }
-            StepEvent::Name { rank, local_id, request } => {
+            StepEvent::Name {
+                rank,
+                local_id,
+                request,
+            } => {
                 let request = pmi::parse_name_request(&request);
                 let result = request.and_then(|request| step.names.apply(request).map_err(|code| code.0));
-                ctx.outbox.send(id, Idset::single(rank.0), Action::Named { local_id, result });
+                ctx.outbox
+                    .send(id, Idset::single(rank.0), Action::Named { local_id, result });
             }
             StepEvent::Reached(StepPhase::Finished, contribution) => {
                 usage = total_usage(contribution.tasks.iter().map(|task| task.usage));
@@ -134,7 +156,10 @@ impl AddedSteps {
                     }
                 }
             }
-            StepEvent::Lost { ranks, cause: Loss::Host(why) } => {
+            StepEvent::Lost {
+                ranks,
+                cause: Loss::Host(why),
+            } => {
                 step.active.remove_all(&ranks);
                 step.fail(id, format!("on rank {ranks}: {why}"), WaitStatus(libc::SIGKILL), ctx);
             }
@@ -159,7 +184,11 @@ impl AddedSteps {
     /// Kills the steps of one caller, or of all.
     pub fn kill_steps_of(&mut self, sender: Option<&Sender>, outbox: &mut OrderOutbox) {
         for (&id, step) in &mut self.0 {
-            if step.caller.take_if(|caller| sender.is_none_or(|sender| caller.sender() == sender)).is_some() {
+            if step
+                .caller
+                .take_if(|caller| sender.is_none_or(|sender| caller.sender() == sender))
+                .is_some()
+            {
                 outbox.send(id, step.active.clone(), Action::Terminate(libc::SIGKILL));
             }
         }
@@ -194,11 +223,16 @@ impl ExecJob {
         let held = self.resources.ranks().difference(&self.durable.state.lost);
         let ranks = request.ranks.unwrap_or_else(|| held.clone());
         if ranks.is_empty() || !ranks.is_subset(&held) {
-            return Err(Error::invalid(format_args!("expected some of the job's ranks, {held}, not {ranks}")));
+            return Err(Error::invalid(format_args!(
+                "expected some of the job's ranks, {held}, not {ranks}"
+            )));
         }
         let absent = ctx.nodes.absent(&ranks);
         if !absent.is_empty() {
-            return Err(Error::new(Errno::EHOSTUNREACH, format_args!("rank {absent} can't be reached for now")));
+            return Err(Error::new(
+                Errno::EHOSTUNREACH,
+                format_args!("rank {absent} can't be reached for now"),
+            ));
         }
         // A guest's signature is checked by the guest's own shell, which does not trust this service.
         let header = ferroflux_sign::EnvelopeHeader::of(request.signed.as_bytes()).map_err(Error::invalid)?;
@@ -219,16 +253,32 @@ impl ExecJob {
             ..Launch::default()
         };
 
-        let number = self.durable.state.last_step.checked_add(1).ok_or_else(|| Error::invalid("too many steps"))?;
+        let number = self
+            .durable
+            .state
+            .last_step
+            .checked_add(1)
+            .ok_or_else(|| Error::invalid("too many steps"))?;
         self.durable.state.last_step = number;
         self.durable.mark_changed();
-        let id = StepId { attempt: self.id, number };
+        let id = StepId {
+            attempt: self.id,
+            number,
+        };
         ctx.outbox.send(id, ranks.clone(), Action::Launch(Arc::new(launch)));
         self.send_lease(id, &ranks, ctx);
         if request.input {
             ctx.cx.reply(caller, TasksProgress::Listening(number));
         } else {
-            ctx.outbox.send(id, ranks.clone(), Action::Input { tasks: None, data: Bytes::new(), eof: true });
+            ctx.outbox.send(
+                id,
+                ranks.clone(),
+                Action::Input {
+                    tasks: None,
+                    data: Bytes::new(),
+                    eof: true,
+                },
+            );
         }
         // Their files are written by their own nodes only, so none is kept open for others.
         ctx.outbox.send(id, ranks.lowest(1), Action::Close);

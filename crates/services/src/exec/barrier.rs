@@ -26,7 +26,13 @@ pub(super) struct ShellBarrier(BTreeMap<Rank, Caller<Enter>>);
 /// The shell says that it wants no response, and waits for one all the same.
 fn answer(shell: &Caller<Enter>, result: Result<Payload, Error>, cx: &mut Context<Exec>) {
     if shell.key().tag == Matchtag::NONE {
-        cx.emit(Message::response(shell.sender().0.clone(), Enter::TOPIC.into(), shell.key().tag, Flags::NONE, result));
+        cx.emit(Message::response(
+            shell.sender().0.clone(),
+            Enter::TOPIC.into(),
+            shell.key().tag,
+            Flags::NONE,
+            result,
+        ));
     } else {
         cx.respond(shell, result.map(|_| Empty));
     }
@@ -58,9 +64,15 @@ impl Exec {
         check_job_access(caller.cred(), id, job.userid, not_running)?;
         let waiting = &mut job.shell_barrier.0;
         if !job.tasks.ranks.contains(rank.0) || waiting.contains_key(&rank) {
-            return Err(Error::invalid(format_args!("the barrier of job {id} does not wait for rank {rank}")));
+            return Err(Error::invalid(format_args!(
+                "the barrier of job {id} does not wait for rank {rank}"
+            )));
         }
         waiting.insert(rank, caller.clone());
-        Ok(if waiting.len() == job.tasks.ranks.len() { std::mem::take(waiting) } else { BTreeMap::new() })
+        Ok(if waiting.len() == job.tasks.ranks.len() {
+            std::mem::take(waiting)
+        } else {
+            BTreeMap::new()
+        })
     }
 }

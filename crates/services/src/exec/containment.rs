@@ -42,7 +42,9 @@ enum OwnerJobs {
 }
 
 fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    size::parse(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+    size::parse(&String::deserialize(deserializer)?)
+        .map(Some)
+        .map_err(de::Error::custom)
 }
 
 /// The facts that a job's containment depends on, besides its resources and the configuration.
@@ -73,7 +75,10 @@ impl CgroupNeeds {
             resources: Vec<Resource>,
         }
 
-        let mut needs = CgroupNeeds { is_guest, ..CgroupNeeds::default() };
+        let mut needs = CgroupNeeds {
+            is_guest,
+            ..CgroupNeeds::default()
+        };
         // Few jobspecs have the word, and the others are not parsed unless the site limits every job.
         let text = jobspec.get();
         if (settings.cgroup.memory_per_core.is_some() || text.contains(Resource::MEMORY))
@@ -88,8 +93,10 @@ impl CgroupNeeds {
     /// The memory that the job has on each node. Where it has none, `memory-per-core` applies.
     fn memory(self, resources: &ResourceSet, has_default: bool) -> MemorySizes {
         let graph = resources.graph();
-        let given =
-            graph.filter(|_| self.asks_for_memory).map(|graph| MemorySizes::of_graph(graph)).unwrap_or_default();
+        let given = graph
+            .filter(|_| self.asks_for_memory)
+            .map(|graph| MemorySizes::of_graph(graph))
+            .unwrap_or_default();
         if !has_default {
             return given;
         }
@@ -108,13 +115,19 @@ impl CgroupNeeds {
     pub fn containment(self, resources: &ResourceSet, settings: &ExecSettings) -> Option<Box<Containment>> {
         let rule = match settings.cgroup.owner_jobs {
             // If the IMP has left the configuration since the job began, the empty path fails to run.
-            _ if self.is_guest => Rule::Guest { imp: settings.imp.clone().unwrap_or_default() },
+            _ if self.is_guest => Rule::Guest {
+                imp: settings.imp.clone().unwrap_or_default(),
+            },
             OwnerJobs::All => Rule::Required,
             OwnerJobs::Memory if self.asks_for_memory => Rule::Asked,
             OwnerJobs::Memory | OwnerJobs::None => return None,
         };
         let memory_per_core = settings.cgroup.memory_per_core;
-        Some(Box::new(Containment { rule, memory: self.memory(resources, memory_per_core.is_some()), memory_per_core }))
+        Some(Box::new(Containment {
+            rule,
+            memory: self.memory(resources, memory_per_core.is_some()),
+            memory_per_core,
+        }))
     }
 }
 
@@ -128,12 +141,24 @@ mod tests {
     fn whole_nodes_are_told_from_shared_ones() {
         let is_whole = |text| asks_only_for_whole_nodes(&shape::parse(text).unwrap(), false);
         assert!(
-            ["slot=2/node", "node{+x}/slot/core", "node/slot{t,+x}/core", "rack/slot/node"].into_iter().all(is_whole)
+            [
+                "slot=2/node",
+                "node{+x}/slot/core",
+                "node/slot{t,+x}/core",
+                "rack/slot/node"
+            ]
+            .into_iter()
+            .all(is_whole)
         );
         assert!(
-            !["slot/core", "node/slot/core", "slot/node{-x}/core", "[slot{a}/node;slot{b}/core]"]
-                .into_iter()
-                .any(is_whole)
+            ![
+                "slot/core",
+                "node/slot/core",
+                "slot/node{-x}/core",
+                "[slot{a}/node;slot{b}/core]"
+            ]
+            .into_iter()
+            .any(is_whole)
         );
     }
 }

@@ -36,13 +36,23 @@ pub(super) struct OrderOutbox(pub Vec<Order>);
 impl OrderOutbox {
     pub fn send(&mut self, step: StepId, ranks: Idset, action: Action) {
         if !ranks.is_empty() {
-            self.0.push(Order { step, ranks, query: None, action });
+            self.0.push(Order {
+                step,
+                ranks,
+                query: None,
+                action,
+            });
         }
     }
 
     /// Sends an order that each host answers with the number `query`.
     pub fn ask(&mut self, step: StepId, ranks: Idset, query: u32, action: Action) {
-        self.0.push(Order { step, ranks, query: Some(query), action });
+        self.0.push(Order {
+            step,
+            ranks,
+            query: Some(query),
+            action,
+        });
     }
 }
 
@@ -57,12 +67,23 @@ pub(super) struct ManagerLink {
 
 impl ManagerLink {
     pub fn new(id: AttemptId, caller: &Caller<Start>) -> ManagerLink {
-        ManagerLink { id, unsent: Vec::new(), caller: Some(caller.clone()) }
+        ManagerLink {
+            id,
+            unsent: Vec::new(),
+            caller: Some(caller.clone()),
+        }
     }
 
     pub fn send(&mut self, progress: ExecProgress, cx: &mut Context<Exec>) {
         match &self.caller {
-            Some(caller) => cx.reply(caller, StartResponse { id: self.id.job, attempt: self.id.number, progress }),
+            Some(caller) => cx.reply(
+                caller,
+                StartResponse {
+                    id: self.id.job,
+                    attempt: self.id.number,
+                    progress,
+                },
+            ),
             None => self.unsent.push(progress),
         }
     }

@@ -167,8 +167,19 @@ impl Durable {
         }
         self.changes.appended = changes.appended + 1;
         let heard = changes.heard.into_iter().map(|rank| (rank, self.heard(rank))).collect();
-        let names = changes.names.iter().map(|service| (service.clone(), self.names.get(service).cloned())).collect();
-        Some(Op::append(key(job), json_line(&Delta { heard, names, state: self.state.clone() })))
+        let names = changes
+            .names
+            .iter()
+            .map(|service| (service.clone(), self.names.get(service).cloned()))
+            .collect();
+        Some(Op::append(
+            key(job),
+            json_line(&Delta {
+                heard,
+                names,
+                state: self.state.clone(),
+            }),
+        ))
     }
 
     /// Gives the operation that removes the key, if it exists. Nothing is stored after that.
@@ -281,11 +292,18 @@ mod tests {
 "#;
         let durable = Durable::parse(text.as_bytes()).unwrap();
         assert_eq!((durable.attempt, durable.lease), (AttemptNumber::FIRST, None));
-        assert_eq!(durable.hosts, [(Rank(1), Incarnation(77)), (Rank(2), Incarnation(78))].into());
+        assert_eq!(
+            durable.hosts,
+            [(Rank(1), Incarnation(77)), (Rank(2), Incarnation(78))].into()
+        );
         assert_eq!([durable.heard(Rank(1)), durable.heard(Rank(2))], [4, 1]);
         assert_eq!([durable.name("a"), durable.name("b")], [None, Some("y")]);
         let expected = DurableState {
-            counts: StdioCounts { written: [9, 1], read: 5, writers: [(12, 2)].into() },
+            counts: StdioCounts {
+                written: [9, 1],
+                read: 5,
+                writers: [(12, 2)].into(),
+            },
             headers: (true, true),
             critical: Some(Idset::single(1)),
             lost: Idset::single(2),
@@ -301,8 +319,11 @@ mod tests {
     #[test]
     fn the_key_always_reads_as_the_whole_and_stays_short() {
         let (job, mut stored) = (JobId(1), Vec::new());
-        let mut durable =
-            Durable { attempt: AttemptNumber(2), lease: Some(Duration::from_secs(5)), ..Durable::default() };
+        let mut durable = Durable {
+            attempt: AttemptNumber(2),
+            lease: Some(Duration::from_secs(5)),
+            ..Durable::default()
+        };
         let mut op = durable.create(job, [(Rank(0), Incarnation(7))].into());
         for number in 1..200 {
             match op {

@@ -35,12 +35,18 @@ impl Inheritance {
         cx: &mut Context<Exec>,
         then: impl FnOnce(&mut Exec, Result<Inheritance, String>, &mut Context<Exec>) + 'static,
     ) {
-        let id = AttemptId { number: AttemptNumber(id.number.0.saturating_sub(1)), ..id };
+        let id = AttemptId {
+            number: AttemptNumber(id.number.0.saturating_sub(1)),
+            ..id
+        };
         let mut names = vec![format!("guest.{EVENTLOG}"), CAUSE_KEY.to_owned()];
         if self.input.is_none() {
             names.extend([format!("guest.{INPUT_LOG}"), format!("guest.{WRITERS_KEY}")]);
         }
-        let keys = names.iter().map(|name| id.job.kvs_key(&attempt_key(id.number, name)).into()).collect();
+        let keys = names
+            .iter()
+            .map(|name| id.job.kvs_key(&attempt_key(id.number, name)).into())
+            .collect();
         cx.call(ReadMany { keys }, move |exec, values, cx| match self.add(values) {
             Ok(()) if !self.has_run && !id.number.is_first() => self.read(id, cx, then),
             result => then(exec, result.map(|()| self), cx),
@@ -58,7 +64,10 @@ impl Inheritance {
         let (events, cause, input, writers) = (next()?, next()?, next()?, next()?);
         // An attempt that ended before it got here, as for a failed prolog, has no eventlog.
         if self.input.is_none() && !events.is_empty() {
-            self.input = Some(InheritedInput::parse(&input, json::parse(&writers).unwrap_or_default())?);
+            self.input = Some(InheritedInput::parse(
+                &input,
+                json::parse(&writers).unwrap_or_default(),
+            )?);
         }
         let was_launched =
             eventlog::lines(&events).any(|line| RawEntry::parse(line).is_ok_and(|event| event.name == "complete"));

@@ -56,7 +56,9 @@ impl Termination {
     /// Counts a kill, and schedules the next one unless the tasks are to be given up.
     fn count_kill(&mut self, now: Timestamp, settings: &ExecSettings) {
         self.kills += 1;
-        self.next_kill = settings.next_kill(self.kills, now.since(self.since)).map(|delay| now + delay);
+        self.next_kill = settings
+            .next_kill(self.kills, now.since(self.since))
+            .map(|delay| now + delay);
     }
 }
 
@@ -72,7 +74,11 @@ pub(super) enum CutCheck {
 impl ExecJob {
     /// Begins to end all tasks for a fatal exception.
     pub(super) fn stop_tasks(&mut self, exception: &Exception, ctx: &mut JobContext) {
-        let signum = if exception.kind == Exception::TIMEOUT { libc::SIGALRM } else { ctx.settings.term_signal };
+        let signum = if exception.kind == Exception::TIMEOUT {
+            libc::SIGALRM
+        } else {
+            ctx.settings.term_signal
+        };
         self.ended_by = Some(signum);
         match self.stage {
             ExecStage::Mock(..) => self.stage = ExecStage::Mock(ctx.now(), WaitStatus(signum)),
@@ -92,12 +98,17 @@ impl ExecJob {
 
     /// Repeats the signal for ranks that may have missed it.
     pub(super) fn repeat_termination(&self, ranks: &Idset, ctx: &mut JobContext) {
-        self.send_terminate(&self.termination.ranks.intersection(ranks), self.termination.signum, ctx);
+        self.send_terminate(
+            &self.termination.ranks.intersection(ranks),
+            self.termination.signum,
+            ctx,
+        );
     }
 
     fn send_terminate(&self, ranks: &Idset, signum: i32, ctx: &mut JobContext) {
         for (step, active) in self.steps() {
-            ctx.outbox.send(step, active.intersection(ranks), Action::Terminate(signum));
+            ctx.outbox
+                .send(step, active.intersection(ranks), Action::Terminate(signum));
         }
     }
 
@@ -110,14 +121,22 @@ impl ExecJob {
     ) -> Result<(), Error> {
         // A shrink that ends the job is refused. It would pass for completed, since no ended task counts.
         let (id, removed) = (self.id.job, self.resources.ranks().difference(resources.ranks()));
-        let critical = self.durable.state.critical.as_ref().map(|all| all.intersection(&removed)).unwrap_or_default();
+        let critical = self
+            .durable
+            .state
+            .critical
+            .as_ref()
+            .map(|all| all.intersection(&removed))
+            .unwrap_or_default();
         if !critical.is_empty() {
             let hosts = self.resources.hosts_of(&critical);
             let note = format!("the tree of brokers of job {id} depends on {hosts}: choose other nodes");
             return Err(Error::invalid(note));
         }
         if !self.tasks.active.is_disjoint(&removed) && self.tasks.active.is_disjoint(resources.ranks()) {
-            return Err(Error::invalid(format_args!("that would leave job {id} none of its tasks: cancel it instead")));
+            return Err(Error::invalid(format_args!(
+                "that would leave job {id} none of its tasks: cancel it instead"
+            )));
         }
         let to_vacate = self.busy_ranks().difference(resources.ranks());
         let gained = resources.ranks().difference(self.resources.ranks());
@@ -150,7 +169,10 @@ impl ExecJob {
         if termination.ranks.is_empty() && self.ended_by.is_none() {
             termination.next_kill = None;
         }
-        for (_, caller) in termination.shrinks.extract_if(.., |(ranks, _)| ranks.is_disjoint(&busy)) {
+        for (_, caller) in termination
+            .shrinks
+            .extract_if(.., |(ranks, _)| ranks.is_disjoint(&busy))
+        {
             ctx.cx.reply(&caller, Empty);
         }
     }
@@ -159,7 +181,8 @@ impl ExecJob {
         let left = self.termination.ranks.intersection(&self.busy_ranks());
         self.send_terminate(&left, ctx.settings.kill_signal, ctx);
         if self.ended_by.is_some() {
-            self.output.abandon_shared_files(&self.tasks.active, self.resume.is_in_sync(), ctx.outbox);
+            self.output
+                .abandon_shared_files(&self.tasks.active, self.resume.is_in_sync(), ctx.outbox);
             self.release_idle_ranks(ctx);
         }
         if !self.resume.is_in_sync() {
@@ -170,7 +193,11 @@ impl ExecJob {
         if self.termination.next_kill.is_none() && !left.is_empty() {
             let reason = format!("unkillable user processes for job {}", self.id.job);
             ctx.cx.log(Level::Error, format_args!("draining rank {left}: {reason}"));
-            ctx.cx.send(Drain { targets: left.to_string(), reason: Some(reason), mode: Some(DrainMode::Update) });
+            ctx.cx.send(Drain {
+                targets: left.to_string(),
+                reason: Some(reason),
+                mode: Some(DrainMode::Update),
+            });
             self.durable.worsen_status(WaitStatus(libc::SIGKILL));
             self.durable.state.tasks_may_run = true;
             self.write_off(&left, ctx);
@@ -183,7 +210,13 @@ impl ExecJob {
         let idle = self.resources.ranks().difference(&busy).difference(&self.released);
         if !idle.is_empty() && !busy.is_empty() {
             self.released.insert_all(&idle);
-            self.manager.send(ExecProgress::Release { ranks: idle.to_string(), last: false }, ctx.cx);
+            self.manager.send(
+                ExecProgress::Release {
+                    ranks: idle.to_string(),
+                    last: false,
+                },
+                ctx.cx,
+            );
         }
     }
 
@@ -200,17 +233,33 @@ impl ExecJob {
             self.cut_check = CutCheck::Pending;
             let was_terminated = status.exit_code() == WaitStatus(libc::SIGTERM).exit_code();
             let id = self.id;
-            ctx.cx.after(if was_terminated { SIGNAL_SPREAD } else { Duration::ZERO }, move |_, cx| {
-                cx.call(AttrGet { name: TERMINATED.into() }, move |exec, attribute, cx| {
-                    exec.with_attempt(id, cx, |job, ctx| {
-                        job.cut_check = CutCheck::Done;
-                        if attribute.is_ok() {
-                            let exception = Exception::fatal(EXEC, "the tasks ended when the instance got SIGTERM");
-                            job.raise(Raised { exception, fault: None, cut: Some(RequeueCause::Shutdown) }, ctx);
-                        }
-                    });
-                });
-            });
+            ctx.cx.after(
+                if was_terminated { SIGNAL_SPREAD } else { Duration::ZERO },
+                move |_, cx| {
+                    cx.call(
+                        AttrGet {
+                            name: TERMINATED.into(),
+                        },
+                        move |exec, attribute, cx| {
+                            exec.with_attempt(id, cx, |job, ctx| {
+                                job.cut_check = CutCheck::Done;
+                                if attribute.is_ok() {
+                                    let exception =
+                                        Exception::fatal(EXEC, "the tasks ended when the instance got SIGTERM");
+                                    job.raise(
+                                        Raised {
+                                            exception,
+                                            fault: None,
+                                            cut: Some(RequeueCause::Shutdown),
+                                        },
+                                        ctx,
+                                    );
+                                }
+                            });
+                        },
+                    );
+                },
+            );
         }
         self.cut_check == CutCheck::Pending
     }

@@ -59,15 +59,20 @@ impl Exec {
 
     /// Introduces the service to a job manager that knows nothing of it.
     pub(super) fn say_hello(&mut self, cx: &mut Context<Self>) {
-        cx.call(ExecHello { service: SERVICE.into() }, |exec, result, cx| match result {
-            // A job manager that is loaded later says so, and gets another hello.
-            Err(error) if error.errno != Errno::ENOSYS => {
-                exec.refusal = Some(error.context("the job manager refuses this execution service"));
-                exec.hand_over(cx);
-            }
-            _ if exec.state == ServiceState::Serving => cx.done(),
-            _ => {}
-        });
+        cx.call(
+            ExecHello {
+                service: SERVICE.into(),
+            },
+            |exec, result, cx| match result {
+                // A job manager that is loaded later says so, and gets another hello.
+                Err(error) if error.errno != Errno::ENOSYS => {
+                    exec.refusal = Some(error.context("the job manager refuses this execution service"));
+                    exec.hand_over(cx);
+                }
+                _ if exec.state == ServiceState::Serving => cx.done(),
+                _ => {}
+            },
+        );
     }
 
     pub(super) fn hand_over(&mut self, cx: &mut Context<Self>) {
@@ -91,7 +96,9 @@ impl Exec {
         }
         let jobs: Vec<_> = std::mem::take(&mut self.jobs).into_values().collect();
         cx.send(SaveExecState(
-            serde_json::to_vec(&(jobs, self.nodes.hosts())).expect("a job's keys are strings").into(),
+            serde_json::to_vec(&(jobs, self.nodes.hosts()))
+                .expect("a job's keys are strings")
+                .into(),
         ));
         self.state = ServiceState::Stopped;
         match &self.refusal {

@@ -148,25 +148,37 @@ impl ExecJob {
 
     /// Each step with the ranks on which it has not finished.
     pub fn steps(&self) -> impl Iterator<Item = (StepId, &Idset)> {
-        [(self.step(), &self.tasks.active)].into_iter().chain(self.added.active())
+        [(self.step(), &self.tasks.active)]
+            .into_iter()
+            .chain(self.added.active())
     }
 
     /// The ranks on which tasks of any step may run.
     pub fn busy_ranks(&self) -> Idset {
-        self.added.active().fold(self.tasks.active.clone(), |ranks, (_, active)| ranks.union(active))
+        self.added
+            .active()
+            .fold(self.tasks.active.clone(), |ranks, (_, active)| ranks.union(active))
     }
 
     /// Borrows the parts for standard I/O together with the logs that they write.
     pub fn stdio(&mut self, ctx: &JobContext) -> (&mut JobInput, &mut OutputState, Logs<'_>) {
-        let logs = Logs { record: &mut self.record, durable: &mut self.durable, now: ctx.wall_time() };
+        let logs = Logs {
+            record: &mut self.record,
+            durable: &mut self.durable,
+            now: ctx.wall_time(),
+        };
         (&mut self.input, &mut self.output, logs)
     }
 
     /// Takes a start request for an attempt that is known, after a reload of this service or of the job manager.
     pub fn adopt(&mut self, request: &Start, manager: &Caller<Start>, ctx: &mut JobContext) {
         self.set_expiration(request.resources.expiration);
-        let cause = self.cause.as_ref().map(|cause| ExecProgress::Exception(cause.raised.clone()));
-        self.manager.reconnect(manager, self.durable.state.status.is_some(), cause, ctx.cx);
+        let cause = self
+            .cause
+            .as_ref()
+            .map(|cause| ExecProgress::Exception(cause.raised.clone()));
+        self.manager
+            .reconnect(manager, self.durable.state.status.is_some(), cause, ctx.cx);
     }
 
     /// The time limit on the wall clock: that of R, unless the job was given time back.
@@ -235,7 +247,8 @@ impl ExecJob {
     }
 
     pub fn save_cause(&mut self, cause: Cause) {
-        self.record.add(Op::put(durable::cause_key(self.id.job), durable::json_line(&cause)));
+        self.record
+            .add(Op::put(durable::cause_key(self.id.job), durable::json_line(&cause)));
         self.cause = Some(cause);
     }
 
@@ -263,14 +276,18 @@ impl ExecJob {
     /// Writes the end of the record. The finish is reported when that is stored.
     pub fn close(&mut self, ctx: &mut JobContext) {
         if let (Some(no_rerun), Some(cause)) = (self.no_rerun(), &self.cause) {
-            self.save_cause(Cause { raised: cause.raised.clone(), no_rerun: Some(no_rerun) });
+            self.save_cause(Cause {
+                raised: cause.raised.clone(),
+                no_rerun: Some(no_rerun),
+            });
         }
         if let Some(status) = self.durable.state.status {
             self.record.event(ctx.wall_time(), "complete", &Complete { status });
         }
         let writers = &self.durable.state.counts.writers;
         if self.may_rerun && !writers.is_empty() {
-            self.record.put(self.id.job, super::earlier::WRITERS_KEY, durable::json_line(writers));
+            self.record
+                .put(self.id.job, super::earlier::WRITERS_KEY, durable::json_line(writers));
         }
         if let Some(op) = self.durable.remove(self.id.job) {
             self.record.add(op);
@@ -292,7 +309,11 @@ impl ExecJob {
     /// Sends the last responses.
     pub fn release(&mut self, ctx: &mut JobContext) {
         if let Some(status) = self.durable.state.status {
-            let finished = Finished { status, usage: self.usage, no_rerun: self.no_rerun() };
+            let finished = Finished {
+                status,
+                usage: self.usage,
+                no_rerun: self.no_rerun(),
+            };
             self.manager.send(ExecProgress::Finish(finished), ctx.cx);
         }
         let ranks = if self.released.is_empty() {
@@ -360,19 +381,34 @@ impl ExecJob {
 
     /// When the signal of `--signal` is to be sent, and which it is.
     pub fn warning(&self, ctx: &JobContext) -> Option<(Timestamp, i32)> {
-        let (signum, seconds) = self.tasks.outline.as_ref()?.warning.filter(|_| !self.tasks.was_warned)?;
-        Some((self.time_limit(ctx)? - Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX), signum))
+        let (signum, seconds) = self
+            .tasks
+            .outline
+            .as_ref()?
+            .warning
+            .filter(|_| !self.tasks.was_warned)?;
+        Some((
+            self.time_limit(ctx)? - Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+            signum,
+        ))
     }
 
     fn next_deadline(&self, ctx: &JobContext) -> Option<Timestamp> {
-        let absence =
-            || self.resume.next_deadline(|absence| ctx.nodes.deadline(absence, self.durable.lease, ctx.settings));
+        let absence = || {
+            self.resume
+                .next_deadline(|absence| ctx.nodes.deadline(absence, self.durable.lease, ctx.settings))
+        };
         match self.stage {
             ExecStage::Waiting(_) => absence(),
             ExecStage::Running => {
                 let warning = self.warning(ctx).map(|(time, _)| time);
-                let times =
-                    [self.time_limit(ctx), warning, self.exit_deadline(), self.termination.next_kill(), absence()];
+                let times = [
+                    self.time_limit(ctx),
+                    warning,
+                    self.exit_deadline(),
+                    self.termination.next_kill(),
+                    absence(),
+                ];
                 times.into_iter().flatten().min()
             }
             ExecStage::Mock(end, _) => Some(self.time_limit(ctx).map_or(end, |limit| limit.min(end))),

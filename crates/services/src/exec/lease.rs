@@ -63,7 +63,10 @@ mod tests {
     fn a_lease_outlasts_the_node_timeout_by_two_renewals() {
         for timeout in [0, 1, 4, 17, 300, 86_400].map(Duration::from_secs) {
             let lease = duration(timeout).unwrap();
-            assert!(lease - 2 * crate::relay::renewal_period(lease) >= timeout, "{timeout:?}");
+            assert!(
+                lease - 2 * crate::relay::renewal_period(lease) >= timeout,
+                "{timeout:?}"
+            );
         }
         assert_eq!(duration(Duration::MAX), None);
     }

@@ -131,7 +131,12 @@ impl Exec {
         action: impl FnOnce(&mut ExecJob, &mut JobContext) -> T,
     ) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
-        let mut ctx = JobContext { cx, settings: &self.settings, nodes: &self.nodes, outbox: &mut self.outbox };
+        let mut ctx = JobContext {
+            cx,
+            settings: &self.settings,
+            nodes: &self.nodes,
+            outbox: &mut self.outbox,
+        };
         let result = action(job, &mut ctx);
         job.advance(&mut ctx);
         if job.is_over() {
@@ -156,12 +161,21 @@ impl Exec {
     }
 
     fn job_ids(&self, wanted: impl Fn(&ExecJob) -> bool) -> Vec<JobId> {
-        self.jobs.values().filter(|job| wanted(job)).map(|job| job.id.job).collect()
+        self.jobs
+            .values()
+            .filter(|job| wanted(job))
+            .map(|job| job.id.job)
+            .collect()
     }
 
     fn on_notices(&mut self, notices: Vec<Notice>, cx: &mut Context<Self>) {
         for Notice { step, news } in notices {
-            if let StepEvent::Here { rank, incarnation, attempts } = news {
+            if let StepEvent::Here {
+                rank,
+                incarnation,
+                attempts,
+            } = news
+            {
                 self.nodes.arrive(rank, incarnation, attempts);
                 continue;
             }
@@ -204,14 +218,30 @@ impl Exec {
 impl Service for Exec {
     fn methods(methods: &mut Methods<Self>) {
         methods.defer(Access::Owner, Exec::start_job);
-        methods.event(|exec: &mut Exec, JobException { id, attempt, kind, severity }, cx| {
-            if severity == Severity::FATAL {
-                exec.with_attempt(AttemptId { job: id, number: attempt }, cx, |job, ctx| {
-                    job.record.is_canceled |= kind == Exception::CANCEL;
-                    job.terminate(Exception::fatal(kind, "").into(), ctx);
-                });
-            }
-        });
+        methods.event(
+            |exec: &mut Exec,
+             JobException {
+                 id,
+                 attempt,
+                 kind,
+                 severity,
+             },
+             cx| {
+                if severity == Severity::FATAL {
+                    exec.with_attempt(
+                        AttemptId {
+                            job: id,
+                            number: attempt,
+                        },
+                        cx,
+                        |job, ctx| {
+                            job.record.is_canceled |= kind == Exception::CANCEL;
+                            job.terminate(Exception::fatal(kind, "").into(), ctx);
+                        },
+                    );
+                }
+            },
+        );
         methods.event(|exec: &mut Exec, Started, cx| {
             if exec.state == ServiceState::Serving {
                 exec.forget_manager();
@@ -245,7 +275,11 @@ impl Service for Exec {
     }
 
     fn flush(&mut self, cx: &mut Context<Self>) {
-        if self.state == ServiceState::Flushing { self.deposit_when_at_rest(cx) } else { self.send_batch(cx) }
+        if self.state == ServiceState::Flushing {
+            self.deposit_when_at_rest(cx)
+        } else {
+            self.send_batch(cx)
+        }
     }
 
     fn disconnect(&mut self, sender: &Sender, cx: &mut Context<Self>) {
@@ -282,8 +316,11 @@ impl Service for Exec {
             let (active, away) = (job.busy_ranks(), job.resume.away());
             serde_json::json!({"active_ranks": active, "absent_ranks": away, "ending": job.ended_by.is_some()})
         };
-        let jobs: serde_json::Map<_, _> =
-            self.jobs.values().map(|job| (job.id.job.to_string(), describe(job))).collect();
+        let jobs: serde_json::Map<_, _> = self
+            .jobs
+            .values()
+            .map(|job| (job.id.job.to_string(), describe(job)))
+            .collect();
         serde_json::json!({
             "started": self.started,
             "kill-timeout": self.settings.kill_timeout.0.as_secs_f64(),

@@ -72,7 +72,9 @@ impl ExecJob {
                 }
             }
             StepEvent::Reached(StepPhase::Finished, contribution) => {
-                let status = self.tasks.on_finished(contribution, &self.resources, &mut self.record, ctx.wall_time());
+                let status = self
+                    .tasks
+                    .on_finished(contribution, &self.resources, &mut self.record, ctx.wall_time());
                 self.durable.worsen_status(status);
             }
             StepEvent::Output(piece) => {
@@ -88,15 +90,21 @@ impl ExecJob {
             StepEvent::Exited { task, local_id } => {
                 let (now, wall_time) = (ctx.now(), ctx.wall_time());
                 if let Some(exception) =
-                    self.tasks.on_exited(task, local_id, &self.resources, &mut self.record, now, wall_time)
+                    self.tasks
+                        .on_exited(task, local_id, &self.resources, &mut self.record, now, wall_time)
                 {
                     self.raise(exception, ctx);
                 }
             }
             StepEvent::Failed { note, exit_code, blame } => self.on_failure(note, exit_code, blame, ctx),
-            StepEvent::Name { rank, local_id, request } => {
+            StepEvent::Name {
+                rank,
+                local_id,
+                request,
+            } => {
                 let result = pmi::serve_name(&mut self.durable, &request, true);
-                ctx.outbox.send(step, Idset::single(rank.0), Action::Named { local_id, result });
+                ctx.outbox
+                    .send(step, Idset::single(rank.0), Action::Named { local_id, result });
             }
             StepEvent::Numbered(rank, number, news) => self.on_numbered_news(rank, number, *news, ctx),
             StepEvent::Replaying(rank, round) => self.resume.begin_replay(rank, round),
@@ -130,7 +138,11 @@ impl ExecJob {
             StepEvent::Name { local_id, request, .. } => {
                 let is_new = self.durable.hear(rank, number);
                 let result = pmi::serve_name(&mut self.durable, &request, is_new);
-                let answer = Action::Once(Series::Name(local_id), number, Box::new(Action::Named { local_id, result }));
+                let answer = Action::Once(
+                    Series::Name(local_id),
+                    number,
+                    Box::new(Action::Named { local_id, result }),
+                );
                 ctx.outbox.send(self.step(), Idset::single(rank.0), answer);
             }
             news => {
@@ -150,7 +162,8 @@ impl ExecJob {
         if self.tasks.needs_init_event(&outline) {
             self.stdio(ctx).2.begin(&outline);
         }
-        self.tasks.on_opened(outline, self.id.job, &mut self.record, ctx.wall_time());
+        self.tasks
+            .on_opened(outline, self.id.job, &mut self.record, ctx.wall_time());
         for action in self.input.take_inherited(ctx.nodes.is_resumable) {
             self.ask(self.tasks.active.clone(), action, Query::Input(None), ctx);
         }
@@ -165,7 +178,10 @@ impl ExecJob {
     /// whether it started any. Only a job of which none started goes back to the queue with no option.
     fn on_failure(&mut self, note: String, exit_code: u8, blame: Blame, ctx: &mut JobContext) {
         let status = WaitStatus::exited(exit_code);
-        let exception = Exception { wait_status: Some(status), ..Exception::fatal(EXEC, note) };
+        let exception = Exception {
+            wait_status: Some(status),
+            ..Exception::fatal(EXEC, note)
+        };
         let is_first = self.ended_by.is_none();
         if is_first {
             self.tasks.failure = Some(status);
@@ -187,7 +203,10 @@ impl ExecJob {
         if self.resume.will_repeat(rank) {
             return;
         }
-        let request = CreditRequest { rank, heard: self.durable.heard(rank) };
+        let request = CreditRequest {
+            rank,
+            heard: self.durable.heard(rank),
+        };
         if self.output.has_open_shared_files() {
             self.ask(self.output.leader(), Action::Flush, Query::Room(request), ctx);
         } else {
@@ -237,15 +256,29 @@ impl ExecJob {
             Query::Input(Some(writer)) => writer.respond(Ok(Empty), ctx.cx),
             Query::Room(request) => self.record.credit_when_stored(request),
             Query::FilesClosed => self.output.on_shared_files_closed(),
-            Query::Tasks(caller) => {
-                ctx.cx.reply(&caller, TaskList { usage: None, tasks: self.tasks.list(listed.into_values()) })
-            }
+            Query::Tasks(caller) => ctx.cx.reply(
+                &caller,
+                TaskList {
+                    usage: None,
+                    tasks: self.tasks.list(listed.into_values()),
+                },
+            ),
             Query::Usage(caller, ended_steps) => {
                 let (main, added): (ListedTasks, ListedTasks) =
                     listed.into_iter().partition(|((step, _), _)| step.is_main());
-                let tasks = self.tasks.list(main.into_values()).into_iter().chain(added.into_values());
+                let tasks = self
+                    .tasks
+                    .list(main.into_values())
+                    .into_iter()
+                    .chain(added.into_values());
                 let usage = total_usage(tasks.map(|task| task.usage).chain([ended_steps])).unwrap_or_default();
-                ctx.cx.reply(&caller, LiveUsage { attempt: self.id.number, usage });
+                ctx.cx.reply(
+                    &caller,
+                    LiveUsage {
+                        attempt: self.id.number,
+                        usage,
+                    },
+                );
             }
         }
     }
@@ -315,12 +348,22 @@ impl ExecJob {
         let (_, output, mut logs) = self.stdio(ctx);
         output.end(&mut logs, ctx.outbox);
         let mut tasks = mem::take(&mut self.tasks.finished);
-        self.usage = total_usage(tasks.iter().map(|task| task.usage).chain([self.durable.state.added_usage]));
+        self.usage = total_usage(
+            tasks
+                .iter()
+                .map(|task| task.usage)
+                .chain([self.durable.state.added_usage]),
+        );
         if tasks.is_empty() {
-            self.durable.worsen_status(WaitStatus::exited(WaitStatus(self.ended_by.unwrap_or(0)).exit_code()));
+            self.durable
+                .worsen_status(WaitStatus::exited(WaitStatus(self.ended_by.unwrap_or(0)).exit_code()));
         } else {
             tasks.sort_unstable_by_key(|task| task.rank);
-            let list = serde_json::to_vec(&TaskList { usage: self.usage, tasks }).expect("a task's keys are strings");
+            let list = serde_json::to_vec(&TaskList {
+                usage: self.usage,
+                tasks,
+            })
+            .expect("a task's keys are strings");
             self.record.put(self.id.job, TaskList::KEY, list);
         }
         self.durable.state.status = self.tasks.failure.or(self.durable.state.status);

@@ -38,9 +38,14 @@ pub struct NodeTimeout {
 
 impl NodeTimeout {
     pub fn new(setup: &Setup) -> NodeTimeout {
-        let may_return = setup.attributes.get("broker.boot-method").is_some_and(|method| method == "config");
+        let may_return = setup
+            .attributes
+            .get("broker.boot-method")
+            .is_some_and(|method| method == "config");
         let default = if may_return { NODE_TIMEOUT } else { SHORT_NODE_TIMEOUT };
-        NodeTimeout { default: setup.attributes.contains_key(RESUMABLE).then_some(default) }
+        NodeTimeout {
+            default: setup.attributes.contains_key(RESUMABLE).then_some(default),
+        }
     }
 
     pub fn configured(self, config: &Config) -> Duration {
@@ -48,7 +53,9 @@ impl NodeTimeout {
     }
 
     fn under(self, settings: &ExecSettings) -> Duration {
-        self.default.map_or(Duration::ZERO, |default| settings.node_timeout.map_or(default, |timeout| timeout.0))
+        self.default.map_or(Duration::ZERO, |default| {
+            settings.node_timeout.map_or(default, |timeout| timeout.0)
+        })
     }
 }
 
@@ -91,7 +98,11 @@ impl NodeStates {
 
     /// Those of `ranks` that have a broker, but can't be reached.
     pub fn absent(&self, ranks: &Idset) -> Idset {
-        let mut absent = if self.is_resumable { ranks.difference(&self.present) } else { Idset::new() };
+        let mut absent = if self.is_resumable {
+            ranks.difference(&self.present)
+        } else {
+            Idset::new()
+        };
         absent.remove_range(self.size..=u32::MAX);
         absent
     }
@@ -187,7 +198,8 @@ impl Exec {
         }
         for rank in arrivals.ranks() {
             if let Some(host) = self.nodes.host(rank) {
-                self.outbox.send(StepId::NODE, Idset::single(rank.0), Action::Welcome(host));
+                self.outbox
+                    .send(StepId::NODE, Idset::single(rank.0), Action::Welcome(host));
             }
         }
         for id in self.job_ids(|job| job.has_been_on(&arrivals)) {
@@ -207,7 +219,10 @@ impl Exec {
         // that key belongs to a later attempt of the job.
         let keys = unknown.keys().map(|id| durable::key(id.job)).collect();
         cx.call(ReadMany { keys }, move |exec, found, _| {
-            for ((id, ranks), saved) in unknown.into_iter().zip(found.into_iter().flat_map(|found| found.values)) {
+            for ((id, ranks), saved) in unknown
+                .into_iter()
+                .zip(found.into_iter().flat_map(|found| found.values))
+            {
                 let has_ended = match saved {
                     Ok(text) => Durable::parse(&text).is_ok_and(|durable| durable.attempt > id.number),
                     Err(error) => error.errno == Errno::ENOENT,
@@ -222,6 +237,8 @@ impl Exec {
     /// Whether an attempt will itself tell its hosts when to forget it.
     fn is_following(&self, id: AttemptId) -> bool {
         let is_open = |stage: &ExecStage| !matches!(stage, ExecStage::Released);
-        self.jobs.get(&id.job).is_some_and(|job| job.id == id && is_open(&job.stage))
+        self.jobs
+            .get(&id.job)
+            .is_some_and(|job| job.id == id && is_open(&job.stage))
     }
 }

@@ -70,10 +70,15 @@ impl PmiState {
 
     fn end_full_barriers(&mut self, step: StepId, ranks: &Idset, outbox: &mut OrderOutbox) {
         let is_full = |contribution: &Contribution| ranks.difference(&self.idle).is_subset(&contribution.ranks);
-        while let Some(number) =
-            self.barriers.iter().find(|(_, contribution)| is_full(contribution)).map(|(number, _)| *number)
+        while let Some(number) = self
+            .barriers
+            .iter()
+            .find(|(_, contribution)| is_full(contribution))
+            .map(|(number, _)| *number)
         {
-            let Contribution { ranks, data, data_size, .. } = self.barriers.remove(&number).unwrap_or_default();
+            let Contribution {
+                ranks, data, data_size, ..
+            } = self.barriers.remove(&number).unwrap_or_default();
             let data = data.freeze();
             self.sent_bytes += data_size;
             self.barriers.retain(|other, _| *other > number);
@@ -86,7 +91,11 @@ impl PmiState {
 /// Barriers have numbers only where the order may have to be repeated.
 fn leave(number: u64, data: Bytes) -> Action {
     let action = Action::LeaveBarrier(data);
-    if number > 0 { Action::Once(Series::Barrier, number, Box::new(action)) } else { action }
+    if number > 0 {
+        Action::Once(Series::Barrier, number, Box::new(action))
+    } else {
+        action
+    }
 }
 
 /// Reads a line of the wire protocol that publishes, unpublishes or looks up a name.
@@ -122,13 +131,22 @@ mod tests {
         let (mut pmi, mut outbox) = (PmiState::default(), OrderOutbox::default());
         pmi.excuse(step, &ranks, &Idset::single(2), &mut outbox);
         for (rank, data) in [(0, "a"), (0, "a"), (1, "b"), (1, "b")] {
-            let contribution = Contribution { barrier: 1, data: data.into(), ..Contribution::of(Rank(rank)) };
+            let contribution = Contribution {
+                barrier: 1,
+                data: data.into(),
+                ..Contribution::of(Rank(rank))
+            };
             pmi.enter(step, &ranks, contribution, &mut outbox).unwrap();
         }
         assert!(!pmi.is_in_barrier());
-        assert_eq!(outbox.0.iter().map(|order| order.ranks.to_string()).collect::<Vec<_>>(), ["0-1", "1"]);
+        assert_eq!(
+            outbox.0.iter().map(|order| order.ranks.to_string()).collect::<Vec<_>>(),
+            ["0-1", "1"]
+        );
         for order in outbox.0 {
-            let Action::Once(Series::Barrier, 1, action) = order.action else { panic!("expected the barrier's end") };
+            let Action::Once(Series::Barrier, 1, action) = order.action else {
+                panic!("expected the barrier's end")
+            };
             assert!(matches!(*action, Action::LeaveBarrier(data) if data == "ab"));
         }
     }

@@ -31,7 +31,10 @@ struct OpenQuery<P> {
 
 impl<P> Default for Queries<P> {
     fn default() -> Self {
-        Queries { last: 0, open: BTreeMap::new() }
+        Queries {
+            last: 0,
+            open: BTreeMap::new(),
+        }
     }
 }
 
@@ -43,14 +46,26 @@ impl<P> Queries<P> {
         for (step, ranks) in &targets {
             outbox.ask(*step, ranks.clone(), self.last, action.clone());
         }
-        self.open.insert(self.last, OpenQuery { purpose, action, waiting: targets, listed: ListedTasks::new() });
+        self.open.insert(
+            self.last,
+            OpenQuery {
+                purpose,
+                action,
+                waiting: targets,
+                listed: ListedTasks::new(),
+            },
+        );
     }
 
     pub fn on_answer(&mut self, step: StepId, number: u32, contribution: Contribution) {
-        let Some(query) = self.open.get_mut(&number) else { return };
+        let Some(query) = self.open.get_mut(&number) else {
+            return;
+        };
         if let Some((_, waiting)) = query.waiting.iter_mut().find(|(asked, _)| *asked == step) {
             waiting.remove_all(&contribution.ranks);
-            query.listed.extend(contribution.tasks.into_iter().map(|task| ((step, task.rank), task)));
+            query
+                .listed
+                .extend(contribution.tasks.into_iter().map(|task| ((step, task.rank), task)));
         }
     }
 
@@ -81,7 +96,10 @@ impl<P> Queries<P> {
 
     /// Removes the queries that `applies` to, whether they are complete or not.
     pub fn remove(&mut self, applies: impl Fn(&P) -> bool) -> Vec<P> {
-        self.open.extract_if(.., |_, query| applies(&query.purpose)).map(|(_, query)| query.purpose).collect()
+        self.open
+            .extract_if(.., |_, query| applies(&query.purpose))
+            .map(|(_, query)| query.purpose)
+            .collect()
     }
 }
 
@@ -103,7 +121,11 @@ mod tests {
         assert!(queries.pop_complete().is_none());
 
         queries.repeat(&Idset::below(3), &mut outbox);
-        let sent: Vec<_> = outbox.0.iter().map(|order| (order.ranks.to_string(), order.query)).collect();
+        let sent: Vec<_> = outbox
+            .0
+            .iter()
+            .map(|order| (order.ranks.to_string(), order.query))
+            .collect();
         assert_eq!(sent, [("0-2".to_owned(), Some(1)), ("1".to_owned(), Some(1))]);
         queries.on_answer(step, 1, Contribution::of(Rank(1)));
         assert_eq!(queries.pop_complete().unwrap().0, "flush");

@@ -92,7 +92,9 @@ impl RecordTransaction {
     pub fn has_output(&self) -> bool {
         self.ops.iter().any(|op| {
             let Op::Append(key, lines) = op else { return false };
-            let Some(log @ (GuestLog::Events | GuestLog::Output)) = GuestLog::at(key) else { return false };
+            let Some(log @ (GuestLog::Events | GuestLog::Output)) = GuestLog::at(key) else {
+                return false;
+            };
             eventlog::lines(&lines.to_bytes()).any(|line| droppable(log, line).is_some())
         })
     }
@@ -118,7 +120,9 @@ impl PendingRecord {
     pub fn create_namespace(&mut self, job: JobId, owner: UserId) {
         self.has_namespace = true;
         let link = Op::link_namespace(job.kvs_key("guest"), guest_namespace(job));
-        self.next.ops.extend([Op::EnsureNamespace(guest_namespace(job), owner), link]);
+        self.next
+            .ops
+            .extend([Op::EnsureNamespace(guest_namespace(job), owner), link]);
     }
 
     /// Ends the record, and makes the namespace a part of the job's directory.
@@ -126,7 +130,9 @@ impl PendingRecord {
         self.event(now, "done", &());
         self.gather_logs(job);
         if self.has_namespace {
-            self.next.ops.push(Op::Freeze(guest_namespace(job), job.kvs_key("guest").into()));
+            self.next
+                .ops
+                .push(Op::Freeze(guest_namespace(job), job.kvs_key("guest").into()));
         }
         self.mark(Milestone::Closed);
     }
@@ -167,7 +173,11 @@ impl PendingRecord {
     }
 
     fn key(&self, job: JobId, name: &str) -> Key {
-        if self.has_namespace { Key::new(guest_namespace(job), name) } else { guest_key(job, name) }
+        if self.has_namespace {
+            Key::new(guest_namespace(job), name)
+        } else {
+            guest_key(job, name)
+        }
     }
 
     /// The eventlog goes last, since readers take its events to mean that the other logs exist.
@@ -175,7 +185,9 @@ impl PendingRecord {
         for log in [GuestLog::Input, GuestLog::Output, GuestLog::Events] {
             let lines = mem::take(&mut self.logs[log as usize]);
             if !lines.is_empty() {
-                self.next.ops.push(Op::append(self.key(job, LOG_KEYS[log as usize]), lines));
+                self.next
+                    .ops
+                    .push(Op::append(self.key(job, LOG_KEYS[log as usize]), lines));
             }
         }
     }

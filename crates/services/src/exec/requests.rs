@@ -35,47 +35,68 @@ const HARMLESS: [i32; 9] = [
 ];
 
 pub(super) fn methods(methods: &mut Methods<Exec>) {
-    methods.answer(Access::Owner, |exec: &mut Exec, ExecExpiration { id, expiration }, caller, cx| {
-        let expiration = unless_zero(expiration);
-        exec.for_caller(id, caller, cx, |job, _| {
-            job.set_expiration(expiration);
-            Ok(Empty)
-        })
-    });
-    methods.answer(Access::Anyone, |exec: &mut Exec, ExecKill { id, signum }, caller, cx| {
-        exec.for_caller(id, caller, cx, |job, ctx| job.take_signal(signum, ctx))
-    });
+    methods.answer(
+        Access::Owner,
+        |exec: &mut Exec, ExecExpiration { id, expiration }, caller, cx| {
+            let expiration = unless_zero(expiration);
+            exec.for_caller(id, caller, cx, |job, _| {
+                job.set_expiration(expiration);
+                Ok(Empty)
+            })
+        },
+    );
+    methods.answer(
+        Access::Anyone,
+        |exec: &mut Exec, ExecKill { id, signum }, caller, cx| {
+            exec.for_caller(id, caller, cx, |job, ctx| job.take_signal(signum, ctx))
+        },
+    );
     methods.defer(Access::Owner, Exec::reshape);
     // The statistics name the jobs of every user.
     methods.answer(Access::Owner, |exec: &mut Exec, StatsGet, _, _| Ok(exec.stats()));
-    methods.defer(Access::Anyone, |exec: &mut Exec, CriticalRanks { id, ranks }, caller, cx| {
-        exec.once_reattached(id, caller, cx, move |job, caller, ctx| {
-            job.set_critical(&ranks)?;
-            ctx.cx.reply(caller, Empty);
-            Ok(())
-        })
-    });
+    methods.defer(
+        Access::Anyone,
+        |exec: &mut Exec, CriticalRanks { id, ranks }, caller, cx| {
+            exec.once_reattached(id, caller, cx, move |job, caller, ctx| {
+                job.set_critical(&ranks)?;
+                ctx.cx.reply(caller, Empty);
+                Ok(())
+            })
+        },
+    );
     methods.defer(Access::Anyone, |exec: &mut Exec, input: Stdin, caller, cx| {
         exec.once_reattached(input.id, caller, cx, |job, caller, ctx| {
             job.take_input(input, InputWriter::Plain(caller.clone()), ctx)
         })
     });
-    methods.defer(Access::Anyone, |exec: &mut Exec, StdinOnce { writer, number, input }, caller, cx| {
-        exec.once_reattached(input.id, caller, cx, move |job, caller, ctx| {
-            job.take_input(input, InputWriter::Numbered(caller.clone(), writer, number), ctx)
-        })
-    });
+    methods.defer(
+        Access::Anyone,
+        |exec: &mut Exec, StdinOnce { writer, number, input }, caller, cx| {
+            exec.once_reattached(input.id, caller, cx, move |job, caller, ctx| {
+                job.take_input(input, InputWriter::Numbered(caller.clone(), writer, number), ctx)
+            })
+        },
+    );
     methods.defer(Access::Anyone, Exec::classic_input);
-    methods.answer(Access::Anyone, |exec: &mut Exec, ResizeTerminal { id, rows, cols }, caller, cx| {
-        exec.for_caller(id, caller, cx, |job, ctx| {
-            ctx.outbox.send(job.step(), job.tasks.active.clone(), Action::Resize(rows, cols));
-            Ok(Empty)
-        })
-    });
+    methods.answer(
+        Access::Anyone,
+        |exec: &mut Exec, ResizeTerminal { id, rows, cols }, caller, cx| {
+            exec.for_caller(id, caller, cx, |job, ctx| {
+                ctx.outbox
+                    .send(job.step(), job.tasks.active.clone(), Action::Resize(rows, cols));
+                Ok(Empty)
+            })
+        },
+    );
     methods.defer(Access::Anyone, |exec: &mut Exec, ListTasks { id }, caller, cx| {
         exec.once_reattached(id, caller, cx, |job, caller, ctx| {
             job.require_tasks()?;
-            job.ask(job.tasks.active.clone(), Action::ListTasks, Query::Tasks(caller.clone()), ctx);
+            job.ask(
+                job.tasks.active.clone(),
+                Action::ListTasks,
+                Query::Tasks(caller.clone()),
+                ctx,
+            );
             Ok(())
         })
     });
@@ -83,7 +104,10 @@ pub(super) fn methods(methods: &mut Methods<Exec>) {
         exec.once_reattached(id, caller, cx, |job, caller, ctx| {
             job.require_tasks()?;
             let away = job.resume.away();
-            let targets = job.steps().map(|(step, ranks)| (step, ranks.difference(&away))).collect();
+            let targets = job
+                .steps()
+                .map(|(step, ranks)| (step, ranks.difference(&away)))
+                .collect();
             let query = Query::Usage(caller.clone(), job.durable.state.added_usage);
             job.queries.ask(targets, Action::ListTasks, query, ctx.outbox);
             Ok(())
@@ -98,11 +122,22 @@ pub(super) fn methods(methods: &mut Methods<Exec>) {
         exec.with_added_steps.insert(id);
         Ok(())
     });
-    methods.defer(Access::Anyone, |exec: &mut Exec, TasksInput { id, step, data }, caller, cx| {
-        exec.for_caller(id, caller, cx, |job, ctx| {
-            job.added.write_input(StepId { attempt: job.id, number: step }, data, caller, ctx.outbox)
-        })
-    });
+    methods.defer(
+        Access::Anyone,
+        |exec: &mut Exec, TasksInput { id, step, data }, caller, cx| {
+            exec.for_caller(id, caller, cx, |job, ctx| {
+                job.added.write_input(
+                    StepId {
+                        attempt: job.id,
+                        number: step,
+                    },
+                    data,
+                    caller,
+                    ctx.outbox,
+                )
+            })
+        },
+    );
 }
 
 impl Exec {
@@ -129,20 +164,27 @@ impl Exec {
         cx: &mut Context<Self>,
         action: impl FnOnce(&mut ExecJob, &Caller<R>, &mut JobContext) -> Result<(), Error> + 'static,
     ) -> Result<(), Error> {
-        let is_known =
-            move |exec: &Exec| exec.jobs.get(&id).is_some_and(|job| !matches!(job.stage, ExecStage::Reading));
+        let is_known = move |exec: &Exec| {
+            exec.jobs
+                .get(&id)
+                .is_some_and(|job| !matches!(job.stage, ExecStage::Reading))
+        };
         if !self.nodes.is_resumable || is_known(self) {
             return self.for_caller(id, caller, cx, |job, ctx| action(job, caller, ctx));
         }
-        self.held
-            .entry(id)
-            .or_default()
-            .hold(caller, move |exec, caller, cx| exec.for_caller(id, caller, cx, |job, ctx| action(job, caller, ctx)));
-        cx.call(ReadMany { keys: vec![durable::key(id)] }, move |exec, found, cx| {
-            if !found.is_ok_and(|found| found.values.iter().all(Result::is_ok)) || is_known(exec) {
-                exec.release_held(id, cx);
-            }
+        self.held.entry(id).or_default().hold(caller, move |exec, caller, cx| {
+            exec.for_caller(id, caller, cx, |job, ctx| action(job, caller, ctx))
         });
+        cx.call(
+            ReadMany {
+                keys: vec![durable::key(id)],
+            },
+            move |exec, found, cx| {
+                if !found.is_ok_and(|found| found.values.iter().all(Result::is_ok)) || is_known(exec) {
+                    exec.release_held(id, cx);
+                }
+            },
+        );
         Ok(())
     }
 
@@ -159,13 +201,29 @@ impl Exec {
         cx: &mut Context<Self>,
     ) -> Result<(), Error> {
         let id = job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?;
-        let ranks = (io.rank != "all").then(|| io.rank.parse()).transpose().map_err(Error::protocol)?;
-        let input = Stdin { id, ranks, data: io.take_bytes()?.into(), eof: io.eof };
+        let ranks = (io.rank != "all")
+            .then(|| io.rank.parse())
+            .transpose()
+            .map_err(Error::protocol)?;
+        let input = Stdin {
+            id,
+            ranks,
+            data: io.take_bytes()?.into(),
+            eof: io.eof,
+        };
         let writer = InputWriter::Classic(caller.clone());
         let taken = self.for_caller(id, caller, cx, |job, ctx| job.take_input(input, writer, ctx));
         // To flux-core's commands, a shell that has ended is a service that has gone.
-        taken
-            .map_err(|error| if error.errno == Errno::ENOENT { Error { errno: Errno::ENOSYS, ..error } } else { error })
+        taken.map_err(|error| {
+            if error.errno == Errno::ENOENT {
+                Error {
+                    errno: Errno::ENOSYS,
+                    ..error
+                }
+            } else {
+                error
+            }
+        })
     }
 
     fn reshape(&mut self, request: Reshape, caller: &Caller<Reshape>, cx: &mut Context<Self>) -> Result<(), Error> {
@@ -194,16 +252,24 @@ impl Exec {
             return;
         }
         self.watches_brokers = true;
-        cx.stream(GroupGet { name: GroupGet::ONLINE.into() }, move |exec, online, cx| {
-            let Ok(online) = online else {
-                exec.watches_brokers = false;
-                return;
-            };
-            let gone = exec.jobs.values().map(|job| (job.id.job, grown_by(job).difference(&online.members)));
-            for (id, ranks) in gone.filter(|(_, ranks)| !ranks.is_empty()).collect::<Vec<_>>() {
-                exec.with_job(id, cx, |job, ctx| job.on_loss(&ranks, &Loss::Node, ctx));
-            }
-        });
+        cx.stream(
+            GroupGet {
+                name: GroupGet::ONLINE.into(),
+            },
+            move |exec, online, cx| {
+                let Ok(online) = online else {
+                    exec.watches_brokers = false;
+                    return;
+                };
+                let gone = exec
+                    .jobs
+                    .values()
+                    .map(|job| (job.id.job, grown_by(job).difference(&online.members)));
+                for (id, ranks) in gone.filter(|(_, ranks)| !ranks.is_empty()).collect::<Vec<_>>() {
+                    exec.with_job(id, cx, |job, ctx| job.on_loss(&ranks, &Loss::Node, ctx));
+                }
+            },
+        );
     }
 }
 
@@ -211,9 +277,10 @@ impl ExecJob {
     fn require_tasks(&self) -> Result<(), Error> {
         match self.stage {
             ExecStage::Running => Ok(()),
-            ExecStage::Mock(..) => {
-                Err(Error::not_found(format_args!("job {} is a mock, and has no tasks", self.id.job)))
-            }
+            ExecStage::Mock(..) => Err(Error::not_found(format_args!(
+                "job {} is a mock, and has no tasks",
+                self.id.job
+            ))),
             _ => Err(not_running(self.id.job)),
         }
     }
@@ -238,14 +305,20 @@ impl ExecJob {
     }
 
     fn set_critical(&mut self, positions: &Idset) -> Result<(), Error> {
-        let ranks = if self.tasks.ranks.is_empty() { self.resources.ranks() } else { &self.tasks.ranks };
+        let ranks = if self.tasks.ranks.is_empty() {
+            self.resources.ranks()
+        } else {
+            &self.tasks.ranks
+        };
         if positions.last().is_some_and(|last| last as usize >= ranks.len()) {
             return Err(Error::invalid(format_args!(
                 "the job has {} nodes, so {positions} is not among them",
                 ranks.len()
             )));
         }
-        let critical = (0..).zip(ranks.iter()).filter(|(position, _)| positions.contains(*position));
+        let critical = (0..)
+            .zip(ranks.iter())
+            .filter(|(position, _)| positions.contains(*position));
         self.durable.state.critical = Some(critical.map(|(_, rank)| rank).collect());
         self.durable.mark_changed();
         Ok(())

@@ -54,7 +54,9 @@ struct Replay {
 
 impl ResumeState {
     pub fn away(&self) -> Idset {
-        self.absences.iter().fold(Idset::new(), |ranks, absence| ranks.union(&absence.ranks))
+        self.absences
+            .iter()
+            .fold(Idset::new(), |ranks, absence| ranks.union(&absence.ranks))
     }
 
     pub fn replaying(&self) -> Idset {
@@ -93,7 +95,11 @@ impl ResumeState {
         let ranks = ranks.difference(&self.away());
         if !ranks.is_empty() {
             self.replays.retain(|rank, _| !ranks.contains(rank.0));
-            self.absences.push(Absence { ranks, since, is_starting });
+            self.absences.push(Absence {
+                ranks,
+                since,
+                is_starting,
+            });
         }
     }
 
@@ -109,15 +115,35 @@ impl ResumeState {
     pub fn send_resume(&mut self, step: StepId, ranks: &Idset, may_launch: Idset, outbox: &mut OrderOutbox) {
         self.last_round = self.last_round.wrapping_add(1);
         let round = self.last_round;
-        self.replays.extend(ranks.ranks().map(|rank| (rank, Replay { round, has_begun: false })));
-        outbox.send(step, ranks.difference(&may_launch), Action::Resume(Resume { round, launch: None }));
-        outbox.send(step, may_launch, Action::Resume(Resume { round, launch: self.launch.clone() }));
+        self.replays.extend(ranks.ranks().map(|rank| {
+            (
+                rank,
+                Replay {
+                    round,
+                    has_begun: false,
+                },
+            )
+        }));
+        outbox.send(
+            step,
+            ranks.difference(&may_launch),
+            Action::Resume(Resume { round, launch: None }),
+        );
+        outbox.send(
+            step,
+            may_launch,
+            Action::Resume(Resume {
+                round,
+                launch: self.launch.clone(),
+            }),
+        );
     }
 
     /// Keeps a signal for the ranks that are away.
     pub fn hold_signal(&mut self, signum: i32) {
         if !self.absences.is_empty() {
-            self.missed_signals.drain(..self.missed_signals.len().saturating_sub(MAX_MISSED_SIGNALS));
+            self.missed_signals
+                .drain(..self.missed_signals.len().saturating_sub(MAX_MISSED_SIGNALS));
             self.missed_signals.push((self.away(), signum));
         }
     }
@@ -137,7 +163,11 @@ impl ResumeState {
 
     /// The ranks that have been away for too long, as one absence that began when the last of them went.
     pub fn overdue(&mut self, now: Timestamp, deadline: impl Fn(&Absence) -> Option<Timestamp>) -> Option<Absence> {
-        let mut overdue = Absence { ranks: Idset::new(), since: Timestamp::ZERO, is_starting: false };
+        let mut overdue = Absence {
+            ranks: Idset::new(),
+            since: Timestamp::ZERO,
+            is_starting: false,
+        };
         for absence in &mut self.absences {
             // A broker that was stalled could not have heard of a host that has started meanwhile, so it waits again.
             if absence.is_starting && deadline(absence).is_some_and(|time| now.since(time) > STALL) {
@@ -187,7 +217,10 @@ mod tests {
         for ranks in ["1-2", "0-2", "0-2"] {
             state.send_missed_signals(step(), &ranks.parse().unwrap(), &mut outbox);
         }
-        assert_eq!(outbox.0.iter().map(|order| order.ranks.to_string()).collect::<Vec<_>>(), ["1", "0"]);
+        assert_eq!(
+            outbox.0.iter().map(|order| order.ranks.to_string()).collect::<Vec<_>>(),
+            ["1", "0"]
+        );
     }
 
     #[test]

@@ -66,10 +66,14 @@ impl ExecSettings {
         let mut settings: ExecSettings = config.table("exec")?;
         settings.cgroup.follow_scheduler(config);
         if settings.kill_timeout.0.is_zero() {
-            return Err(Error::invalid("configuration: exec.kill-timeout: expected a time above 0"));
+            return Err(Error::invalid(
+                "configuration: exec.kill-timeout: expected a time above 0",
+            ));
         }
         if settings.max_start_delay_percent < 0.0 {
-            return Err(Error::invalid("configuration: exec.max-start-delay-percent: expected 0 or more"));
+            return Err(Error::invalid(
+                "configuration: exec.max-start-delay-percent: expected 0 or more",
+            ));
         }
         match &settings.imp {
             Some(imp) if !imp.starts_with('/') => {
@@ -85,7 +89,9 @@ impl ExecSettings {
     /// How long to wait for tasks that have been killed `kills` times, over `elapsed`. `None` gives them up.
     pub fn next_kill(&self, kills: u32, elapsed: Duration) -> Option<Duration> {
         let (plain, doublings) = (self.kill_timeout.0, kills.saturating_sub(EARLY_KILLS + 1));
-        let delay = plain.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_KILL_DELAY.max(plain));
+        let delay = plain
+            .saturating_mul(2u32.saturating_pow(doublings))
+            .min(LONGEST_KILL_DELAY.max(plain));
         match self.max_kill_timeout.and_then(Fsd::limit) {
             Some(limit) => Some(delay.min(limit.saturating_sub(elapsed))).filter(|delay| !delay.is_zero()),
             None => (kills < EARLY_KILLS.saturating_add(self.max_kill_count)).then_some(delay),
@@ -108,7 +114,10 @@ mod tests {
             };
             (0..).map_while(next).collect::<Vec<_>>()
         };
-        assert_eq!(times("kill-timeout = '1s'\nmax-kill-count = 4"), [1, 2, 3, 4, 5, 6, 8, 12]);
+        assert_eq!(
+            times("kill-timeout = '1s'\nmax-kill-count = 4"),
+            [1, 2, 3, 4, 5, 6, 8, 12]
+        );
         assert_eq!(times("max-kill-timeout = '12s'"), [5, 10, 12]);
         assert_eq!(times("").last(), Some(&640));
     }

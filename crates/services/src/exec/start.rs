@@ -57,10 +57,17 @@ impl RunMethod {
         }
 
         let jobspec: Jobspec = json::parse(jobspec.get().as_bytes()).map_err(|error| format!("jobspec: {error}"))?;
-        let system = jobspec.attributes.and_then(|attributes| attributes.system).unwrap_or_default();
+        let system = jobspec
+            .attributes
+            .and_then(|attributes| attributes.system)
+            .unwrap_or_default();
         let options = ExecOptions::parse(&system.exec).map_err(|error| error.to_string())?;
         Ok(options.test.map_or(RunMethod::Shell(options.job_shell), |mock| {
-            let seconds = mock.run_duration.map(|seconds| seconds.0).or(system.duration).unwrap_or(0.0);
+            let seconds = mock
+                .run_duration
+                .map(|seconds| seconds.0)
+                .or(system.duration)
+                .unwrap_or(0.0);
             RunMethod::Mock(mock, duration::saturating(seconds))
         }))
     }
@@ -78,7 +85,10 @@ struct Stored {
 
 impl Stored {
     fn request(start: &Start, is_resumable: bool) -> ReadMany {
-        let mut keys = vec![start.id.kvs_key("J").into(), record::guest_key(start.id, record::EVENTLOG)];
+        let mut keys = vec![
+            start.id.kvs_key("J").into(),
+            record::guest_key(start.id, record::EVENTLOG),
+        ];
         if start.reattach {
             keys.extend([durable::cause_key(start.id), record::guest_key(start.id, TaskList::KEY)]);
             keys.extend(is_resumable.then(|| durable::key(start.id)));
@@ -89,7 +99,13 @@ impl Stored {
     fn new(values: KvsValues) -> Stored {
         let mut values = values.values.into_iter();
         let mut next = || values.next().unwrap_or_else(|| Err(Errno::ENOENT.into()));
-        Stored { signed: next(), eventlog: next(), cause: next().ok(), task_list: next().ok(), durable: next().ok() }
+        Stored {
+            signed: next(),
+            eventlog: next(),
+            cause: next().ok(),
+            task_list: next().ok(),
+            durable: next().ok(),
+        }
     }
 }
 
@@ -104,19 +120,40 @@ impl Exec {
         if self.manager.as_ref() != Some(manager.sender()) {
             self.manager = Some(manager.sender().clone());
         }
-        if self.with_attempt(id, cx, |job, ctx| job.adopt(&request, manager, ctx)).is_some() {
+        if self
+            .with_attempt(id, cx, |job, ctx| job.adopt(&request, manager, ctx))
+            .is_some()
+        {
             return Ok(());
         }
-        if let Some(other) = self.jobs.get(&id.job).filter(|job| !matches!(job.stage, ExecStage::Released)) {
+        if let Some(other) = self
+            .jobs
+            .get(&id.job)
+            .filter(|job| !matches!(job.stage, ExecStage::Released))
+        {
             let exception = Exception::fatal(EXEC, format!("attempt {} of the job is still running", other.id.number));
-            for progress in
-                [ExecProgress::Exception(exception.into()), ExecProgress::Release { ranks: "all".into(), last: true }]
-            {
-                cx.reply(manager, StartResponse { id: id.job, attempt: id.number, progress });
+            for progress in [
+                ExecProgress::Exception(exception.into()),
+                ExecProgress::Release {
+                    ranks: "all".into(),
+                    last: true,
+                },
+            ] {
+                cx.reply(
+                    manager,
+                    StartResponse {
+                        id: id.job,
+                        attempt: id.number,
+                        progress,
+                    },
+                );
             }
             return Ok(());
         }
-        self.jobs.insert(id.job, Box::new(ExecJob::new(&request, manager, self.owner, &self.settings)));
+        self.jobs.insert(
+            id.job,
+            Box::new(ExecJob::new(&request, manager, self.owner, &self.settings)),
+        );
         self.started += 1;
         match self.method_of(&request) {
             Err(why) => _ = self.with_attempt(id, cx, |job, ctx| job.refuse(why, ctx)),
@@ -139,20 +176,27 @@ impl Exec {
         inheritance: Result<Inheritance, String>,
         cx: &mut Context<Self>,
     ) {
-        cx.call(Stored::request(&request, self.nodes.is_resumable), move |exec, values, cx| {
-            exec.with_attempt(request.attempt_id(), cx, |job, ctx| match values {
-                Ok(values) => job.decide_start(&request, method, Stored::new(values), inheritance, ctx),
-                Err(error) => job.refuse(format!("can't read the job's record: {error}"), ctx),
-            });
-            exec.release_held(request.id, cx);
-        });
+        cx.call(
+            Stored::request(&request, self.nodes.is_resumable),
+            move |exec, values, cx| {
+                exec.with_attempt(request.attempt_id(), cx, |job, ctx| match values {
+                    Ok(values) => job.decide_start(&request, method, Stored::new(values), inheritance, ctx),
+                    Err(error) => job.refuse(format!("can't read the job's record: {error}"), ctx),
+                });
+                exec.release_held(request.id, cx);
+            },
+        );
     }
 
     fn method_of(&mut self, request: &Start) -> Result<RunMethod, String> {
         // Jobs that were submitted together come one after another, with the same jobspec.
         let method = match &self.last_method {
             Some((jobspec, method)) if jobspec.get() == request.jobspec.get() => method.clone(),
-            _ => self.last_method.insert((request.jobspec.clone(), RunMethod::of(&request.jobspec)?)).1.clone(),
+            _ => self
+                .last_method
+                .insert((request.jobspec.clone(), RunMethod::of(&request.jobspec)?))
+                .1
+                .clone(),
         };
         match method {
             _ if request.userid == self.owner => Ok(method),
@@ -196,13 +240,20 @@ impl ExecJob {
         // Case 1: the key `exec` exists, so the attempt was opened and its end is not stored. It names the hosts, and
         // each of them knows whether it has launched the attempt.
         if let (RunMethod::Shell(job_shell), Some(durable)) = (&method, &stored.durable) {
-            let launch = stored.signed.ok().map(|signed| self.new_launch(request, signed, job_shell, has_run, ctx));
+            let launch = stored
+                .signed
+                .ok()
+                .map(|signed| self.new_launch(request, signed, job_shell, has_run, ctx));
             return self.reattach(durable, &stored.eventlog.unwrap_or_default(), launch, ctx);
         }
 
         // Case 2: there is an eventlog and no such key, so the attempt has ended or nobody can tell what became of it.
         // An eventlog that can't be read may exist, and counts the same: only ENOENT proves that nothing was launched.
-        if !stored.eventlog.as_ref().is_err_and(|error| error.errno == Errno::ENOENT) {
+        if !stored
+            .eventlog
+            .as_ref()
+            .is_err_and(|error| error.errno == Errno::ENOENT)
+        {
             let task_list = stored.task_list.and_then(|text| json::parse::<TaskList>(&text).ok());
             self.usage = task_list.and_then(|list| list.usage);
             return self.recover(method, &stored.eventlog.unwrap_or_default(), ctx);
@@ -260,7 +311,11 @@ impl ExecJob {
 
     /// The lease that the tasks get under the present configuration.
     fn new_lease(&self, ctx: &JobContext) -> Option<Duration> {
-        if self.may_rerun { lease::duration(ctx.nodes.timeout(ctx.settings)) } else { None }
+        if self.may_rerun {
+            lease::duration(ctx.nodes.timeout(ctx.settings))
+        } else {
+            None
+        }
     }
 
     /// Has the relays keep the lease of a step. It must follow each order that starts or resumes the step's tasks.
@@ -272,9 +327,12 @@ impl ExecJob {
 
     /// Begins the record of a job that waits, once all its hosts are known or it has been ended.
     pub(super) fn open(&mut self, ctx: &mut JobContext) {
-        let ExecStage::Waiting(launch) = &self.stage else { return };
+        let ExecStage::Waiting(launch) = &self.stage else {
+            return;
+        };
         let launch = launch.clone();
-        self.resume.wait_for(ctx.nodes.absent(self.resources.ranks()), ctx.now(), true);
+        self.resume
+            .wait_for(ctx.nodes.absent(self.resources.ranks()), ctx.now(), true);
         if !self.resume.is_in_sync() && self.ended_by.is_none() {
             return;
         }
@@ -288,7 +346,11 @@ impl ExecJob {
         }
         self.durable.lease = self.new_lease(ctx);
         if ctx.nodes.is_resumable {
-            let hosts = self.resources.ranks().ranks().filter_map(|rank| Some((rank, ctx.nodes.host(rank)?)));
+            let hosts = self
+                .resources
+                .ranks()
+                .ranks()
+                .filter_map(|rank| Some((rank, ctx.nodes.host(rank)?)));
             if let Some(op) = self.durable.create(self.id.job, hosts.collect()) {
                 self.record.add(op);
             }
@@ -330,7 +392,10 @@ impl ExecJob {
             Ok(durable) => durable,
             Err(error) => {
                 self.record.add(Op::Unlink(durable::key(job)));
-                return self.give_up(format!("the job was lost in a restart: {}: {error}", job.kvs_key("exec")), ctx);
+                return self.give_up(
+                    format!("the job was lost in a restart: {}: {error}", job.kvs_key("exec")),
+                    ctx,
+                );
             }
         };
         let logged = Logged::in_eventlog(events);
@@ -371,13 +436,22 @@ impl ExecJob {
         self.tasks.ranks = self.resources.ranks().clone();
         ctx.outbox.send(self.step(), self.tasks.ranks.clone(), Action::Abandon);
         let exception = Exception::fatal(EXEC, why);
-        self.raise(Raised { exception, fault: None, cut: Some(RequeueCause::NodeLost) }, ctx);
+        self.raise(
+            Raised {
+                exception,
+                fault: None,
+                cut: Some(RequeueCause::NodeLost),
+            },
+            ctx,
+        );
         self.close_after_lease(false, ctx);
     }
 
     /// Deals with an attempt that an earlier service started, and neither handed over nor saved.
     fn recover(&mut self, method: RunMethod, events: &[u8], ctx: &mut JobContext) {
-        let events: Vec<RawEntry> = eventlog::lines(events).filter_map(|line| RawEntry::parse(line).ok()).collect();
+        let events: Vec<RawEntry> = eventlog::lines(events)
+            .filter_map(|line| RawEntry::parse(line).ok())
+            .collect();
         let find = |name: &str| events.iter().find(|event| event.name == name);
         if find("done").is_some() {
             // The attempt is over, and only the job manager's record of that is missing.
@@ -386,7 +460,11 @@ impl ExecJob {
                 self.manager.send(ExecProgress::Reattached {}, ctx.cx);
             }
             if ctx.nodes.is_resumable {
-                ctx.outbox.send(self.step(), ctx.nodes.present().intersection(self.resources.ranks()), Action::Forget);
+                ctx.outbox.send(
+                    self.step(),
+                    ctx.nodes.present().intersection(self.resources.ranks()),
+                    Action::Forget,
+                );
             }
             return self.release(ctx);
         }

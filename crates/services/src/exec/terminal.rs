@@ -62,15 +62,22 @@ pub(super) fn methods(methods: &mut Methods<Exec>) {
     methods.defer(Access::Anyone, |_, request: Terminal, caller, cx| {
         let (id, caller) = (job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?, caller.clone());
         // A job may end before its user has attached, and then only the list still knows whose it was.
-        cx.call(ListId { id, attrs: vec!["userid".into()], state: None }, move |exec, listed, cx| {
-            let served = listed.and_then(|listed| {
-                check_job_access(caller.cred(), id, listed.job.userid, no_such_job)?;
-                exec.serve_terminal(id, request, &caller, cx)
-            });
-            if let Err(error) = served {
-                cx.reject(&caller, error);
-            }
-        });
+        cx.call(
+            ListId {
+                id,
+                attrs: vec!["userid".into()],
+                state: None,
+            },
+            move |exec, listed, cx| {
+                let served = listed.and_then(|listed| {
+                    check_job_access(caller.cred(), id, listed.job.userid, no_such_job)?;
+                    exec.serve_terminal(id, request, &caller, cx)
+                });
+                if let Err(error) = served {
+                    cx.reject(&caller, error);
+                }
+            },
+        );
         Ok(())
     });
 }
@@ -96,17 +103,36 @@ impl Exec {
                 self.viewers.0.push(caller.clone());
                 cx.reply(caller, json!({"type": "attach"}));
                 // Offsets hold within the output of one attempt.
-                let path = self.jobs.get(&id).map_or(OUTPUT_LOG.into(), |job| attempt_key(job.id.number, OUTPUT_LOG));
-                Screen { id, path, caller: caller.clone(), offset: 0, line: Vec::new() }.pull(cx);
+                let path = self
+                    .jobs
+                    .get(&id)
+                    .map_or(OUTPUT_LOG.into(), |job| attempt_key(job.id.number, OUTPUT_LOG));
+                Screen {
+                    id,
+                    path,
+                    caller: caller.clone(),
+                    offset: 0,
+                    line: Vec::new(),
+                }
+                .pull(cx);
                 return Ok(());
             }
             Terminal::Data { data, encoding } if !data.is_empty() => {
                 let data = match encoding.as_deref() {
-                    Some("base64") => BASE64.decode(data).map_err(|_| Error::protocol("the data is not base64"))?,
+                    Some("base64") => BASE64
+                        .decode(data)
+                        .map_err(|_| Error::protocol("the data is not base64"))?,
                     _ => data.into_bytes(),
                 };
-                let (input, caller) =
-                    (Stdin { id, ranks: Some(Idset::single(0)), data: data.into(), eof: false }, caller.clone());
+                let (input, caller) = (
+                    Stdin {
+                        id,
+                        ranks: Some(Idset::single(0)),
+                        data: data.into(),
+                        eof: false,
+                    },
+                    caller.clone(),
+                );
                 cx.call(input, move |_, taken, cx| match taken {
                     Err(error) if error.errno != Errno::ENOENT => cx.reject(&caller, error),
                     _ => cx.reply(&caller, json!({})),
@@ -116,7 +142,11 @@ impl Exec {
             Terminal::Data { .. } => {}
             Terminal::Resize { winsize } => _ = resize(winsize, cx),
             Terminal::Detach => {
-                for viewer in self.viewers.0.extract_if(.., |viewer| viewer.sender() == caller.sender()) {
+                for viewer in self
+                    .viewers
+                    .0
+                    .extract_if(.., |viewer| viewer.sender() == caller.sender())
+                {
                     send_exit(&viewer, "the job goes on", 0, cx);
                 }
             }
@@ -143,12 +173,21 @@ struct Screen {
 
 impl Screen {
     fn index(&self, exec: &Exec) -> Option<usize> {
-        exec.viewers.0.iter().position(|viewer| viewer.key() == self.caller.key())
+        exec.viewers
+            .0
+            .iter()
+            .position(|viewer| viewer.key() == self.caller.key())
     }
 
     fn pull(self, cx: &mut Context<Exec>) {
-        let pull = Pull { id: self.id, path: self.path.clone(), offset: self.offset, wait: true };
-        cx.on_behalf_of(self.caller.cred()).call(pull, |exec, chunk, cx| self.show(chunk, exec, cx));
+        let pull = Pull {
+            id: self.id,
+            path: self.path.clone(),
+            offset: self.offset,
+            wait: true,
+        };
+        cx.on_behalf_of(self.caller.cred())
+            .call(pull, |exec, chunk, cx| self.show(chunk, exec, cx));
     }
 
     fn show(mut self, chunk: Result<Chunk, Error>, exec: &mut Exec, cx: &mut Context<Exec>) {
@@ -167,7 +206,10 @@ impl Screen {
             }
         }
         if !shown.is_empty() {
-            cx.reply(&self.caller, json!({"type": "data", "encoding": "base64", "data": BASE64.encode(shown)}));
+            cx.reply(
+                &self.caller,
+                json!({"type": "data", "encoding": "base64", "data": BASE64.encode(shown)}),
+            );
         }
         if !end {
             return cx.when_drained(&self.caller.clone(), |_, cx| self.pull(cx));
@@ -176,9 +218,12 @@ impl Screen {
             let Some(index) = self.index(exec) else { return };
             let viewer = exec.viewers.0.swap_remove(index);
             match outcomes.map(|mut outcomes| outcomes.jobs.pop().and_then(|(_, outcome)| outcome.status)) {
-                Ok(status) => {
-                    send_exit(&viewer, "the job has ended", status.map_or(libc::SIGKILL, |status| status.0), cx)
-                }
+                Ok(status) => send_exit(
+                    &viewer,
+                    "the job has ended",
+                    status.map_or(libc::SIGKILL, |status| status.0),
+                    cx,
+                ),
                 Err(error) => cx.reject(&viewer, error),
             }
         });
@@ -187,5 +232,10 @@ impl Screen {
 
 fn output_of_first_task(line: &[u8]) -> Option<Vec<u8>> {
     let entry = RawEntry::parse(line).ok().filter(|entry| entry.name == "data")?;
-    entry.context_as::<Io>().ok().filter(|io| io.rank == "0")?.take_bytes().ok()
+    entry
+        .context_as::<Io>()
+        .ok()
+        .filter(|io| io.rank == "0")?
+        .take_bytes()
+        .ok()
 }

@@ -38,7 +38,11 @@ impl Bench {
         rig.serve(|TakeExecState| Ok(Raw::default()));
         rig.serve(|_: ExecHello| Ok(Empty));
         rig.kvs.values.insert(JOB.kvs_key("J"), b"signed".into());
-        Bench { notices: rig.take_request(), rig, start: Matchtag::NONE }
+        Bench {
+            notices: rig.take_request(),
+            rig,
+            start: Matchtag::NONE,
+        }
     }
 
     fn send_start(&mut self, attempt: u16, may_rerun: bool, reattach: bool) {
@@ -69,23 +73,43 @@ impl Bench {
     /// Moves the keys of an attempt, as the job manager does when it requeues the job.
     fn requeue(&mut self, attempt: u16) {
         let moved = |key| JOB.kvs_key(&attempt_key(AttemptNumber(attempt), key)).into();
-        let ops = KEYS_TO_MOVE.map(|key| Op::Move(JOB.kvs_key(key).into(), moved(key))).into();
-        self.rig.with(|_, cx| cx.call(Apply { ops }, |_, result, _| assert!(result.is_ok())));
+        let ops = KEYS_TO_MOVE
+            .map(|key| Op::Move(JOB.kvs_key(key).into(), moved(key)))
+            .into();
+        self.rig
+            .with(|_, cx| cx.call(Apply { ops }, |_, result, _| assert!(result.is_ok())));
     }
 
     fn tell(&mut self, attempt: u16, news: impl IntoIterator<Item = StepEvent>) {
-        let step = StepId::main(AttemptId { job: JOB, number: AttemptNumber(attempt) });
-        self.rig.respond(&self.notices, Ok(Notices(news.into_iter().map(|news| Notice { step, news }).collect())));
+        let step = StepId::main(AttemptId {
+            job: JOB,
+            number: AttemptNumber(attempt),
+        });
+        self.rig.respond(
+            &self.notices,
+            Ok(Notices(news.into_iter().map(|news| Notice { step, news }).collect())),
+        );
     }
 
     fn progress(&mut self) -> Vec<ExecProgress> {
-        self.rig.responses::<StartResponse>(self.start).into_iter().map(|response| response.unwrap().progress).collect()
+        self.rig
+            .responses::<StartResponse>(self.start)
+            .into_iter()
+            .map(|response| response.unwrap().progress)
+            .collect()
     }
 
     fn actions(&mut self) -> Vec<Action> {
         let mut actions = Vec::new();
         while self.rig.has_request::<Orders>() {
-            actions.extend(self.rig.take_request::<Orders>().body.0.into_iter().map(|order| order.action));
+            actions.extend(
+                self.rig
+                    .take_request::<Orders>()
+                    .body
+                    .0
+                    .into_iter()
+                    .map(|order| order.action),
+            );
         }
         actions
     }
@@ -94,7 +118,11 @@ impl Bench {
     fn finish(&mut self) -> Finished {
         self.actions();
         match self.progress()[..] {
-            [.., ExecProgress::Finish(finished), ExecProgress::Release { last: true, .. }] => finished,
+            [
+                ..,
+                ExecProgress::Finish(finished),
+                ExecProgress::Release { last: true, .. },
+            ] => finished,
             ref other => panic!("expected the end, not {other:?}"),
         }
     }
@@ -102,22 +130,44 @@ impl Bench {
 
 /// The contribution of a rank whose one task has used a second and `rank` bytes.
 fn with_task(rank: u32, exit_code: Option<u8>) -> Contribution {
-    let usage = Some(Usage { cpu_time: Duration::from_secs(1), max_rss: rank.into() });
-    let task = StartedTask { rank, broker: Rank(rank), pid: 2, status: exit_code.map(WaitStatus::exited), usage };
-    Contribution { tasks: vec![task], ..Contribution::of(Rank(rank)) }
+    let usage = Some(Usage {
+        cpu_time: Duration::from_secs(1),
+        max_rss: rank.into(),
+    });
+    let task = StartedTask {
+        rank,
+        broker: Rank(rank),
+        pid: 2,
+        status: exit_code.map(WaitStatus::exited),
+        usage,
+    };
+    Contribution {
+        tasks: vec![task],
+        ..Contribution::of(Rank(rank))
+    }
 }
 
 fn runs(rank: u32, exit_code: u8) -> [StepEvent; 2] {
     let finished = StepEvent::Reached(StepPhase::Finished, with_task(rank, Some(exit_code)));
-    [StepEvent::Reached(StepPhase::Started, Contribution::of(Rank(rank))), finished]
+    [
+        StepEvent::Reached(StepPhase::Started, Contribution::of(Rank(rank))),
+        finished,
+    ]
 }
 
 fn fails_to_launch(rank: u32) -> [StepEvent; 3] {
     [
-        StepEvent::Failed { note: "the disk is full".into(), exit_code: 1, blame: Blame::Node(Rank(rank)) },
+        StepEvent::Failed {
+            note: "the disk is full".into(),
+            exit_code: 1,
+            blame: Blame::Node(Rank(rank)),
+        },
         StepEvent::Reached(
             StepPhase::Started,
-            Contribution { idle: Idset::single(rank), ..Contribution::of(Rank(rank)) },
+            Contribution {
+                idle: Idset::single(rank),
+                ..Contribution::of(Rank(rank))
+            },
         ),
         StepEvent::Reached(StepPhase::Finished, Contribution::of(Rank(rank))),
     ]
@@ -133,9 +183,23 @@ fn nothing_of_an_attempt_reaches_the_next() {
 
     assert!(bench.launch(1, false));
     bench.tell(0, [runs(1, 3), runs(2, 3)].concat());
-    bench.tell(0, [StepEvent::Expired, StepEvent::Lost { ranks: Idset::single(1), cause: Loss::Node }]);
+    bench.tell(
+        0,
+        [
+            StepEvent::Expired,
+            StepEvent::Lost {
+                ranks: Idset::single(1),
+                cause: Loss::Node,
+            },
+        ],
+    );
     let (attempt, severity) = (AttemptNumber::FIRST, Severity::FATAL);
-    bench.rig.publish(JobException { id: JOB, attempt, kind: "timeout".into(), severity });
+    bench.rig.publish(JobException {
+        id: JOB,
+        attempt,
+        kind: "timeout".into(),
+        severity,
+    });
     bench.rig.assert_idle();
     bench.tell(1, [runs(1, 0), runs(2, 0)].concat());
     assert_eq!(bench.finish().status, WaitStatus::SUCCESS);
@@ -147,7 +211,10 @@ fn an_attempt_does_not_start_beside_another_or_a_second_time() {
     bench.launch(0, false);
     let first = bench.start;
     bench.send_start(1, false, false);
-    assert!(matches!(bench.progress()[..], [ExecProgress::Exception(_), ExecProgress::Release { last: true, .. }]));
+    assert!(matches!(
+        bench.progress()[..],
+        [ExecProgress::Exception(_), ExecProgress::Release { last: true, .. }]
+    ));
     bench.rig.assert_idle();
 
     bench.start = first;
@@ -171,7 +238,11 @@ fn a_fault_is_kept_and_output_files_are_emptied_until_a_task_has_run() {
     assert!(matches!(bench.actions()[..], [Action::Remark(_), Action::Terminate(_)]));
     assert_eq!(bench.progress(), []);
     bench.tell(1, fails_to_launch(2));
-    let fault = NodeFault { ranks: "1-2".parse().unwrap(), is_certain: true, no_task_started: true };
+    let fault = NodeFault {
+        ranks: "1-2".parse().unwrap(),
+        is_certain: true,
+        no_task_started: true,
+    };
     assert_eq!(fault_in(bench.progress()), fault);
     bench.send_start(1, false, true);
     assert_eq!(fault_in(bench.progress()), fault);
@@ -190,7 +261,13 @@ fn the_finish_waits_for_the_lease_of_a_lost_node() {
     let lose_node = |may_rerun| {
         let mut bench = Bench::new();
         bench.launch(0, may_rerun);
-        bench.tell(0, [StepEvent::Lost { ranks: Idset::single(1), cause: Loss::Node }]);
+        bench.tell(
+            0,
+            [StepEvent::Lost {
+                ranks: Idset::single(1),
+                cause: Loss::Node,
+            }],
+        );
         assert!(
             matches!(&bench.progress()[..], [ExecProgress::Exception(it)] if it.cut == Some(RequeueCause::NodeLost))
         );
@@ -218,7 +295,13 @@ fn tasks_that_die_with_the_allocation_have_not_failed_by_themselves() {
         bench.rig.assert_idle();
         bench.rig.advance(Duration::from_secs(1));
         let attribute = serde_json::from_str(r#"{"value":"1000.5","flags":0}"#).unwrap();
-        bench.rig.serve(|_: AttrGet| if is_terminated { Ok(attribute) } else { Err(Errno::ENOENT.into()) });
+        bench.rig.serve(|_: AttrGet| {
+            if is_terminated {
+                Ok(attribute)
+            } else {
+                Err(Errno::ENOENT.into())
+            }
+        });
         let is_cut =
             matches!(&bench.progress()[0], ExecProgress::Exception(it) if it.cut == Some(RequeueCause::Shutdown));
         assert_eq!(is_cut, is_terminated);
@@ -234,7 +317,10 @@ fn each_task_counts_once_toward_the_usage() {
     let query = bench.rig.send(GetUsage { id: JOB });
     assert!(matches!(bench.actions()[..], [Action::ListTasks]));
     bench.tell(0, [StepEvent::Reached(StepPhase::Answer(1), with_task(2, None))]);
-    let total = Usage { cpu_time: Duration::from_secs(2), max_rss: 2 };
+    let total = Usage {
+        cpu_time: Duration::from_secs(2),
+        max_rss: 2,
+    };
     assert_eq!(bench.rig.response::<LiveUsage>(query).unwrap().usage, total);
     bench.tell(0, runs(2, 0));
     assert_eq!(bench.finish().usage, Some(total));

@@ -26,7 +26,9 @@ impl Exec {
     pub(super) fn write_records(&mut self, cx: &mut Context<Self>) {
         let mut batch = Writes::new();
         for id in self.dirty.drain(..) {
-            let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.record.is_writing) else { continue };
+            let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.record.is_writing) else {
+                continue;
+            };
             if let Some(op) = job.durable.take_changes(id) {
                 job.record.add(op);
             }
@@ -38,7 +40,11 @@ impl Exec {
     }
 
     fn write(&mut self, batch: Writes, cx: &mut Context<Self>) {
-        let ops: Vec<Op> = batch.iter().flat_map(|(_, transaction)| &transaction.ops).cloned().collect();
+        let ops: Vec<Op> = batch
+            .iter()
+            .flat_map(|(_, transaction)| &transaction.ops)
+            .cloned()
+            .collect();
         if ops.is_empty() {
             cx.soon(|exec, cx| exec.written(batch, cx));
             return;
@@ -61,7 +67,11 @@ impl Exec {
                 // Its own output may still fit.
                 Some(_) if !was_alone => self.write(vec![(id, transaction)], cx),
                 Some(job) => {
-                    job.record.cut(id, &mut transaction, "the job was canceled while the instance's disk was full");
+                    job.record.cut(
+                        id,
+                        &mut transaction,
+                        "the job was canceled while the instance's disk was full",
+                    );
                     self.write_from_reserve(id, transaction, cx);
                 }
             }
@@ -76,7 +86,8 @@ impl Exec {
         if transaction.has_output() {
             let note = format!("{error}: send large output to a file, with --output");
             self.with_job(id, cx, |job, ctx| {
-                job.record.cut(id, &mut transaction, "the user's quota of stored output is used up");
+                job.record
+                    .cut(id, &mut transaction, "the user's quota of stored output is used up");
                 job.raise(Exception::fatal(EXEC, note), ctx);
             });
         }
@@ -84,7 +95,9 @@ impl Exec {
     }
 
     fn write_from_reserve(&mut self, id: JobId, transaction: RecordTransaction, cx: &mut Context<Self>) {
-        let request = ApplyFromReserve(Apply { ops: transaction.ops.clone() });
+        let request = ApplyFromReserve(Apply {
+            ops: transaction.ops.clone(),
+        });
         let batch = vec![(id, transaction)];
         cx.call(request, move |exec, result, cx| match result {
             Ok(_) => exec.written(batch, cx),
@@ -127,7 +140,9 @@ impl Exec {
         });
         // The namespace must not outlive the job, whatever it holds.
         let count = transaction.ops.len();
-        transaction.ops.retain(|op| matches!(op, Op::Freeze(..) | Op::Unlink(_)));
+        transaction
+            .ops
+            .retain(|op| matches!(op, Op::Freeze(..) | Op::Unlink(_)));
         if transaction.ops.len() == count {
             transaction.ops.clear();
         }
@@ -135,19 +150,37 @@ impl Exec {
     }
 
     fn written(&mut self, batch: Writes, cx: &mut Context<Self>) {
-        for (id, RecordTransaction { ops, credit_requests, milestone }) in batch {
+        for (
+            id,
+            RecordTransaction {
+                ops,
+                credit_requests,
+                milestone,
+            },
+        ) in batch
+        {
             // Hosts may forget the attempt only when its key `exec` is gone. Until then a restart would resume it, and a
             // host that did not know it would launch it again.
             let is_key_gone = milestone == Some(Milestone::Closed) && ops.iter().any(|op| matches!(op, Op::Unlink(_)));
-            if let Some(job) = self.jobs.get(&id).filter(|job| is_key_gone && !job.tasks.ranks.is_empty()) {
+            if let Some(job) = self
+                .jobs
+                .get(&id)
+                .filter(|job| is_key_gone && !job.tasks.ranks.is_empty())
+            {
                 let (step, ranks) = (job.step(), job.tasks.ranks.intersection(self.nodes.present()));
-                self.idle_orders.push(Order { step, ranks, query: None, action: Action::Forget });
+                self.idle_orders.push(Order {
+                    step,
+                    ranks,
+                    query: None,
+                    action: Action::Forget,
+                });
             }
             self.with_job(id, cx, |job, ctx| {
                 job.record.is_writing = false;
                 for CreditRequest { rank, heard } in credit_requests {
                     if heard > 0 {
-                        ctx.outbox.send(job.step(), Idset::single(rank.0), Action::Stored(heard));
+                        ctx.outbox
+                            .send(job.step(), Idset::single(rank.0), Action::Stored(heard));
                     }
                     ctx.outbox.send(job.step(), Idset::single(rank.0), Action::Credit);
                 }

@@ -71,9 +71,19 @@ impl CheckedJob {
     /// and be refused by the IMP.
     pub fn check_begins_before(&self, expires: SystemTime) -> Result<(), Error> {
         let expires = Timestamp::ZERO + expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        for dependency in self.kind.dependencies.iter().filter(|dependency| dependency.scheme == "begin-time") {
+        for dependency in self
+            .kind
+            .dependencies
+            .iter()
+            .filter(|dependency| dependency.scheme == "begin-time")
+        {
             // The job manager refuses a value that is no time.
-            let Some(seconds) = dependency.value.parse().ok().filter(|seconds: &f64| seconds.is_finite()) else {
+            let Some(seconds) = dependency
+                .value
+                .parse()
+                .ok()
+                .filter(|seconds: &f64| seconds.is_finite())
+            else {
                 continue;
             };
             let begins = Timestamp::from_secs_f64(seconds);
@@ -89,12 +99,33 @@ impl CheckedJob {
     }
 
     pub fn into_job(self, id: JobId) -> NewJob {
-        let CheckedKind { userid, urgency, flags, ref jobspec, ref demand, ref summary, ref dependencies, .. } =
-            *self.kind;
+        let CheckedKind {
+            userid,
+            urgency,
+            flags,
+            ref jobspec,
+            ref demand,
+            ref summary,
+            ref dependencies,
+            ..
+        } = *self.kind;
         let (jobspec, dependencies) = (jobspec.clone(), dependencies.clone());
         let (demand, summary) = (Arc::clone(demand), Arc::clone(summary));
-        let CheckedJob { signed, is_confined, .. } = self;
-        NewJob { id, userid, urgency, flags, signed, jobspec, demand, summary, dependencies, is_confined }
+        let CheckedJob {
+            signed, is_confined, ..
+        } = self;
+        NewJob {
+            id,
+            userid,
+            urgency,
+            flags,
+            signed,
+            jobspec,
+            demand,
+            summary,
+            dependencies,
+            is_confined,
+        }
     }
 }
 
@@ -109,11 +140,16 @@ impl CheckedKind {
         site: &IngestSettings,
     ) -> Result<Rc<CheckedKind>, Error> {
         if !Flags::SUBMITTABLE.contains(flags) {
-            return Err(Error::invalid(format_args!("bad flags {}: add debug 2, waitable 4, novalidate 8", flags.0)));
+            return Err(Error::invalid(format_args!(
+                "bad flags {}: add debug 2, waitable 4, novalidate 8",
+                flags.0
+            )));
         }
         let mut jobspec = Jobspec::from_json(&json).map_err(Error::invalid)?;
         if jobspec.attributes.system.environment.is_some() {
-            return Err(Error::invalid("invalid jobspec: attributes.system: duplicate field `environment`"));
+            return Err(Error::invalid(
+                "invalid jobspec: attributes.system: duplicate field `environment`",
+            ));
         }
         let mut changed = false;
         if let Some(hosts) = hosts {
@@ -153,9 +189,9 @@ impl CheckedKind {
 
 fn check_task_count(summary: &Summary) -> Result<(), Error> {
     match summary.ntasks {
-        Some(tasks) if tasks > MAX_TASKS.into() => {
-            Err(Error::invalid(format_args!("the job asks for {tasks} tasks, but a job may have {MAX_TASKS}")))
-        }
+        Some(tasks) if tasks > MAX_TASKS.into() => Err(Error::invalid(format_args!(
+            "the job asks for {tasks} tasks, but a job may have {MAX_TASKS}"
+        ))),
         _ => Ok(()),
     }
 }
@@ -165,11 +201,17 @@ impl SubmitterIdentity {
     fn check_signer(self, signer: UserId, has_signature: bool, site: &IngestSettings) -> Result<(), Error> {
         let sender = self.cred.userid;
         if signer != sender {
-            Err(Error::denied(format_args!("the job is signed by user {signer}, but was sent by user {sender}")))
+            Err(Error::denied(format_args!(
+                "the job is signed by user {signer}, but was sent by user {sender}"
+            )))
         } else if !has_signature && !self.cred.is_owner() {
-            Err(Error::denied("a guest's job must be signed with MUNGE: \"none\" is only for the instance owner"))
+            Err(Error::denied(
+                "a guest's job must be signed with MUNGE: \"none\" is only for the instance owner",
+            ))
         } else if has_signature && !self.runs_as_owner && !site.runs_guests_jobs {
-            Err(Error::denied("this instance runs only the jobs of its owner: exec.imp is not configured"))
+            Err(Error::denied(
+                "this instance runs only the jobs of its owner: exec.imp is not configured",
+            ))
         } else {
             Ok(())
         }
@@ -188,7 +230,9 @@ impl SubmitterIdentity {
         } else {
             return Ok(());
         };
-        Err(Error::denied(format_args!("only the instance owner may submit a job with {what}")))
+        Err(Error::denied(format_args!(
+            "only the instance owner may submit a job with {what}"
+        )))
     }
 }
 
@@ -210,9 +254,21 @@ pub fn single(request: Submit, sender: SubmitterIdentity, site: &IngestSettings)
         redact::parse_environment(environment.get().as_bytes()).map_err(Error::invalid)?;
     }
     let hosts = header.terms.and_then(|terms| terms.hosts);
-    let kind = CheckedKind::new(split.redacted, header.userid, request.urgency, request.flags, hosts, site)?;
+    let kind = CheckedKind::new(
+        split.redacted,
+        header.userid,
+        request.urgency,
+        request.flags,
+        hosts,
+        site,
+    )?;
     let is_confined = sender.cred.is_confined();
-    Ok(CheckedJob { kind, signed: vec![Piece::plain(request.envelope)], has_signature, is_confined })
+    Ok(CheckedJob {
+        kind,
+        signed: vec![Piece::plain(request.envelope)],
+        has_signature,
+        is_confined,
+    })
 }
 
 /// Checks a batch in which each kind is the whole J of one job.
@@ -222,18 +278,36 @@ fn whole(
     site: &IngestSettings,
 ) -> Result<Vec<Result<CheckedJob, Error>>, Error> {
     if request.jobs.len() > MAX_WHOLE_JOBS {
-        return Err(Error::invalid(format_args!("a batch of signed jobs may have {MAX_WHOLE_JOBS}")));
+        return Err(Error::invalid(format_args!(
+            "a batch of signed jobs may have {MAX_WHOLE_JOBS}"
+        )));
     }
     let mut kinds: Vec<_> = request.kinds.into_iter().map(Some).collect();
     let mut room = MAX_CONSTRAINT_SIZE;
     let check_job = |(index, middle): (usize, String)| {
         if room == 0 {
-            return Err(Error::invalid("the constraints of the batch are too large in all: send fewer jobs at once"));
+            return Err(Error::invalid(
+                "the constraints of the batch are too large in all: send fewer jobs at once",
+            ));
         }
-        let kind = kinds.get_mut(index).filter(|_| middle.is_empty()).and_then(Option::take);
-        let JobKind { closing, urgency, flags } =
-            kind.ok_or_else(|| Error::protocol("in a batch with no opening, each job must be a kind of its own"))?;
-        let job = single(Submit { envelope: closing, urgency, flags }, sender, site)?;
+        let kind = kinds
+            .get_mut(index)
+            .filter(|_| middle.is_empty())
+            .and_then(Option::take);
+        let JobKind {
+            closing,
+            urgency,
+            flags,
+        } = kind.ok_or_else(|| Error::protocol("in a batch with no opening, each job must be a kind of its own"))?;
+        let job = single(
+            Submit {
+                envelope: closing,
+                urgency,
+                flags,
+            },
+            sender,
+            site,
+        )?;
         room = room.saturating_sub(job.kind.demand.constraints.size());
         Ok(job)
     };
@@ -252,14 +326,24 @@ pub fn batch(
     let (signer, head) = parts::read_opening(request.opening.as_bytes()).map_err(Error::invalid)?;
     sender.check_signer(signer, false, site)?;
     let has_variables = redact::read_head(&head).map_err(Error::invalid)?;
-    let opening = Piece { bytes: request.opening.into(), shared: true };
+    let opening = Piece {
+        bytes: request.opening.into(),
+        shared: true,
+    };
     let shared = request.kinds.len() < request.jobs.len();
-    let check_kind = |JobKind { closing, urgency, flags }| {
+    let check_kind = |JobKind {
+                          closing,
+                          urgency,
+                          flags,
+                      }| {
         let body = parts::read_closing(closing.as_bytes()).map_err(Error::invalid)?;
         let json = redact::read_body(&body).map_err(Error::invalid)?;
         Ok::<_, Error>((
             CheckedKind::new(json, signer, urgency, flags, None, site)?,
-            Piece { bytes: closing.into(), shared },
+            Piece {
+                bytes: closing.into(),
+                shared,
+            },
         ))
     };
     let kinds: Vec<_> = request.kinds.into_iter().map(check_kind).collect();
@@ -269,7 +353,12 @@ pub fn batch(
         let variables = parts::read_middle(middle.as_bytes()).map_err(Error::invalid)?;
         redact::read_variables(&variables, has_variables).map_err(Error::invalid)?;
         let signed = vec![opening.clone(), Piece::plain(middle), closing];
-        Ok(CheckedJob { kind, signed, has_signature: false, is_confined: false })
+        Ok(CheckedJob {
+            kind,
+            signed,
+            has_signature: false,
+            is_confined: false,
+        })
     };
     Ok(request.jobs.into_iter().map(check_job).collect())
 }

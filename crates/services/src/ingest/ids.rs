@@ -28,7 +28,9 @@ impl Ingest {
         }
         self.ids = IdSource::Asked;
         if self.rank == Rank::LEADER {
-            cx.call(GetInfo, |ingest, info, cx| ingest.begin_above(info.map(|info| info.max_jobid), cx));
+            cx.call(GetInfo, |ingest, info, cx| {
+                ingest.begin_above(info.map(|info| info.max_jobid), cx)
+            });
         } else {
             cx.to(Rank::LEADER).call(GetClock, |ingest, clock, cx| {
                 ingest.begin_above(clock.map(|clock| Generator::first_id_at(clock.timestamp)), cx);
@@ -37,13 +39,22 @@ impl Ingest {
     }
 
     fn begin_above(&mut self, highest: Result<JobId, Error>, cx: &mut Context<Self>) {
-        let too_high = || Error::new(Errno::ERANGE, format_args!("submit to a rank below {}", Generator::LIMIT));
+        let too_high = || {
+            Error::new(
+                Errno::ERANGE,
+                format_args!("submit to a rank below {}", Generator::LIMIT),
+            )
+        };
         match highest.and_then(|highest| Generator::new(self.rank.0, highest, cx.now()).ok_or_else(too_high)) {
             Ok(generator) => self.ids = IdSource::Ready(generator),
             Err(error) => {
                 self.ids = IdSource::Unknown;
                 let error = error.context("cannot make job ids");
-                let admitted = self.queue.drain(..).map(|submission| submission.refuse(&error)).collect();
+                let admitted = self
+                    .queue
+                    .drain(..)
+                    .map(|submission| submission.refuse(&error))
+                    .collect();
                 self.answer(admitted, |_| None, cx);
             }
         }
@@ -62,7 +73,9 @@ impl Ingest {
                 IdSource::Ready(generator) => generator.millisecond(cx.now()),
                 _ => 0,
             };
-            let clock = info.map(|info| Clock { timestamp: own.max(Generator::millisecond_of(info.max_jobid)) });
+            let clock = info.map(|info| Clock {
+                timestamp: own.max(Generator::millisecond_of(info.max_jobid)),
+            });
             cx.respond(&caller, clock);
         });
         Ok(())

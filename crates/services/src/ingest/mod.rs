@@ -39,7 +39,9 @@ pub const MODULE: ModuleSpec = ModuleSpec {
     ranks: Ranks::All,
     tables: &["ingest"],
     check: |config| IngestSettings::new(config).map(drop),
-    ..ModuleSpec::new("job-ingest", |setup| Ok(Hosted::boxed(Ingest::new(setup.rank, setup.owner, &setup.config)?)))
+    ..ModuleSpec::new("job-ingest", |setup| {
+        Ok(Hosted::boxed(Ingest::new(setup.rank, setup.owner, &setup.config)?))
+    })
 };
 
 /// The result of a feasibility check, shared by the jobs that have the same demand. It is empty until the answer comes.
@@ -77,7 +79,11 @@ impl Service for Ingest {
 
     /// Answers every submission first: one that failed with `ENOSYS` would be sent again, and might run twice.
     fn stop(&mut self, _: &mut Context<Self>) -> PhaseStatus {
-        if self.is_idle() { PhaseStatus::Done } else { PhaseStatus::Later }
+        if self.is_idle() {
+            PhaseStatus::Done
+        } else {
+            PhaseStatus::Later
+        }
     }
 
     fn flush(&mut self, cx: &mut Context<Self>) {
@@ -151,7 +157,10 @@ impl Ingest {
     }
 
     fn submitter(&self, cred: Cred) -> check::SubmitterIdentity {
-        check::SubmitterIdentity { cred, runs_as_owner: cred.userid == self.owner }
+        check::SubmitterIdentity {
+            cred,
+            runs_as_owner: cred.userid == self.owner,
+        }
     }
 
     fn enqueue(&mut self, submission: Submission, cx: &mut Context<Self>) {
@@ -170,16 +179,21 @@ impl Ingest {
     fn judge(&mut self, demand: &Arc<Demand>, cx: &mut Context<Self>) -> SharedVerdict {
         let ask = || {
             let demand = Arc::clone(demand);
-            cx.to(Rank::LEADER).call(Feasibility { jobspec: Arc::clone(&demand) }, move |ingest, answer, _| {
-                let verdict = match answer {
-                    // With no scheduler the job waits, and the next scheduler denies it if it can never run.
-                    Err(error) if error.errno != Errno::ENOSYS => Err(error),
-                    _ => Ok(()),
-                };
-                if let Some(feasible) = ingest.feasibility_checks.remove(&demand) {
-                    feasible.get_or_init(|| verdict);
-                }
-            });
+            cx.to(Rank::LEADER).call(
+                Feasibility {
+                    jobspec: Arc::clone(&demand),
+                },
+                move |ingest, answer, _| {
+                    let verdict = match answer {
+                        // With no scheduler the job waits, and the next scheduler denies it if it can never run.
+                        Err(error) if error.errno != Errno::ENOSYS => Err(error),
+                        _ => Ok(()),
+                    };
+                    if let Some(feasible) = ingest.feasibility_checks.remove(&demand) {
+                        feasible.get_or_init(|| verdict);
+                    }
+                },
+            );
             SharedVerdict::default()
         };
         Rc::clone(self.feasibility_checks.entry(Arc::clone(demand)).or_insert_with(ask))
@@ -187,7 +201,9 @@ impl Ingest {
 
     /// Sends the job manager, in one message, the submissions at the head of the queue that have their verdicts.
     fn hand_over(&mut self, cx: &mut Context<Self>) {
-        let IdSource::Ready(generator) = &mut self.ids else { return };
+        let IdSource::Ready(generator) = &mut self.ids else {
+            return;
+        };
         let (mut jobs, mut admitted) = (Vec::new(), Vec::new());
         while let Some(submission) = self.queue.pop_front_if(|submission| submission.is_judged()) {
             admitted.push(submission.admit(|| generator.next(cx.now()), &mut jobs));
@@ -196,24 +212,34 @@ impl Ingest {
             return self.answer(admitted, |_| None, cx);
         }
         self.handed_over += 1;
-        let tickets = admitted.iter().filter_map(submission::AdmittedSubmission::ticket).collect();
-        cx.to(Rank::LEADER).call(SubmitJobs { jobs, tickets }, |ingest, answer, cx| {
-            ingest.handed_over -= 1;
-            match answer {
-                Ok(submitted) => {
-                    let refused = submitted.refused.into_iter().map(|refusal| (refusal.id, refusal.into_error()));
-                    let mut refused: FxHashMap<_, _> = refused.collect();
-                    ingest.answer(admitted, |id| refused.remove(&id), cx);
+        let tickets = admitted
+            .iter()
+            .filter_map(submission::AdmittedSubmission::ticket)
+            .collect();
+        cx.to(Rank::LEADER)
+            .call(SubmitJobs { jobs, tickets }, |ingest, answer, cx| {
+                ingest.handed_over -= 1;
+                match answer {
+                    Ok(submitted) => {
+                        let refused = submitted
+                            .refused
+                            .into_iter()
+                            .map(|refusal| (refusal.id, refusal.into_error()));
+                        let mut refused: FxHashMap<_, _> = refused.collect();
+                        ingest.answer(admitted, |id| refused.remove(&id), cx);
+                    }
+                    Err(error) => ingest.answer(admitted, |_| Some(error.clone()), cx),
                 }
-                Err(error) => ingest.answer(admitted, |_| Some(error.clone()), cx),
-            }
-        });
+            });
     }
 }
 
 /// Logs the first `EPERM` among a request's errors, such as that of a bad signature.
 fn log_denial<'a>(user: UserId, errors: impl IntoIterator<Item = &'a Error>, cx: &mut Context<Ingest>) {
     if let Some(error) = errors.into_iter().find(|error| error.errno == Errno::EPERM) {
-        cx.log(Level::Notice, format_args!("refused a job of user {user}: {}", error.text));
+        cx.log(
+            Level::Notice,
+            format_args!("refused a job of user {user}: {}", error.text),
+        );
     }
 }

@@ -24,7 +24,11 @@ struct ValidatorTable {
 impl Default for ValidatorTable {
     fn default() -> ValidatorTable {
         let plugins = vec![Validator::Jobspec, Validator::Feasibility];
-        ValidatorTable { disable: false, plugins, require_instance: InstanceThreshold::default() }
+        ValidatorTable {
+            disable: false,
+            plugins,
+            require_instance: InstanceThreshold::default(),
+        }
     }
 }
 
@@ -67,12 +71,17 @@ impl InstanceThreshold {
         let Size { nodes, cores, .. } = Size::most_named(&jobspec.resources);
         let jobs = match self {
             _ if is_instance => return Ok(()),
-            InstanceThreshold { minnodes: 0, mincores: 0 } => "jobs".to_owned(),
+            InstanceThreshold {
+                minnodes: 0,
+                mincores: 0,
+            } => "jobs".to_owned(),
             _ if (1..=nodes).contains(&self.minnodes) => format!("jobs of {} nodes or more", self.minnodes),
             _ if (1..=cores).contains(&self.mincores) => format!("jobs of {} cores or more", self.mincores),
             _ => return Ok(()),
         };
-        Err(Error::invalid(format_args!("this instance takes {jobs} only from flux batch or flux alloc")))
+        Err(Error::invalid(format_args!(
+            "this instance takes {jobs} only from flux batch or flux alloc"
+        )))
     }
 }
 
@@ -92,7 +101,11 @@ impl IngestSettings {
         let IngestTable { validator } = config.table("ingest")?;
         Ok(IngestSettings {
             policies: crate::job_manager::policies(config)?,
-            validators: if validator.disable { Vec::new() } else { validator.plugins },
+            validators: if validator.disable {
+                Vec::new()
+            } else {
+                validator.plugins
+            },
             threshold: validator.require_instance,
             has_own_shell: config.get("exec.job-shell").is_some(),
             runs_guests_jobs: config.get("exec.imp").is_some()
@@ -102,7 +115,9 @@ impl IngestSettings {
 
     /// Gives a job its queue's defaults and requirements (RFC 33), and tells whether that changed it.
     pub fn apply_defaults(&self, jobspec: &mut Jobspec) -> Result<bool, Error> {
-        self.policies.apply_defaults(&mut jobspec.attributes.system).map_err(Error::invalid)
+        self.policies
+            .apply_defaults(&mut jobspec.attributes.system)
+            .map_err(Error::invalid)
     }
 
     /// Runs the chosen checks that need no other service.

@@ -37,7 +37,9 @@ pub struct AdmittedSubmission {
 impl AdmittedSubmission {
     /// The ids for the job manager to remember, if the request has a ticket with which its submitter may ask again.
     pub fn ticket(&self) -> Option<(UserId, Ticket, job_manager::Receipt)> {
-        let SubmitCaller::Batch(caller, Some(ticket)) = &self.client else { return None };
+        let SubmitCaller::Batch(caller, Some(ticket)) = &self.client else {
+            return None;
+        };
         let ids = self.jobs.iter().map(|job| job.as_ref().ok().copied()).collect();
         Some((caller.cred().userid, *ticket, job_manager::Receipt { ids }))
     }
@@ -51,8 +53,9 @@ impl Submission {
     /// Its user, and the index and J of each job whose signature must be verified. `None` if there is no such job.
     pub fn signatures(&self) -> Option<(UserId, VecDeque<(usize, Bytes)>)> {
         let jobs = self.jobs.iter().enumerate();
-        let envelopes: VecDeque<_> =
-            jobs.filter_map(|(index, job)| Some((index, job.as_ref().ok()?.to_verify()?))).collect();
+        let envelopes: VecDeque<_> = jobs
+            .filter_map(|(index, job)| Some((index, job.as_ref().ok()?.to_verify()?)))
+            .collect();
         let user = self.jobs[envelopes.front()?.0].as_ref().ok()?.kind.userid;
         Some((user, envelopes))
     }
@@ -90,7 +93,10 @@ impl Submission {
             admitted.push(job.into_job(id));
             Ok(id)
         };
-        AdmittedSubmission { client: self.client, jobs: self.jobs.into_iter().map(|job| admit(job?)).collect() }
+        AdmittedSubmission {
+            client: self.client,
+            jobs: self.jobs.into_iter().map(|job| admit(job?)).collect(),
+        }
     }
 
     /// Refuses every job.
@@ -111,8 +117,10 @@ impl Ingest {
         cx: &mut Context<Self>,
     ) {
         for AdmittedSubmission { client, jobs } in admitted {
-            let results: Vec<_> =
-                jobs.into_iter().map(|job| job.and_then(|id| refusal(id).map_or(Ok(id), Err))).collect();
+            let results: Vec<_> = jobs
+                .into_iter()
+                .map(|job| job.and_then(|id| refusal(id).map_or(Ok(id), Err)))
+                .collect();
             let accepted = results.iter().flatten().count();
             self.accepted += accepted as u64;
             self.refused += (results.len() - accepted) as u64;
@@ -123,7 +131,12 @@ impl Ingest {
                     }
                 }
                 SubmitCaller::Batch(caller, _) => {
-                    cx.reply(&caller, Verdicts { jobs: results.into_iter().map(SubmitResult::from).collect() });
+                    cx.reply(
+                        &caller,
+                        Verdicts {
+                            jobs: results.into_iter().map(SubmitResult::from).collect(),
+                        },
+                    );
                 }
             }
         }

@@ -39,7 +39,12 @@ fn record(rig: &mut Rig<Ingest>) -> Vec<NewJob> {
 }
 
 fn verdicts(rig: &mut Rig<Ingest>, tag: Matchtag) -> Vec<Result<JobId, Error>> {
-    rig.response::<Verdicts>(tag).unwrap().jobs.into_iter().map(Into::into).collect()
+    rig.response::<Verdicts>(tag)
+        .unwrap()
+        .jobs
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
 #[track_caller]
@@ -50,7 +55,13 @@ fn assert_refuses(rig: &mut Rig<Ingest>, request: Submit, cause: &str) {
 }
 
 fn job(tasks: u64) -> Jobspec {
-    Jobspec::from_command(["app"], Slots { count: tasks, ..Slots::default() })
+    Jobspec::from_command(
+        ["app"],
+        Slots {
+            count: tasks,
+            ..Slots::default()
+        },
+    )
 }
 
 fn variable(name: &str, value: &str) -> Environment {
@@ -58,13 +69,21 @@ fn variable(name: &str, value: &str) -> Environment {
 }
 
 fn single(jobspec: &Jobspec) -> Submit {
-    Submit { envelope: ferroflux_sign::wrap(&jobspec.to_json(), OWNER), urgency: Urgency::DEFAULT, flags: Flags::NONE }
+    Submit {
+        envelope: ferroflux_sign::wrap(&jobspec.to_json(), OWNER),
+        urgency: Urgency::DEFAULT,
+        flags: Flags::NONE,
+    }
 }
 
 /// One job for each of `kinds`, with a variable in common and one of its own.
 fn batch(kinds: &[Jobspec]) -> SubmitBatch {
     let closing = |jobspec: &Jobspec| parts::closing(&redact::body(&jobspec.to_json()).unwrap());
-    let kind = |jobspec| JobKind { closing: closing(jobspec), urgency: Urgency::DEFAULT, flags: Flags::NONE };
+    let kind = |jobspec| JobKind {
+        closing: closing(jobspec),
+        urgency: Urgency::DEFAULT,
+        flags: Flags::NONE,
+    };
     let middle = |index: usize| parts::middle(&redact::variables(&variable("N", &index.to_string()), true));
     SubmitBatch {
         opening: parts::opening(&redact::head(&variable("HOME", "/h")), OWNER),
@@ -104,7 +123,9 @@ fn equal_demands_are_judged_once_and_each_job_has_its_own_verdict() {
     let mut recorded = Vec::new();
     rig.serve(|SubmitJobs { jobs, .. }| {
         recorded = jobs;
-        Ok(Submitted { refused: vec![Refusal::new(recorded[2].id, Error::invalid("over a limit"))] })
+        Ok(Submitted {
+            refused: vec![Refusal::new(recorded[2].id, Error::invalid("over a limit"))],
+        })
     });
     let verdicts = verdicts(&mut rig, tag);
     assert_eq!([&verdicts[0], &verdicts[3]], [&Ok(recorded[0].id), &Ok(recorded[1].id)]);
@@ -112,36 +133,80 @@ fn equal_demands_are_judged_once_and_each_job_has_its_own_verdict() {
         assert!(verdicts[index].as_ref().unwrap_err().text.contains(cause));
     }
     let environment = signed_jobspec(&recorded[1]).attributes.system.environment.unwrap();
-    assert_eq!(["HOME", "N"].map(|name| environment.value(name).unwrap().as_str()), ["/h", "3"]);
+    assert_eq!(
+        ["HOME", "N"].map(|name| environment.value(name).unwrap().as_str()),
+        ["/h", "3"]
+    );
 }
 
 #[test]
 fn a_submission_does_not_pass_one_that_waits_for_the_scheduler() {
     let mut rig = on_leader("");
-    let tags = [rig.send(single(&job(2))), rig.send(Submit { flags: Flags::NOVALIDATE, ..single(&job(1)) })];
+    let tags = [
+        rig.send(single(&job(2))),
+        rig.send(Submit {
+            flags: Flags::NOVALIDATE,
+            ..single(&job(1))
+        }),
+    ];
     assert!(!rig.has_request::<SubmitJobs>());
     judge(&mut rig, Err(Errno::ENOSYS.into()));
     let recorded = record(&mut rig);
-    assert_eq!(recorded.iter().map(|job| job.summary.ntasks).collect::<Vec<_>>(), [Some(2), Some(1)]);
+    assert_eq!(
+        recorded.iter().map(|job| job.summary.ntasks).collect::<Vec<_>>(),
+        [Some(2), Some(1)]
+    );
     assert!(recorded[0].id < recorded[1].id);
-    assert_eq!(tags.map(|tag| rig.response::<Accepted>(tag).unwrap().id), [recorded[0].id, recorded[1].id]);
+    assert_eq!(
+        tags.map(|tag| rig.response::<Accepted>(tag).unwrap().id),
+        [recorded[0].id, recorded[1].id]
+    );
 }
 
 #[test]
 fn bad_requests_are_refused_with_the_cause() {
     let mut rig = on_leader("");
-    let wrapped = |json: &[u8], user| Submit { envelope: ferroflux_sign::wrap(json, user), ..single(&job(1)) };
+    let wrapped = |json: &[u8], user| Submit {
+        envelope: ferroflux_sign::wrap(json, user),
+        ..single(&job(1))
+    };
     let mut misspelt = job(1);
-    misspelt.attributes.system.shell.options.insert("pmi".into(), "simpel".into());
+    misspelt
+        .attributes
+        .system
+        .shell
+        .options
+        .insert("pmi".into(), "simpel".into());
     let mut queued = job(1);
     queued.attributes.system.queue = Some("nowhere".into());
-    assert_refuses(&mut rig, Submit { envelope: "x".into(), ..single(&job(1)) }, "invalid J");
+    assert_refuses(
+        &mut rig,
+        Submit {
+            envelope: "x".into(),
+            ..single(&job(1))
+        },
+        "invalid J",
+    );
     assert_refuses(&mut rig, wrapped(&job(1).to_json(), UserId(7)), "signed by user 7");
-    assert_refuses(&mut rig, wrapped(br#"{"attributes":{"system":{"environment":{"A":[]}}}}"#, OWNER), "environment.A");
-    assert_refuses(&mut rig, Submit { flags: Flags(1), ..single(&job(1)) }, "bad flags");
+    assert_refuses(
+        &mut rig,
+        wrapped(br#"{"attributes":{"system":{"environment":{"A":[]}}}}"#, OWNER),
+        "environment.A",
+    );
+    assert_refuses(
+        &mut rig,
+        Submit {
+            flags: Flags(1),
+            ..single(&job(1))
+        },
+        "bad flags",
+    );
     assert_refuses(&mut rig, single(&misspelt), "simpel");
     assert_refuses(&mut rig, single(&queued), "nowhere");
-    assert_eq!(rig.log, ["refused a job of user 1000: the job is signed by user 7, but was sent by user 1000"]);
+    assert_eq!(
+        rig.log,
+        ["refused a job of user 1000: the job is signed by user 7, but was sent by user 1000"]
+    );
 }
 
 #[test]
@@ -160,7 +225,13 @@ fn no_part_of_a_batch_can_change_what_another_means() {
 fn a_site_can_require_instances_of_large_jobs() {
     let mut rig = on_leader("[ingest.validator]\nplugins = ['require-instance']\nrequire-instance.mincores = 4");
     assert_refuses(&mut rig, single(&job(4)), "4 cores or more");
-    let instance = Jobspec::from_command(["flux", "broker"], Slots { count: 4, ..Slots::default() });
+    let instance = Jobspec::from_command(
+        ["flux", "broker"],
+        Slots {
+            count: 4,
+            ..Slots::default()
+        },
+    );
     let tag = rig.send(batch(&[job(3), instance]));
     assert_eq!(record(&mut rig).len(), 2);
     assert!(verdicts(&mut rig, tag).iter().all(Result::is_ok));
@@ -176,7 +247,10 @@ fn another_rank_takes_its_time_from_the_leader_and_tries_again_after_a_failure()
     let tag = rig.send(single(&job(1)));
     rig.serve(|GetClock| Ok(Clock { timestamp: 500 }));
     record(&mut rig);
-    assert_eq!(Generator::millisecond_of(rig.response::<Accepted>(tag).unwrap().id), 501);
+    assert_eq!(
+        Generator::millisecond_of(rig.response::<Accepted>(tag).unwrap().id),
+        501
+    );
 }
 
 #[test]

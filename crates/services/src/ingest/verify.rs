@@ -42,7 +42,10 @@ impl Verifier {
     pub fn push(&mut self, user: UserId, submission: Submission, envelopes: VecDeque<(usize, Bytes)>) {
         match self.queues.iter_mut().find(|queue| queue.user == user) {
             Some(queue) => queue.submissions.push_back((submission, envelopes)),
-            None => self.queues.push_back(UserQueue { user, submissions: [(submission, envelopes)].into() }),
+            None => self.queues.push_back(UserQueue {
+                user,
+                submissions: [(submission, envelopes)].into(),
+            }),
         }
     }
 }
@@ -53,7 +56,9 @@ fn verify(envelopes: &[Bytes], owner: UserId) -> Vec<Result<SystemTime, SignErro
     let settings = ferroflux_sign::SignSettings::load();
     let one = |envelope: &Bytes| {
         let settings = settings.as_ref().map_err(Clone::clone)?;
-        settings.verify(envelope, Purpose::Job, owner, SystemTime::now()).map(|verified| verified.expires)
+        settings
+            .verify(envelope, Purpose::Job, owner, SystemTime::now())
+            .map(|verified| verified.expires)
     };
     envelopes.iter().map(one).collect()
 }
@@ -61,7 +66,9 @@ fn verify(envelopes: &[Bytes], owner: UserId) -> Vec<Result<SystemTime, SignErro
 impl Ingest {
     /// Begins the next turn, unless one is under way.
     pub(super) fn verify_next(&mut self, cx: &mut Context<Self>) {
-        let Some(queue) = self.verifier.queues.front().filter(|_| !self.verifier.is_busy) else { return };
+        let Some(queue) = self.verifier.queues.front().filter(|_| !self.verifier.is_busy) else {
+            return;
+        };
         let unchecked = queue.submissions.iter().flat_map(|(_, envelopes)| envelopes);
         let (envelopes, owner): (Vec<_>, _) = (unchecked.take(TURN).map(|(_, j)| j.clone()).collect(), self.owner);
         self.verifier.is_busy = true;
@@ -70,9 +77,13 @@ impl Ingest {
 
     fn end_turn(&mut self, verdicts: Vec<Result<SystemTime, SignError>>, cx: &mut Context<Self>) {
         self.verifier.is_busy = false;
-        let Some(mut queue) = self.verifier.queues.pop_front() else { return };
+        let Some(mut queue) = self.verifier.queues.pop_front() else {
+            return;
+        };
         for verdict in verdicts {
-            let Some((submission, envelopes)) = queue.submissions.front_mut() else { break };
+            let Some((submission, envelopes)) = queue.submissions.front_mut() else {
+                break;
+            };
             let Some((index, _)) = envelopes.pop_front() else { break };
             match verdict {
                 // The owner's jobs start without the IMP, so nothing looks at their signatures again.

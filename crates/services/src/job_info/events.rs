@@ -22,7 +22,11 @@ pub fn begin(
     let responder = EventResponder {
         caller: caller.clone(),
         waits_for_key: request.flags & EventlogWatch::WAIT_CREATE != 0,
-        sentinel: if request.flags & EventlogWatch::SENTINEL != 0 { Sentinel::Unplaced } else { Sentinel::None },
+        sentinel: if request.flags & EventlogWatch::SENTINEL != 0 {
+            Sentinel::Unplaced
+        } else {
+            Sentinel::None
+        },
         spans_attempts: is_guest_key(&request.path),
         offset: 0,
         line: Vec::new(),
@@ -61,7 +65,11 @@ impl EventResponder {
         let not_begun = is_guest_key(&key.name) && !has_started;
         let on_its_way = !is_last && [EXEC_LOG, INPUT_LOG, OUTPUT_LOG].contains(&key.name.as_str());
         let runs_again = self.spans_attempts && (log.past_attempt(key).is_some() || log.job.will_run_again());
-        if self.waits_for_key || not_begun || on_its_way || runs_again { Ok(()) } else { Err(log.missing_key(key)) }
+        if self.waits_for_key || not_begun || on_its_way || runs_again {
+            Ok(())
+        } else {
+            Err(log.missing_key(key))
+        }
     }
 
     fn send_sentinel_if_due(&mut self, cx: &mut Cx) {
@@ -79,7 +87,12 @@ impl EventResponder {
         let is_last_attempt = log.past_attempt(key).is_none() && log.job.outcome().status.is_some();
         let closes = key.name == EXEC_LOG && entry.name == "done" && is_last_attempt;
         self.unread += line.len();
-        cx.reply(&self.caller, EventlogLine { event: Some(String::from_utf8_lossy(&line).into_owned()) });
+        cx.reply(
+            &self.caller,
+            EventlogLine {
+                event: Some(String::from_utf8_lossy(&line).into_owned()),
+            },
+        );
         self.send_sentinel_if_due(cx);
         if closes { Err(Errno::ENODATA.into()) } else { Ok(()) }
     }
@@ -123,14 +136,19 @@ impl Responder for EventResponder {
             return Err(Errno::ENODATA.into());
         }
         if self.line.len() as u64 > MAX_RESPONSE_BYTES {
-            return Err(Error::new(Errno::EFBIG, format_args!("{} has a line too long for a message", reading.key)));
+            return Err(Error::new(
+                Errno::EFBIG,
+                format_args!("{} has a line too long for a message", reading.key),
+            ));
         }
         self.caller.hold(|| self.line.len())?;
         if self.unread < WINDOW_BYTES {
             return Ok(Next::AwaitBytes(self.offset));
         }
         self.unread = 0;
-        cx.when_drained(&self.caller, move |service, cx| service.readers.begin_round(reader_id, cx));
+        cx.when_drained(&self.caller, move |service, cx| {
+            service.readers.begin_round(reader_id, cx)
+        });
         Ok(Next::Paused)
     }
 

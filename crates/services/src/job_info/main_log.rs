@@ -29,8 +29,14 @@ pub struct JobKey {
 impl JobKey {
     pub fn parse(path: &str) -> Self {
         match split_attempt_key(path) {
-            Some((attempt, name)) => JobKey { attempt: Some(attempt), name: name.to_owned() },
-            None => JobKey { attempt: None, name: path.to_owned() },
+            Some((attempt, name)) => JobKey {
+                attempt: Some(attempt),
+                name: name.to_owned(),
+            },
+            None => JobKey {
+                attempt: None,
+                name: path.to_owned(),
+            },
         }
     }
 
@@ -63,7 +69,12 @@ pub struct MainLog {
 impl MainLog {
     /// An eventlog of which nothing has been read.
     pub fn unread(id: JobId) -> Self {
-        MainLog { id, tail: Bytes::new(), size: 0, job: JobRecord::default() }
+        MainLog {
+            id,
+            tail: Bytes::new(),
+            size: 0,
+            job: JobRecord::default(),
+        }
     }
 
     /// The request whose answer [`MainLog::extended`] takes.
@@ -79,7 +90,10 @@ impl MainLog {
         // A damaged line is skipped, so that the log can still be read to find it.
         for event in parse_eventlog(&tail).flatten() {
             // These can be many, and would make the record costly to clone.
-            if !matches!(event.event, Event::DependencyAdd(_) | Event::DependencyRemove(_) | Event::Memo(_)) {
+            if !matches!(
+                event.event,
+                Event::DependencyAdd(_) | Event::DependencyRemove(_) | Event::Memo(_)
+            ) {
                 job.apply(&event);
             }
         }

@@ -38,14 +38,20 @@ impl Service for JobInfoService {
         methods.defer(Access::Anyone, pull::begin);
         methods.defer(Access::Anyone, events::begin);
         methods.defer(Access::Anyone, updates::begin);
-        methods.defer(Access::Anyone, |service: &mut Self, EventlogWatchCancel { matchtag }, caller, cx| {
-            service.readers.cancel(&caller.key_of(matchtag), cx);
-            Ok(())
-        });
-        methods.defer(Access::Anyone, |service: &mut Self, UpdateWatchCancel { matchtag }, caller, cx| {
-            service.readers.cancel(&caller.key_of(matchtag), cx);
-            Ok(())
-        });
+        methods.defer(
+            Access::Anyone,
+            |service: &mut Self, EventlogWatchCancel { matchtag }, caller, cx| {
+                service.readers.cancel(&caller.key_of(matchtag), cx);
+                Ok(())
+            },
+        );
+        methods.defer(
+            Access::Anyone,
+            |service: &mut Self, UpdateWatchCancel { matchtag }, caller, cx| {
+                service.readers.cancel(&caller.key_of(matchtag), cx);
+                Ok(())
+            },
+        );
     }
 
     fn disconnect(&mut self, sender: &Sender, cx: &mut Cx) {

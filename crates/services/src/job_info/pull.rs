@@ -12,7 +12,17 @@ use super::{Cx, JobInfoService};
 
 pub fn begin(service: &mut JobInfoService, request: Pull, caller: &Caller<Pull>, cx: &mut Cx) -> Result<(), Error> {
     let Pull { id, path, offset, wait } = request;
-    service.readers.open(caller, id, &path, PullResponder { caller: caller.clone(), offset, wait }, cx);
+    service.readers.open(
+        caller,
+        id,
+        &path,
+        PullResponder {
+            caller: caller.clone(),
+            offset,
+            wait,
+        },
+        cx,
+    );
     Ok(())
 }
 
@@ -29,7 +39,13 @@ impl Responder for PullResponder {
 
     fn respond(
         &mut self,
-        Reading { log, key, bytes, is_last, .. }: Reading<'_>,
+        Reading {
+            log,
+            key,
+            bytes,
+            is_last,
+            ..
+        }: Reading<'_>,
         _: ReaderId,
         cx: &mut Cx,
     ) -> Result<Next, Error> {
@@ -39,9 +55,19 @@ impl Responder for PullResponder {
             && bytes.is_empty()
         {
             let mut line = Vec::new();
-            let notice = RequeueNotice { id: log.id, requeue: Requeue::clone(&past.requeue) };
+            let notice = RequeueNotice {
+                id: log.id,
+                requeue: Requeue::clone(&past.requeue),
+            };
             eventlog::append(&mut line, past.t_end, "requeue", &notice);
-            cx.reply(&self.caller, Chunk { data: line.into(), end: true, is_requeue: true });
+            cx.reply(
+                &self.caller,
+                Chunk {
+                    data: line.into(),
+                    end: true,
+                    is_requeue: true,
+                },
+            );
             return Ok(Next::Done);
         }
         let length = match memchr::memrchr(b'\n', &bytes) {
@@ -52,7 +78,11 @@ impl Responder for PullResponder {
         };
         cx.reply(
             &self.caller,
-            Chunk { data: bytes.slice(..length), end: is_last && requeued.is_none(), is_requeue: false },
+            Chunk {
+                data: bytes.slice(..length),
+                end: is_last && requeued.is_none(),
+                is_requeue: false,
+            },
         );
         Ok(Next::Done)
     }

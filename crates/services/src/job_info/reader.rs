@@ -92,7 +92,10 @@ impl LogFollower {
     fn wait(&mut self, slot: usize, key: String, past: u64, reader_id: ReaderId, cx: &mut Cx) {
         let then =
             move |service: &mut JobInfoService, answer, cx: &mut Cx| service.readers.wake(reader_id, slot, answer, cx);
-        self.waits[slot] = Some(cx.on_behalf_of(self.cred).call(Read::range(key, past, 1).waiting(), then));
+        self.waits[slot] = Some(
+            cx.on_behalf_of(self.cred)
+                .call(Read::range(key, past, 1).waiting(), then),
+        );
     }
 }
 
@@ -126,8 +129,14 @@ impl Readers {
         }
         self.by_call.insert(call.clone(), reader_id);
         let key = JobKey::parse(path);
-        let reader =
-            LogFollower { call, cred: caller.cred(), id, key, responder: Box::new(responder), waits: [None; 2] };
+        let reader = LogFollower {
+            call,
+            cred: caller.cred(),
+            id,
+            key,
+            responder: Box::new(responder),
+            waits: [None; 2],
+        };
         self.by_id.insert(reader_id, reader);
         self.begin_round(reader_id, cx);
     }
@@ -141,8 +150,11 @@ impl Readers {
 
     /// Forgets the requests of a sender that has gone.
     pub fn drop_all_of(&mut self, sender: &Sender, cx: &mut Cx) {
-        let reader_ids: Vec<_> =
-            self.by_call.range(CallKey::all_of(sender.clone())).map(|(_, &reader_id)| reader_id).collect();
+        let reader_ids: Vec<_> = self
+            .by_call
+            .range(CallKey::all_of(sender.clone()))
+            .map(|(_, &reader_id)| reader_id)
+            .collect();
         for reader_id in reader_ids {
             self.remove(reader_id, cx);
         }
@@ -151,15 +163,22 @@ impl Readers {
     /// Begins a round of the loop.
     pub fn begin_round(&mut self, reader_id: ReaderId, cx: &mut Cx) {
         if let Some(reader) = self.by_id.get(&reader_id) {
-            let known = self.cache.get(&reader.id).cloned().unwrap_or_else(|| MainLog::unread(reader.id));
-            cx.on_behalf_of(reader.cred).call(known.request_more(), move |service, answer, cx| {
-                service.readers.read_key(reader_id, known, answer, cx)
-            });
+            let known = self
+                .cache
+                .get(&reader.id)
+                .cloned()
+                .unwrap_or_else(|| MainLog::unread(reader.id));
+            cx.on_behalf_of(reader.cred)
+                .call(known.request_more(), move |service, answer, cx| {
+                    service.readers.read_key(reader_id, known, answer, cx)
+                });
         }
     }
 
     fn read_key(&mut self, reader_id: ReaderId, known: MainLog, eventlog: Result<KvsData, Error>, cx: &mut Cx) {
-        let Some(reader) = self.by_id.get_mut(&reader_id) else { return };
+        let Some(reader) = self.by_id.get_mut(&reader_id) else {
+            return;
+        };
         // An eventlog that has become shorter was replaced, so the cached one is wrong.
         if eventlog.as_ref().is_ok_and(|eventlog| eventlog.size < known.size) {
             self.cache.remove(&reader.id);
@@ -173,7 +192,13 @@ impl Readers {
             if self.cache.len() == CACHED_LOGS {
                 self.cache.clear();
             }
-            self.cache.insert(log.id, MainLog { tail: Bytes::new(), ..log.clone() });
+            self.cache.insert(
+                log.id,
+                MainLog {
+                    tail: Bytes::new(),
+                    ..log.clone()
+                },
+            );
         }
         if reader.responder.spans_attempts() {
             reader.key.attempt.get_or_insert(log.job.attempt_number());
@@ -184,34 +209,42 @@ impl Readers {
         if reader.key.is_main_log()
             && let Some(from) = offset.checked_sub(size - held)
         {
-            let bytes = log.tail.slice(from.min(held) as usize..from.saturating_add(limit).min(held) as usize);
+            let bytes = log
+                .tail
+                .slice(from.min(held) as usize..from.saturating_add(limit).min(held) as usize);
             return self.respond(reader_id, &log, Ok(KvsData { bytes, size }), cx);
         }
         let read = Read::range(log.locate(&reader.key), offset, limit);
-        cx.on_behalf_of(reader.cred)
-            .call(read, move |service, answer, cx| service.readers.check_attempt(reader_id, log, answer, cx));
+        cx.on_behalf_of(reader.cred).call(read, move |service, answer, cx| {
+            service.readers.check_attempt(reader_id, log, answer, cx)
+        });
     }
 
     /// The job may have gone back to the queue between the two reads of a round. The key then seemed to be missing, or
     /// held the next attempt's bytes. So the eventlog is read once more, and in that case the round starts again.
     fn check_attempt(&mut self, reader_id: ReaderId, log: MainLog, answer: Result<KvsData, Error>, cx: &mut Cx) {
-        let Some(reader) = self.by_id.get(&reader_id) else { return };
+        let Some(reader) = self.by_id.get(&reader_id) else {
+            return;
+        };
         if !log.may_move(&reader.key) || (log.job.attempt().is_none() && answer.is_err()) {
             return self.respond(reader_id, &log, answer, cx);
         }
         let cred = reader.cred;
-        cx.on_behalf_of(cred).call(log.request_more(), move |service, more, cx| {
-            let later = log.clone().extended(cred, more);
-            if later.is_ok_and(|later| later.job.attempt_number() == log.job.attempt_number()) {
-                service.readers.respond(reader_id, &log, answer, cx);
-            } else {
-                service.readers.begin_round(reader_id, cx);
-            }
-        });
+        cx.on_behalf_of(cred)
+            .call(log.request_more(), move |service, more, cx| {
+                let later = log.clone().extended(cred, more);
+                if later.is_ok_and(|later| later.job.attempt_number() == log.job.attempt_number()) {
+                    service.readers.respond(reader_id, &log, answer, cx);
+                } else {
+                    service.readers.begin_round(reader_id, cx);
+                }
+            });
     }
 
     fn respond(&mut self, reader_id: ReaderId, log: &MainLog, answer: Result<KvsData, Error>, cx: &mut Cx) {
-        let Some(reader) = self.by_id.get_mut(&reader_id) else { return };
+        let Some(reader) = self.by_id.get_mut(&reader_id) else {
+            return;
+        };
         // A read that waits behind a link to no namespace would fail at once, again and again.
         let can_wait_for_key = !matches!(&answer, Err(error) if error.errno != Errno::ENOENT);
         let (bytes, size) = match answer {
@@ -221,7 +254,13 @@ impl Readers {
         };
         let seen = reader.responder.wanted().0.saturating_add(bytes.len() as u64);
         let is_last = log.is_complete(&reader.key) && seen >= size.unwrap_or(0);
-        let reading = Reading { log, key: &reader.key, bytes, size, is_last };
+        let reading = Reading {
+            log,
+            key: &reader.key,
+            bytes,
+            size,
+            is_last,
+        };
         let past = match reader.responder.respond(reading, reader_id, cx) {
             Ok(Next::AwaitBytes(past)) if size.is_some_and(|size| size > past) => {
                 return self.begin_round(reader_id, cx);
@@ -234,7 +273,10 @@ impl Readers {
             Ok(Next::AwaitBytes(past)) if can_wait_for_key && !reader.key.is_main_log() => Some(past),
             Ok(Next::AwaitBytes(_) | Next::AwaitEvent) => None,
             Ok(Next::NextAttempt) => {
-                reader.key.attempt = reader.key.attempt.map(|attempt| AttemptNumber(attempt.0.saturating_add(1)));
+                reader.key.attempt = reader
+                    .key
+                    .attempt
+                    .map(|attempt| AttemptNumber(attempt.0.saturating_add(1)));
                 return self.begin_round(reader_id, cx);
             }
             Ok(Next::Paused) => return,
@@ -248,7 +290,9 @@ impl Readers {
     }
 
     fn wake(&mut self, reader_id: ReaderId, slot: usize, answer: Result<KvsData, Error>, cx: &mut Cx) {
-        let Some(reader) = self.by_id.get_mut(&reader_id) else { return };
+        let Some(reader) = self.by_id.get_mut(&reader_id) else {
+            return;
+        };
         reader.waits[slot] = None;
         reader.stop_waiting(cx);
         match answer {

@@ -43,7 +43,10 @@ fn store(rig: &mut Rig<JobInfoService>, events: &[&str], keys: &[(&str, &str)]) 
 /// A service that is asked by the job's user.
 fn rig(events: &[&str], keys: &[(&str, &str)]) -> Rig<JobInfoService> {
     let mut rig = Rig::started(JobInfoService::default());
-    rig.cred = Cred { userid: UserId(5), roles: Roles::USER };
+    rig.cred = Cred {
+        userid: UserId(5),
+        roles: Roles::USER,
+    };
     store(&mut rig, events, keys);
     rig
 }
@@ -54,19 +57,34 @@ fn after_two_attempts() -> Rig<JobInfoService> {
 }
 
 fn current(rig: &mut Rig<JobInfoService>, key: &str) -> Result<String, Errno> {
-    let value = rig.call(Lookup::one(ID, key, Lookup::CURRENT)).and_then(|mut found| found.take(key));
-    value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).map_err(|error| error.errno)
+    let value = rig
+        .call(Lookup::one(ID, key, Lookup::CURRENT))
+        .and_then(|mut found| found.take(key));
+    value
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        .map_err(|error| error.errno)
 }
 
 fn pull(path: &str, offset: usize) -> Pull {
-    Pull { id: ID, path: path.into(), offset: offset as u64, wait: true }
+    Pull {
+        id: ID,
+        path: path.into(),
+        offset: offset as u64,
+        wait: true,
+    }
 }
 
 #[test]
 fn each_update_goes_to_its_own_key_and_attempt() {
-    let mut rig = rig(&[QUEUED, RUNNING, EXTENDED], &[("R", "{}"), ("jobspec", "{}"), ("J", "{}")]);
+    let mut rig = rig(
+        &[QUEUED, RUNNING, EXTENDED],
+        &[("R", "{}"), ("jobspec", "{}"), ("J", "{}")],
+    );
     assert_eq!(current(&mut rig, "R").unwrap(), r#"{"execution":{"expiration":7.5}}"#);
-    assert_eq!(current(&mut rig, "jobspec").unwrap(), r#"{"attributes":{"system":{"duration":60}}}"#);
+    assert_eq!(
+        current(&mut rig, "jobspec").unwrap(),
+        r#"{"attributes":{"system":{"duration":60}}}"#
+    );
     assert_eq!(current(&mut rig, "J").unwrap(), "{}");
     assert_eq!(current(&mut after_two_attempts(), "R").unwrap(), "{}");
 }
@@ -74,8 +92,18 @@ fn each_update_goes_to_its_own_key_and_attempt() {
 #[test]
 fn the_keys_of_every_attempt_are_for_the_jobs_user_only() {
     let mut rig = after_two_attempts();
-    let keys = ["attempt.0.guest.output", "attempt.1.guest.output", "guest.output", "attempt.2.guest.output"];
-    let expected = [Ok(FIRST.into()), Ok(SECOND.into()), Ok(SECOND.into()), Err(Errno::ENOENT)];
+    let keys = [
+        "attempt.0.guest.output",
+        "attempt.1.guest.output",
+        "guest.output",
+        "attempt.2.guest.output",
+    ];
+    let expected = [
+        Ok(FIRST.into()),
+        Ok(SECOND.into()),
+        Ok(SECOND.into()),
+        Err(Errno::ENOENT),
+    ];
     assert_eq!(keys.map(|key| current(&mut rig, key)), expected);
     rig.cred.userid = UserId(6);
     for key in keys {
@@ -87,25 +115,40 @@ fn the_keys_of_every_attempt_are_for_the_jobs_user_only() {
 #[test]
 fn a_pull_ends_an_earlier_attempt_with_a_notice_and_the_last_at_its_release() {
     let mut rig = after_two_attempts();
-    let chunk = |data: &'static str, end| Chunk { data: data.into(), end, is_requeue: false };
-    assert_eq!(rig.call(pull("attempt.0.guest.output", 0)).unwrap(), chunk(FIRST, false));
+    let chunk = |data: &'static str, end| Chunk {
+        data: data.into(),
+        end,
+        is_requeue: false,
+    };
+    assert_eq!(
+        rig.call(pull("attempt.0.guest.output", 0)).unwrap(),
+        chunk(FIRST, false)
+    );
     let notice = rig.call(pull("attempt.0.guest.output", FIRST.len())).unwrap();
     assert!(notice.is_requeue && String::from_utf8_lossy(&notice.data).contains(r#""id":1,"attempt":0"#));
-    assert_eq!(rig.call(pull("attempt.1.guest.output", 0)).unwrap(), chunk(SECOND, true));
+    assert_eq!(
+        rig.call(pull("attempt.1.guest.output", 0)).unwrap(),
+        chunk(SECOND, true)
+    );
 }
 
 #[test]
 fn a_requeue_between_the_two_reads_of_a_watch_loses_and_repeats_nothing() {
     let mut rig = rig(&[QUEUED, RUNNING], &[("guest.output", FIRST)]);
     rig.intercept(Read::TOPIC);
-    let tag = rig.send(EventlogWatch { id: ID, path: "guest.output".into(), flags: 0 });
+    let tag = rig.send(EventlogWatch {
+        id: ID,
+        path: "guest.output".into(),
+        flags: 0,
+    });
     rig.serve_from_kvs::<Read>();
     let keys = [("attempt.0.guest.output", FIRST), ("guest.output", SECOND)];
     store(&mut rig, &[QUEUED, RUNNING, REQUEUED, RUNNING, FINISHED], &keys);
     rig.stop_intercepting(Read::TOPIC);
     rig.serve_from_kvs::<Read>();
     let responses = rig.responses::<EventlogLine>(tag).into_iter();
-    let lines: Vec<_> =
-        responses.map(|line| line.map(|line| line.event.unwrap()).map_err(|error| error.errno)).collect();
+    let lines: Vec<_> = responses
+        .map(|line| line.map(|line| line.event.unwrap()).map_err(|error| error.errno))
+        .collect();
     assert_eq!(lines, [Ok(FIRST.into()), Ok(SECOND.into()), Err(Errno::ENODATA)]);
 }

@@ -19,9 +19,21 @@ pub fn begin(
 ) -> Result<(), Error> {
     check_flags(request.flags, 0)?;
     if !matches!(request.key.as_str(), "R" | "jobspec") {
-        return Err(Error::invalid(format_args!("only R and jobspec are updated, not {}", request.key)));
+        return Err(Error::invalid(format_args!(
+            "only R and jobspec are updated, not {}",
+            request.key
+        )));
     }
-    service.readers.open(caller, request.id, &request.key, UpdateResponder { caller: caller.clone(), sent: None }, cx);
+    service.readers.open(
+        caller,
+        request.id,
+        &request.key,
+        UpdateResponder {
+            caller: caller.clone(),
+            sent: None,
+        },
+        cx,
+    );
     Ok(())
 }
 
@@ -37,7 +49,13 @@ impl Responder for UpdateResponder {
 
     fn respond(
         &mut self,
-        Reading { log, key, bytes, size, is_last }: Reading<'_>,
+        Reading {
+            log,
+            key,
+            bytes,
+            size,
+            is_last,
+        }: Reading<'_>,
         _: ReaderId,
         cx: &mut Cx,
     ) -> Result<Next, Error> {

@@ -81,7 +81,10 @@ impl ActiveJobs {
             return Err("the order of the active jobs does not match their records".into());
         }
         if fresh.counts.all != self.counts.all {
-            return Err(format!("the active jobs count as {:?}, but are {:?}", self.counts.all, fresh.counts.all));
+            return Err(format!(
+                "the active jobs count as {:?}, but are {:?}",
+                self.counts.all, fresh.counts.all
+            ));
         }
         Ok(())
     }
@@ -104,7 +107,11 @@ impl ActiveJobs {
 
     /// Applies the event that has `index` in the job's eventlog, and returns the job's state if it has changed.
     pub fn apply(&mut self, id: JobId, index: u32, event: &JobEvent, detail: Detail) -> Option<State> {
-        let job = if index == 0 { self.jobs.entry(id).or_default() } else { self.jobs.get_mut(&id)? };
+        let job = if index == 0 {
+            self.jobs.entry(id).or_default()
+        } else {
+            self.jobs.get_mut(&id)?
+        };
         if index < job.event_count() {
             // The event was in the eventlog when that was loaded. Its usage may not have been stored by then.
             if matches!(detail, Detail::Usage(_)) {
@@ -130,12 +137,15 @@ impl ActiveJobs {
     /// The jobs whose state and user allow them to match `constraint`, in order.
     pub fn candidates(&self, constraint: &JobConstraint) -> impl Iterator<Item = JobId> {
         let wants = |group: fn(State) -> bool| {
-            State::ALL.into_iter().any(|state| group(state) && constraint.may_match(state, None))
+            State::ALL
+                .into_iter()
+                .any(|state| group(state) && constraint.may_match(state, None))
         };
         let pending = wants(State::is_pending).then(|| self.order.range(..SortKey::FIRST_RUNNING));
         let running = wants(State::is_running).then(|| self.order.range(SortKey::FIRST_RUNNING..));
         let user = constraint.sole_user();
         let jobs = pending.into_iter().chain(running).flatten();
-        jobs.filter(move |&(_, &owner)| user.is_none_or(|user| user == owner)).map(|(key, _)| key.id())
+        jobs.filter(move |&(_, &owner)| user.is_none_or(|user| user == owner))
+            .map(|(key, _)| key.id())
     }
 }

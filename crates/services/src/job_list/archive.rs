@@ -60,7 +60,11 @@ impl Archive {
     }
 
     pub fn counts(&self) -> Result<&JobCounts, BrokenIndex> {
-        if self.broken { Err(BrokenIndex) } else { Ok(&self.counts) }
+        if self.broken {
+            Err(BrokenIndex)
+        } else {
+            Ok(&self.counts)
+        }
     }
 
     /// Adds jobs, which must be new to it.
@@ -80,7 +84,8 @@ impl Archive {
                 self.write_at = BATCH_JOBS;
             }
             Err(error @ IndexError::Unavailable(_)) => {
-                self.warnings.push(format!("{error}; {held} inactive jobs stay in memory for now"));
+                self.warnings
+                    .push(format!("{error}; {held} inactive jobs stay in memory for now"));
                 self.write_at = held * 2;
             }
             Err(error) => self.mark_broken(&error),
@@ -132,7 +137,9 @@ impl Archive {
     }
 
     fn find(&mut self, id: JobId) -> Result<Option<JobInfo>, IndexError> {
-        self.recent.get(id)?.map_or_else(|| self.disk.get(id), |job| Ok(Some(job)))
+        self.recent
+            .get(id)?
+            .map_or_else(|| self.disk.get(id), |job| Ok(Some(job)))
     }
 
     fn remove(&mut self, ids: &[JobId]) -> Result<(), IndexError> {
@@ -152,7 +159,12 @@ impl Archive {
             })?;
         }
         self.remove(&stale)?;
-        Ok(sorted_ids.iter().zip(held).filter(|(_, held)| !held).map(|(&id, _)| id).collect())
+        Ok(sorted_ids
+            .iter()
+            .zip(held)
+            .filter(|(_, held)| !held)
+            .map(|(&id, _)| id)
+            .collect())
     }
 
     fn unless_broken<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, IndexError>) -> Result<T, BrokenIndex> {
@@ -166,14 +178,16 @@ impl Archive {
     }
 
     fn mark_broken(&mut self, error: &IndexError) {
-        self.warnings.push(format!("{error}; it will be rebuilt from the jobs' records"));
+        self.warnings
+            .push(format!("{error}; it will be rebuilt from the jobs' records"));
         self.faults += 1;
         self.broken = true;
     }
 
     fn clear_disk(&mut self) {
         if self.disk.clear().is_err() || self.faults >= MAX_FAULTS {
-            self.warnings.push("the job index can't be kept on disk, so inactive jobs stay in memory".into());
+            self.warnings
+                .push("the job index can't be kept on disk, so inactive jobs stay in memory".into());
             self.disk = Box::new(MemoryIndex::default());
         }
         self.broken = false;
@@ -217,8 +231,13 @@ mod tests {
     fn contents(archive: &mut Archive) -> Vec<JobId> {
         let (mut found, mut next) = (Vec::new(), Some(IndexPosition::END));
         while let Some(before) = next {
-            let query =
-                IndexQuery { before, since: Timestamp::ZERO, userid: None, results: ResultSet::ALL, limit: 100 };
+            let query = IndexQuery {
+                before,
+                since: Timestamp::ZERO,
+                userid: None,
+                results: ResultSet::ALL,
+                limit: 100,
+            };
             let step = archive.search(&query, &JobConstraint::default()).unwrap();
             found.extend(step.jobs.iter().map(|job| job.id));
             next = step.next;
@@ -234,7 +253,10 @@ mod tests {
         archive.add(jobs(1..601));
         archive.add(jobs(601..651));
         archive.purge(&[JobId(1), JobId(650), JobId(9999)]);
-        assert_eq!((contents(&mut archive), archive.counts.all.inactive_purged), (ids(2..650), 2));
+        assert_eq!(
+            (contents(&mut archive), archive.counts.all.inactive_purged),
+            (ids(2..650), 2)
+        );
 
         archive = open(&directory.path().join("index"));
         assert_eq!(archive.reconcile(ids(100..700)), ids(601..700));

@@ -27,7 +27,10 @@ impl JobCounts {
     /// Sets every count to zero, except that of purged jobs.
     pub fn reset(&mut self) {
         for counts in self.queues.values_mut().chain([&mut self.all]) {
-            *counts = Counts { inactive_purged: counts.inactive_purged, ..Counts::default() };
+            *counts = Counts {
+                inactive_purged: counts.inactive_purged,
+                ..Counts::default()
+            };
         }
     }
 
@@ -39,7 +42,11 @@ impl JobCounts {
         self.all += other.all;
         JobStats {
             all: self.all,
-            queues: self.queues.into_iter().map(|(name, counts)| QueueCounts { name, counts }).collect(),
+            queues: self
+                .queues
+                .into_iter()
+                .map(|(name, counts)| QueueCounts { name, counts })
+                .collect(),
         }
     }
 

@@ -29,7 +29,13 @@ pub struct FinishedJobs {
 impl FinishedJobs {
     pub fn new(archive: Archive) -> Self {
         let archive = Some(Box::new(archive));
-        FinishedJobs { fresh: Vec::new(), archive, waiting: VecDeque::new(), archived: 0, closed: false }
+        FinishedJobs {
+            fresh: Vec::new(),
+            archive,
+            waiting: VecDeque::new(),
+            archived: 0,
+            closed: false,
+        }
     }
 
     /// The number of inactive jobs, except those on their way to the archive.
@@ -79,7 +85,11 @@ impl FinishedJobs {
     /// Closes the index's file, so that the next service can open it. If another thread has it, that must wait.
     pub fn close(&mut self) -> PhaseStatus {
         self.closed = true;
-        if self.archive.take().is_some() { PhaseStatus::Done } else { PhaseStatus::Later }
+        if self.archive.take().is_some() {
+            PhaseStatus::Done
+        } else {
+            PhaseStatus::Later
+        }
     }
 
     fn take_back(&mut self, mut archive: Box<Archive>, cx: &mut Cx) {

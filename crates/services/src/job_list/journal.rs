@@ -84,7 +84,11 @@ impl JobList {
     /// Ends the loading of the backlog.
     pub fn loaded(&mut self, result: Result<(), Error>, cx: &mut Cx) {
         let result = result.map_err(|error| error.context("cannot learn of the jobs"));
-        let next = if result.is_ok() { JournalPhase::Current } else { JournalPhase::Lost };
+        let next = if result.is_ok() {
+            JournalPhase::Current
+        } else {
+            JournalPhase::Lost
+        };
         match (mem::replace(&mut self.journal.phase, next), &result) {
             (JournalPhase::Loading(changes), Ok(())) => {
                 self.apply(changes, cx);
@@ -127,14 +131,20 @@ impl JobList {
                     self.active.remove(id);
                     self.recheck_waiters_of(id, cx);
                 }
-                JournalChange::Event { id, index, event, detail } => {
+                JournalChange::Event {
+                    id,
+                    index,
+                    event,
+                    detail,
+                } => {
                     if let Some(state) = self.active.apply(id, index, &event, detail) {
                         self.entered(id, state, cx);
                     }
                 }
                 JournalChange::Annotations { id, annotations } => self.active.annotate(id, annotations),
                 JournalChange::Purged(ids) => {
-                    self.finished.with_archive(cx, move |archive| archive.purge(&ids), |_, (), _| ())
+                    self.finished
+                        .with_archive(cx, move |archive| archive.purge(&ids), |_, (), _| ())
                 }
             }
         }

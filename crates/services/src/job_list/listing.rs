@@ -29,20 +29,49 @@ const MAX_RESPONSE_JOBS: usize = 100_000;
 
 pub fn list(list: &mut JobList, request: ListJobs, caller: &Caller<ListJobs>, cx: &mut Cx) -> Result<(), Error> {
     let attributes = AttributeSet::named(&request.attrs)?;
-    let max_held = if request.filter.max_entries == 0 { usize::MAX } else { request.filter.max_entries };
-    let held = if caller.is_streaming() { 0 } else { max_held.min(MAX_RESPONSE_JOBS) };
+    let max_held = if request.filter.max_entries == 0 {
+        usize::MAX
+    } else {
+        request.filter.max_entries
+    };
+    let held = if caller.is_streaming() {
+        0
+    } else {
+        max_held.min(MAX_RESPONSE_JOBS)
+    };
     caller.hold(|| bytes_held(list, held))?;
-    let sink = Sink::Classic { caller: caller.clone(), attributes, held: Vec::new() };
-    ListingScan::begin(list, sink, caller.cred(), Wanted::Filter(request.filter), attributes.has("annotations"), cx);
+    let sink = Sink::Classic {
+        caller: caller.clone(),
+        attributes,
+        held: Vec::new(),
+    };
+    ListingScan::begin(
+        list,
+        sink,
+        caller.cred(),
+        Wanted::Filter(request.filter),
+        attributes.has("annotations"),
+        cx,
+    );
     Ok(())
 }
 
 pub fn fetch(list: &mut JobList, request: Fetch, caller: &Caller<Fetch>, cx: &mut Cx) -> Result<(), Error> {
     if request.version != JobInfo::RECORD_VERSION {
-        return Err(Error::new(Errno::ENOSYS, format_args!("job records of version {} are unknown", request.version)));
+        return Err(Error::new(
+            Errno::ENOSYS,
+            format_args!("job records of version {} are unknown", request.version),
+        ));
     }
     caller.hold(|| bytes_held(list, 0))?;
-    ListingScan::begin(list, Sink::Compact(caller.clone()), caller.cred(), request.wanted, request.reasons, cx);
+    ListingScan::begin(
+        list,
+        Sink::Compact(caller.clone()),
+        caller.cred(),
+        request.wanted,
+        request.reasons,
+        cx,
+    );
     Ok(())
 }
 
@@ -56,7 +85,11 @@ fn bytes_held(list: &JobList, held: usize) -> usize {
 
 /// Where the pages go.
 enum Sink {
-    Classic { caller: Caller<ListJobs>, attributes: AttributeSet, held: Vec<JobInfo> },
+    Classic {
+        caller: Caller<ListJobs>,
+        attributes: AttributeSet,
+        held: Vec<JobInfo>,
+    },
     Compact(Caller<Fetch>),
 }
 
@@ -73,10 +106,20 @@ impl Sink {
             _ if jobs.is_empty() => {}
             Sink::Compact(caller) => cx.reply(caller, ListPage(jobs)),
             Sink::Classic { caller, attributes, .. } if caller.is_streaming() => {
-                cx.reply(caller, ListedJobs { jobs, version: 1, attributes: *attributes });
+                cx.reply(
+                    caller,
+                    ListedJobs {
+                        jobs,
+                        version: 1,
+                        attributes: *attributes,
+                    },
+                );
             }
             Sink::Classic { held, .. } if held.len() + jobs.len() > MAX_RESPONSE_JOBS => {
-                return Err(Error::new(Errno::EOVERFLOW, "too many jobs match for one response: ask for a stream"));
+                return Err(Error::new(
+                    Errno::EOVERFLOW,
+                    "too many jobs match for one response: ask for a stream",
+                ));
             }
             Sink::Classic { held, .. } => held.append(&mut jobs),
         }
@@ -85,8 +128,19 @@ impl Sink {
 
     fn close(self, result: Result<(), Error>, cx: &mut Cx) {
         match self {
-            Sink::Classic { caller, attributes, held } if !caller.is_streaming() => {
-                cx.respond(&caller, result.map(|()| ListedJobs { jobs: held, version: 0, attributes }));
+            Sink::Classic {
+                caller,
+                attributes,
+                held,
+            } if !caller.is_streaming() => {
+                cx.respond(
+                    &caller,
+                    result.map(|()| ListedJobs {
+                        jobs: held,
+                        version: 0,
+                        attributes,
+                    }),
+                );
             }
             Sink::Classic { caller, .. } => cx.respond(&caller, result.and(Err(Errno::ENODATA.into()))),
             Sink::Compact(caller) => cx.respond(&caller, result.and(Err(Errno::ENODATA.into()))),
@@ -120,7 +174,14 @@ struct ListingScan {
 
 impl ListingScan {
     fn begin(list: &mut JobList, sink: Sink, cred: Cred, wanted: Wanted, with_reasons: bool, cx: &mut Cx) {
-        let (JobFilter { max_entries, since, mut constraint }, cursor) = match wanted {
+        let (
+            JobFilter {
+                max_entries,
+                since,
+                mut constraint,
+            },
+            cursor,
+        ) = match wanted {
             Wanted::Ids(ids) => (JobFilter::default(), Cursor::Named(ids, 0)),
             Wanted::Filter(filter) => (filter, Cursor::Fresh),
         };
@@ -129,8 +190,17 @@ impl ListingScan {
         }
         let room = if max_entries == 0 { usize::MAX } else { max_entries };
         list.listings.insert(sink.key().clone());
-        ListingScan { sink, cred, constraint: constraint.into(), since, with_reasons, room, cursor, sent: Vec::new() }
-            .proceed(list, cx);
+        ListingScan {
+            sink,
+            cred,
+            constraint: constraint.into(),
+            since,
+            with_reasons,
+            room,
+            cursor,
+            sent: Vec::new(),
+        }
+        .proceed(list, cx);
     }
 
     fn proceed(self, list: &mut JobList, cx: &mut Cx) {
@@ -178,7 +248,10 @@ impl ListingScan {
     /// The jobs to send among the next page of `ids`.
     fn matching(&self, ids: impl Iterator<Item = JobId>, list: &JobList) -> Vec<JobInfo> {
         let infos = ids.take(PAGE_JOBS).filter_map(|id| list.active.info(id));
-        infos.filter(|job| self.constraint.matches(job)).take(self.room).collect()
+        infos
+            .filter(|job| self.constraint.matches(job))
+            .take(self.room)
+            .collect()
     }
 
     fn read_active(self, mut ids: vec::IntoIter<JobId>, list: &mut JobList, cx: &mut Cx) {
@@ -202,8 +275,13 @@ impl ListingScan {
 
     fn read_inactive(mut self, before: IndexPosition, list: &mut JobList, cx: &mut Cx) {
         let (constraint, limit) = (self.constraint.clone(), self.room.clamp(MIN_SEARCHED, PAGE_JOBS));
-        let query =
-            IndexQuery { before, since: self.since, userid: constraint.sole_user(), results: self.results(), limit };
+        let query = IndexQuery {
+            before,
+            since: self.since,
+            userid: constraint.sole_user(),
+            results: self.results(),
+            limit,
+        };
         let then = move |list: &mut JobList, found, cx: &mut Cx| {
             let Ok(SearchPage { mut jobs, next }) = found else {
                 self.cursor = Cursor::Inactive(before);
@@ -214,12 +292,16 @@ impl ListingScan {
             self.cursor = next.map_or(Cursor::Over, Cursor::Inactive);
             self.send(jobs, list, cx);
         };
-        list.finished.with_archive(cx, move |archive| archive.search(&query, &constraint), then);
+        list.finished
+            .with_archive(cx, move |archive| archive.search(&query, &constraint), then);
     }
 
     /// The results that a matching job can have.
     fn results(&self) -> ResultSet {
-        JobResult::ALL.into_iter().filter(|&result| self.constraint.may_match(State::Inactive, Some(result))).collect()
+        JobResult::ALL
+            .into_iter()
+            .filter(|&result| self.constraint.may_match(State::Inactive, Some(result)))
+            .collect()
     }
 
     fn send(self, jobs: Vec<JobInfo>, list: &mut JobList, cx: &mut Cx) {
@@ -233,7 +315,10 @@ impl ListingScan {
     fn deliver(mut self, mut jobs: Vec<JobInfo>, list: &mut JobList, cx: &mut Cx) {
         self.room -= jobs.len();
         if !self.cred.sees_all() {
-            jobs = jobs.into_iter().map(|job| privacy::as_seen_by(self.cred, job)).collect();
+            jobs = jobs
+                .into_iter()
+                .map(|job| privacy::as_seen_by(self.cred, job))
+                .collect();
         }
         let sent = self.sink.send(jobs, cx);
         if sent.is_err() || self.room == 0 || matches!(self.cursor, Cursor::Over) {

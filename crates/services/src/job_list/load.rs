@@ -29,7 +29,11 @@ const KEYS: [&str; 4] = ["eventlog", "jobspec", "R", "guest.exec.tasks"];
 type StoredKeys = [Result<Bytes, Error>; KEYS.len()];
 
 pub fn begin(list: &mut JobList, generation: Generation, backlog: JournalBacklog, cx: &mut Cx) {
-    let JournalBacklog { mut active, finished, annotations } = backlog;
+    let JournalBacklog {
+        mut active,
+        finished,
+        annotations,
+    } = backlog;
     list.active = ActiveJobs::default();
     list.finished.with_archive(
         cx,
@@ -37,8 +41,14 @@ pub fn begin(list: &mut JobList, generation: Generation, backlog: JournalBacklog
         move |list, mut ids, cx| {
             ids.append(&mut active);
             ids.reverse();
-            JobLoad { generation, ids, annotations, demands: Default::default(), summaries: Default::default() }
-                .proceed(list, cx);
+            JobLoad {
+                generation,
+                ids,
+                annotations,
+                demands: Default::default(),
+                summaries: Default::default(),
+            }
+            .proceed(list, cx);
         },
     );
 }
@@ -69,7 +79,8 @@ impl JobLoad {
                     self.load_job(id, values, list, cx);
                 }
                 // Waiting for the archive keeps the jobs that it has not stored to one batch.
-                list.finished.with_archive(cx, |_| (), |list, (), cx| self.proceed(list, cx));
+                list.finished
+                    .with_archive(cx, |_| (), |list, (), cx| self.proceed(list, cx));
             }
             Err(error) => list.loaded(Err(error), cx),
         });
@@ -97,7 +108,10 @@ impl JobLoad {
             Err(error) => return warn("eventlog", error),
         };
         // A damaged line still counts as an event, because the journal names events by their index.
-        let placeholder = |_| JobEvent { timestamp: Timestamp::ZERO, event: Event::other("damaged", None) };
+        let placeholder = |_| JobEvent {
+            timestamp: Timestamp::ZERO,
+            event: Event::other("damaged", None),
+        };
         let mut job = JobRecord::default();
         for event in parse_eventlog(eventlog) {
             job.apply(&event.unwrap_or_else(placeholder));
@@ -107,7 +121,10 @@ impl JobLoad {
             Err(error) => warn("jobspec", &error),
         }
         if job.attempt().is_some() {
-            match resources.clone().and_then(|text| ResourceSet::from_json(&text).map_err(Error::invalid)) {
+            match resources
+                .clone()
+                .and_then(|text| ResourceSet::from_json(&text).map_err(Error::invalid))
+            {
                 Ok(resources) => job.learn(Detail::Resources(Arc::new(resources.without_scheduling()))),
                 Err(error) => warn("R", &error),
             }

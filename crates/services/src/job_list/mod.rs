@@ -81,7 +81,9 @@ impl Service for JobList {
         methods.defer(Access::Anyone, one::begin);
         methods.defer(Access::Unconfined, stats::begin);
         methods.answer(Access::Anyone, |_, ListAttributes, _, _| {
-            Ok(AttributeNames { attrs: AttributeSet::names().chain(["all"]).map(str::to_owned).collect() })
+            Ok(AttributeNames {
+                attrs: AttributeSet::names().chain(["all"]).map(str::to_owned).collect(),
+            })
         });
         methods.event(|list: &mut Self, Started, cx| {
             if !list.journal.is_following() {
@@ -112,7 +114,8 @@ impl Service for JobList {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
-        self.stats_watchers.reject_confined(&AccessPolicy::read(config).unwrap_or_default(), cx);
+        self.stats_watchers
+            .reject_confined(&AccessPolicy::read(config).unwrap_or_default(), cx);
     }
 
     fn check_invariants(&self) -> Result<(), String> {

@@ -17,7 +17,13 @@ use super::{Cx, JobList, privacy, reasons};
 pub fn begin(list: &mut JobList, request: ListId, caller: &Caller<ListId>, cx: &mut Cx) -> Result<(), Error> {
     let attributes = AttributeSet::named(&request.attrs)?;
     let state = request.state.unwrap_or_default().max(State::Depend);
-    JobQuery { caller: caller.clone(), id: request.id, attributes, state }.look_up(list, cx);
+    JobQuery {
+        caller: caller.clone(),
+        id: request.id,
+        attributes,
+        state,
+    }
+    .look_up(list, cx);
     Ok(())
 }
 
@@ -70,7 +76,13 @@ impl JobQuery {
 
     fn answer(&self, job: JobInfo, cx: &mut Cx) {
         let job = privacy::as_seen_by(self.caller.cred(), job);
-        cx.reply(&self.caller, OneJob { job, attributes: self.attributes });
+        cx.reply(
+            &self.caller,
+            OneJob {
+                job,
+                attributes: self.attributes,
+            },
+        );
     }
 }
 

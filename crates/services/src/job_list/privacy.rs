@@ -24,7 +24,13 @@ pub fn as_seen_by(cred: Cred, job: JobInfo) -> JobInfo {
 }
 
 fn public_annotations(job: &JobInfo) -> Option<Annotations> {
-    let Some(Json::Object(mut sched)) = job.parse_annotations().remove("sched") else { return None };
+    let Some(Json::Object(mut sched)) = job.parse_annotations().remove("sched") else {
+        return None;
+    };
     sched.retain(|key, _| PUBLIC_ANNOTATIONS.contains(&key.as_str()));
-    if sched.is_empty() { None } else { Annotations::of(&Object::from_iter([("sched".to_owned(), sched.into())])) }
+    if sched.is_empty() {
+        None
+    } else {
+        Annotations::of(&Object::from_iter([("sched".to_owned(), sched.into())]))
+    }
 }

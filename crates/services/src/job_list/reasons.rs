@@ -38,9 +38,16 @@ pub fn add(
         let holds = answer.map(|holds| holds.jobs).unwrap_or_default();
         from_manager(list, holds.into_iter().filter_map(reason_of_hold).collect(), cx);
     });
-    cx.call(GetReasons { ids }, |list, answer, cx| from_scheduler(list, answer.unwrap_or_default().jobs, cx));
+    cx.call(GetReasons { ids }, |list, answer, cx| {
+        from_scheduler(list, answer.unwrap_or_default().jobs, cx)
+    });
     join.wait_at_most(TIMEOUT, cx, |list, answers: Vec<Option<Vec<Reason>>>, cx| {
-        let reasons: FxHashMap<_, _> = answers.iter().flatten().flatten().map(|reason| (reason.id, reason)).collect();
+        let reasons: FxHashMap<_, _> = answers
+            .iter()
+            .flatten()
+            .flatten()
+            .map(|reason| (reason.id, reason))
+            .collect();
         for job in &mut jobs {
             if let Some(reason) = reasons.get(&job.id) {
                 annotate(job, &reason.reason_pending, reason.t_estimate);

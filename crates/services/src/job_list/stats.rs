@@ -15,7 +15,10 @@ const INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn begin(list: &mut JobList, _: GetJobStats, caller: &Caller<GetJobStats>, cx: &mut Cx) -> Result<(), Error> {
     if caller.is_streaming() {
-        list.stats_watchers.watchers.push(StatsWatcher { caller: caller.clone(), sent: None });
+        list.stats_watchers.watchers.push(StatsWatcher {
+            caller: caller.clone(),
+            sent: None,
+        });
         report(list, cx);
     } else {
         let caller = caller.clone();
@@ -46,7 +49,10 @@ impl Watchers {
 
     /// Ends the streams of the guests to whom private mode has begun to apply.
     pub fn reject_confined(&mut self, policy: &AccessPolicy, cx: &mut Cx) {
-        for watcher in self.watchers.extract_if(.., |watcher| policy.confine(watcher.caller.cred()).is_confined()) {
+        for watcher in self
+            .watchers
+            .extract_if(.., |watcher| policy.confine(watcher.caller.cred()).is_confined())
+        {
             cx.reject(&watcher.caller, Error::denied("the instance is now in private mode"));
         }
     }
@@ -79,9 +85,10 @@ fn count(list: &mut JobList, cx: &mut Cx, then: impl FnOnce(&mut JobList, Result
         }
         let active = list.active.counts().clone();
         let add_inactive = |archive: &mut Archive| Ok(active.stats_with(archive.counts()?));
-        list.finished.with_archive(cx, add_inactive, |list, stats, cx| match stats {
-            Ok(stats) => then(list, Ok(stats), cx),
-            Err(BrokenIndex) => count(list, cx, then),
-        });
+        list.finished
+            .with_archive(cx, add_inactive, |list, stats, cx| match stats {
+                Ok(stats) => then(list, Ok(stats), cx),
+                Err(BrokenIndex) => count(list, cx, then),
+            });
     });
 }

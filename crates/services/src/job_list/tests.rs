@@ -29,7 +29,10 @@ impl Bench {
     /// A service that has asked for the journal, and has had no answer.
     fn starting() -> Bench {
         let mut rig = Rig::started(JobList::new(Archive::new(Box::new(MemoryIndex::default()))));
-        Bench { journal: rig.take_request(), rig }
+        Bench {
+            journal: rig.take_request(),
+            rig,
+        }
     }
 
     fn running() -> Bench {
@@ -44,7 +47,11 @@ impl Bench {
 
     fn send_backlog(&mut self, active: &[u64], finished: &[u64]) {
         let [active, finished] = [active, finished].map(|ids| ids.iter().copied().map(JobId).collect());
-        self.publish(Ok(Journal::Backlog(JournalBacklog { active, finished, annotations: Vec::new() })));
+        self.publish(Ok(Journal::Backlog(JournalBacklog {
+            active,
+            finished,
+            annotations: Vec::new(),
+        })));
     }
 
     /// Writes events to the eventlogs of jobs, and returns the changes for the journal.
@@ -52,11 +59,19 @@ impl Bench {
         let mut changes = Vec::new();
         for (id, event) in ids.flat_map(|id| events.iter().map(move |event| (JobId(id), event.clone()))) {
             self.rig.now += Duration::from_micros(1);
-            let event = JobEvent { timestamp: self.rig.now, event };
+            let event = JobEvent {
+                timestamp: self.rig.now,
+                event,
+            };
             let eventlog = self.rig.kvs.values.entry(id.kvs_key("eventlog")).or_default();
             let index = memchr::memchr_iter(b'\n', eventlog).count() as u32;
             event.write(eventlog);
-            changes.push(JournalChange::Event { id, index, event, detail: Detail::None });
+            changes.push(JournalChange::Event {
+                id,
+                index,
+                event,
+                detail: Detail::None,
+            });
         }
         changes
     }
@@ -67,7 +82,11 @@ impl Bench {
     }
 
     fn ask_for_all(&mut self, reasons: bool) -> Matchtag {
-        self.rig.send(Fetch { wanted: Wanted::Filter(JobFilter::default()), reasons, version: JobInfo::RECORD_VERSION })
+        self.rig.send(Fetch {
+            wanted: Wanted::Filter(JobFilter::default()),
+            reasons,
+            version: JobInfo::RECORD_VERSION,
+        })
     }
 
     /// Takes the pages of a listing, which must have ended.
@@ -84,14 +103,21 @@ impl Bench {
 }
 
 fn queued() -> [Event; 4] {
-    let submit = Event::Submit { userid: OWNER, urgency: Urgency::DEFAULT, flags: Flags::NONE };
+    let submit = Event::Submit {
+        userid: OWNER,
+        urgency: Urgency::DEFAULT,
+        flags: Flags::NONE,
+    };
     [submit, Event::Validate, Event::Depend, Event::Priority(Priority(16))]
 }
 
 const ALLOC: Event = Event::Alloc { annotations: None };
 
 fn canceled() -> [Event; 2] {
-    [Event::Exception(Exception::fatal(Exception::CANCEL, "").into()), Event::Clean]
+    [
+        Event::Exception(Exception::fatal(Exception::CANCEL, "").into()),
+        Event::Clean,
+    ]
 }
 
 fn ids(jobs: &[JobInfo]) -> Vec<u64> {
@@ -99,7 +125,11 @@ fn ids(jobs: &[JobInfo]) -> Vec<u64> {
 }
 
 fn one(id: u64, state: Option<State>) -> ListId {
-    ListId { id: JobId(id), attrs: vec!["state".into()], state }
+    ListId {
+        id: JobId(id),
+        attrs: vec!["state".into()],
+        state,
+    }
 }
 
 #[test]
@@ -145,7 +175,15 @@ fn requests_wait_for_the_backlog_and_no_event_counts_twice() {
 
     bench.rig.serve_from_kvs::<ReadMany>();
     let counts = bench.rig.response::<JobStats>(tag).unwrap().all;
-    assert_eq!((counts.pending(), counts.running(), counts.canceled, counts.job_states.total), (1, 1, 2, 4));
+    assert_eq!(
+        (
+            counts.pending(),
+            counts.running(),
+            counts.canceled,
+            counts.job_states.total
+        ),
+        (1, 1, 2, 4)
+    );
 }
 
 #[test]
@@ -170,7 +208,12 @@ fn with_no_job_manager_a_listing_fails_and_is_not_empty() {
     let mut bench = Bench::starting();
     let tag = bench.ask_for_all(false);
     bench.publish(Err(Errno::ENOSYS.into()));
-    assert!(bench.rig.response::<ListPage>(tag).is_err_and(|error| error.text.contains("cannot learn of the jobs")));
+    assert!(
+        bench
+            .rig
+            .response::<ListPage>(tag)
+            .is_err_and(|error| error.text.contains("cannot learn of the jobs"))
+    );
 }
 
 #[test]
@@ -192,9 +235,19 @@ fn in_private_mode_a_guest_learns_nothing_of_other_users() {
     bench.commit(1..2, &queued());
     bench.commit(
         2..3,
-        &[Event::Submit { userid: guest, urgency: Urgency::DEFAULT, flags: Flags::NONE }, Event::Validate],
+        &[
+            Event::Submit {
+                userid: guest,
+                urgency: Urgency::DEFAULT,
+                flags: Flags::NONE,
+            },
+            Event::Validate,
+        ],
     );
-    bench.rig.cred = Cred { userid: guest, roles: Roles::USER.with(Roles::CONFINED) };
+    bench.rig.cred = Cred {
+        userid: guest,
+        roles: Roles::USER.with(Roles::CONFINED),
+    };
     assert_eq!(ids(&bench.listing()), [2]);
     assert_eq!(bench.rig.call(one(1, None)).unwrap_err().errno, Errno::ENOENT);
     assert_eq!(bench.rig.call(GetJobStats).unwrap_err().errno, Errno::EPERM);
@@ -207,7 +260,10 @@ fn a_requeued_job_is_pending_again_and_a_load_gives_the_same_attempts() {
     let requeue = Event::Requeue(Arc::new(serde_json::from_str(requeue).unwrap()));
     let mut live = Bench::running();
     live.commit(1..3, &queued());
-    live.commit(1..2, &[ALLOC, Event::Start, requeue, Event::Free, Event::Priority(Priority(16))]);
+    live.commit(
+        1..2,
+        &[ALLOC, Event::Start, requeue, Event::Free, Event::Priority(Priority(16))],
+    );
     let jobs = live.listing();
     assert_eq!(ids(&jobs), [1, 2]);
     assert_eq!(
@@ -216,7 +272,10 @@ fn a_requeued_job_is_pending_again_and_a_load_gives_the_same_attempts() {
     );
     assert_eq!(live.rig.call(GetJobStats).unwrap().all.pending(), 2);
 
-    let usage = Usage { cpu_time: Duration::from_nanos(1_234_567_891), max_rss: 200 };
+    let usage = Usage {
+        cpu_time: Duration::from_nanos(1_234_567_891),
+        max_rss: 200,
+    };
     let mut changes = live.record(1..2, &[ALLOC, Event::Start, Event::Finish(WaitStatus::SUCCESS)]);
     if let Some(JournalChange::Event { detail, .. }) = changes.last_mut() {
         *detail = Detail::Usage(usage);
@@ -224,12 +283,19 @@ fn a_requeued_job_is_pending_again_and_a_load_gives_the_same_attempts() {
     live.publish(Ok(Journal::Changes(changes)));
     live.commit(1..2, &[Event::Free, Event::Clean]);
     let jobs = live.listing();
-    assert_eq!((jobs[1].attempts, jobs[1].cpu_time, jobs[1].past_attempts[0].ncores), (Some(2), Some(1.234567), 2));
+    assert_eq!(
+        (jobs[1].attempts, jobs[1].cpu_time, jobs[1].past_attempts[0].ncores),
+        (Some(2), Some(1.234567), 2)
+    );
 
     let mut loaded = Bench::starting();
     loaded.rig.kvs.values = live.rig.kvs.values.clone();
     let tasks = json!({"tasks": [], "usage": usage}).to_string();
-    loaded.rig.kvs.values.insert(JobId(1).kvs_key("guest.exec.tasks"), tasks.into());
+    loaded
+        .rig
+        .kvs
+        .values
+        .insert(JobId(1).kvs_key("guest.exec.tasks"), tasks.into());
     loaded.send_backlog(&[2], &[1]);
     assert_eq!(loaded.listing(), jobs);
 }

@@ -81,7 +81,16 @@ pub(super) fn look_up(
         return then(manager, cx);
     }
     let expires = cx.now() + LIFETIME;
-    let account = move |id| (id, UserAccount { name: user::name_of(id), groups: user::groups_of(id), expires });
+    let account = move |id| {
+        (
+            id,
+            UserAccount {
+                name: user::name_of(id),
+                groups: user::groups_of(id),
+                expires,
+            },
+        )
+    };
     cx.offload(
         move || users.into_iter().map(account).collect::<Vec<_>>(),
         |manager, accounts, cx| {

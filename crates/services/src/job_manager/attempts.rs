@@ -40,19 +40,33 @@ fn requeue_by_hand(
     let job = manager.active_job(id, caller.cred())?;
     let is_requeued_already = job.will_run_again() || (job.state() == State::Run && interruption(job).is_some());
     if job.state().is_pending() {
-        return Err(Error::invalid(format_args!("job {id} is not running: it is in the queue already")));
+        return Err(Error::invalid(format_args!(
+            "job {id} is not running: it is in the queue already"
+        )));
     } else if job.state() != State::Run && !is_requeued_already {
         return Err(Error::invalid(format_args!("job {id} has ended")));
     } else if !is_requeued_already && !may_requeue(manager, job, RequeueCause::Request) {
-        return Err(Error::invalid(format_args!("job {id} has had the most attempts that a job can have")));
+        return Err(Error::invalid(format_args!(
+            "job {id} has had the most attempts that a job can have"
+        )));
     }
     let needs_hold = hold && job.urgency() != Urgency::HOLD;
     manager.limits.charge(&[id], caller)?;
     if needs_hold {
-        manager.post(id, Event::Urgency { urgency: Urgency::HOLD, userid }, cx);
+        manager.post(
+            id,
+            Event::Urgency {
+                urgency: Urgency::HOLD,
+                userid,
+            },
+            cx,
+        );
     }
     if !is_requeued_already {
-        let exception = Exception { userid: Some(userid), ..Exception::fatal("requeue", "the job was requeued") };
+        let exception = Exception {
+            userid: Some(userid),
+            ..Exception::fatal("requeue", "the job was requeued")
+        };
         interrupt(manager, id, exception, RequeueCause::Request, cx);
     }
     Ok(Empty)
@@ -75,7 +89,14 @@ pub(super) fn fail(manager: &mut JobManager, id: JobId, exception: Exception, ca
     if exception.kind != Exception::CANCEL && may_requeue(manager, job, cause) {
         interrupt(manager, id, exception, cause, cx);
     } else {
-        manager.raise(id, Exception { node_fault: None, ..exception }, cx);
+        manager.raise(
+            id,
+            Exception {
+                node_fault: None,
+                ..exception
+            },
+            cx,
+        );
     }
 }
 
@@ -125,7 +146,11 @@ fn post_requeue(
 /// Takes a fatal exception from the execution service, which is stopping the tasks by itself.
 pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raised, cx: &mut Cx) {
     let Raised { exception, fault, cut } = raised;
-    let exception = Exception { requeue: None, node_fault: None, ..exception };
+    let exception = Exception {
+        requeue: None,
+        node_fault: None,
+        ..exception
+    };
     let job = &manager.jobs[id];
     // After a restart the service repeats why it stopped the tasks, in case that was never recorded.
     let recorded = [job.fatal_exception(), interruption(job)];
@@ -134,7 +159,14 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
     }
     if interruption(job).is_some() || job.will_run_again() {
         // It crossed our decision to run the job again, which stands.
-        return manager.raise(id, Exception { severity: Severity::CRITICAL, ..exception }, cx);
+        return manager.raise(
+            id,
+            Exception {
+                severity: Severity::CRITICAL,
+                ..exception
+            },
+            cx,
+        );
     }
     match (fault, cut) {
         // The node went away before the launch. No task ran, and nothing needs draining.
@@ -156,7 +188,11 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
 
 /// Takes the end of an attempt's tasks, and posts `finish` or `requeue`.
 pub(super) fn on_finish(manager: &mut JobManager, id: JobId, finished: Finished, cx: &mut Cx) {
-    let Finished { status, usage, no_rerun } = finished;
+    let Finished {
+        status,
+        usage,
+        no_rerun,
+    } = finished;
     faults::on_tasks_started(manager, id, cx);
     faults::on_tasks_ended(manager, id, status, cx);
     let job = &manager.jobs[id];
@@ -189,15 +225,26 @@ pub(super) fn on_finish(manager: &mut JobManager, id: JobId, finished: Finished,
 fn refusal_to_rerun(interruption: Option<Exception>, obstacle: exec::NoRerun, owner: UserId) -> Exception {
     let exception = interruption.unwrap_or_else(|| Exception::fatal("exec", "the attempt failed"));
     let note = format!("{}; {obstacle}", exception.note);
-    Exception { note, userid: exception.userid.or(Some(owner)), node_fault: None, ..exception.into_fatal() }
+    Exception {
+        note,
+        userid: exception.userid.or(Some(owner)),
+        node_fault: None,
+        ..exception.into_fatal()
+    }
 }
 
 /// Ends an attempt that the execution service has released with no finish, because it launched nothing.
 pub(super) fn on_release_without_finish(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     match interruption(&manager.jobs[id]).and_then(|exception| Some((exception.requeue?, exception.clone()))) {
-        Some((cause, exception)) => {
-            post_requeue(manager, id, cause, Some(Arc::unwrap_or_clone(exception)), None, None, cx)
-        }
+        Some((cause, exception)) => post_requeue(
+            manager,
+            id,
+            cause,
+            Some(Arc::unwrap_or_clone(exception)),
+            None,
+            None,
+            cx,
+        ),
         None => {
             let exception = Exception::fatal("exec", "the execution service released the job without finishing it");
             manager.post(id, Event::Exception(Arc::new(exception)), cx);

@@ -24,7 +24,10 @@ impl PendingChanges {
 pub(super) fn begin<R: Rpc>(manager: &mut JobManager, id: JobId, caller: &Caller<R>) -> Result<(), Error> {
     manager.limits.charge(&[id], caller)?;
     if !manager.changes.0.insert(id) {
-        return Err(Error::new(Errno::EBUSY, format_args!("another change to job {id} is under way")));
+        return Err(Error::new(
+            Errno::EBUSY,
+            format_args!("another change to job {id} is under way"),
+        ));
     }
     Ok(())
 }
@@ -40,7 +43,9 @@ pub(super) fn prepare(
 ) {
     let job = &manager.jobs[id];
     let request = (job.userid(), queue.or(job.queue()));
-    let users = manager.accounts.uncached_users(&manager.settings.policies, [request], cx.now());
+    let users = manager
+        .accounts
+        .uncached_users(&manager.settings.policies, [request], cx.now());
     access::look_up(manager, users, cx, move |_, cx| {
         stored::read_jobspecs(vec![id], cx, |manager, mut found, cx| {
             let jobspec = manager.plugins.check_ready().and(found.swap_remove(0).1);

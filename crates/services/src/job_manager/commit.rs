@@ -98,7 +98,8 @@ impl CommitBatch {
 
     /// Whether it has an event of a job that has had a fatal exception.
     fn ends_a_job(&self, jobs: &Jobs) -> bool {
-        self.jobs().any(|id| jobs.get(id).is_some_and(|job| job.fatal_exception().is_some()))
+        self.jobs()
+            .any(|id| jobs.get(id).is_some_and(|job| job.fatal_exception().is_some()))
     }
 }
 
@@ -159,7 +160,9 @@ impl Commits {
 
     pub fn reply_after_commit<R: Rpc>(&mut self, caller: &Caller<R>, reply: R::Reply) {
         let caller = caller.clone();
-        self.next.replies.push(Box::new(move |result, cx| cx.respond(&caller, result.map(|()| reply))));
+        self.next
+            .replies
+            .push(Box::new(move |result, cx| cx.respond(&caller, result.map(|()| reply))));
     }
 
     /// Whether everything is committed.
@@ -290,7 +293,11 @@ fn on_committed(manager: &mut JobManager, batch: CommitBatch, cx: &mut Cx) {
     for reply in batch.replies {
         reply(Ok(()), cx);
     }
-    for then in batch.continuations.into_iter().chain(mem::take(&mut manager.commits.awaiting_retry)) {
+    for then in batch
+        .continuations
+        .into_iter()
+        .chain(mem::take(&mut manager.commits.awaiting_retry))
+    {
         then(manager, cx);
     }
 }
@@ -360,7 +367,10 @@ fn put_resources(id: JobId, resources: &ResourceSet) -> Op {
 fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
     for alike in records.chunk_by(|a, b| a.jobspec.as_ptr_range() == b.jobspec.as_ptr_range()) {
         for NewRecord { id, signed, jobspec } in alike {
-            let jobspec = Piece { bytes: jobspec.clone(), shared: alike.len() > 1 };
+            let jobspec = Piece {
+                bytes: jobspec.clone(),
+                shared: alike.len() > 1,
+            };
             ops.push(Op::put(id.kvs_key("J"), signed.iter().cloned().collect::<Value>()));
             ops.push(Op::put(id.kvs_key("jobspec"), Value::from_iter([jobspec])));
         }
@@ -396,7 +406,10 @@ fn write_changes(changes: &[JournalChange], ops: &mut Vec<Op>) -> Vec<(usize, Jo
     }
     let (lines, mut start) = (Bytes::from(lines), 0);
     for (id, end) in runs {
-        ops.push(Op::append(id.kvs_key("eventlog"), lines.slice(mem::replace(&mut start, end)..end)));
+        ops.push(Op::append(
+            id.kvs_key("eventlog"),
+            lines.slice(mem::replace(&mut start, end)..end),
+        ));
     }
     graphs
 }

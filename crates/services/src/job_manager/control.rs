@@ -26,7 +26,11 @@ pub(super) fn methods(topics: &mut Topics) {
     topics.command(Access::Anyone, set_urgency);
     topics.command(Access::Anyone, memo);
     topics.0.event(|manager, Signalled { signum }, cx| {
-        manager.exec.signal(&manager.jobs.select(|job| manager.exec.is_attached(job.id())), signum, cx);
+        manager.exec.signal(
+            &manager.jobs.select(|job| manager.exec.is_attached(job.id())),
+            signum,
+            cx,
+        );
     });
 }
 
@@ -43,14 +47,27 @@ fn raise_all(
     caller: &Caller<RaiseAll>,
     cx: &mut Cx,
 ) -> Result<Matched, Error> {
-    let RaiseAll { dry_run, userid, states, kind, severity, note } = request;
+    let RaiseAll {
+        dry_run,
+        userid,
+        states,
+        kind,
+        severity,
+        note,
+    } = request;
     check_type(&kind)?;
     let ids = jobs_of(manager, userid, states, caller.cred())?;
     if !dry_run {
-        let exception = Exception { severity, ..Exception::fatal(kind, note.unwrap_or_default()) };
+        let exception = Exception {
+            severity,
+            ..Exception::fatal(kind, note.unwrap_or_default())
+        };
         raise_for_caller(manager, &ids, exception, caller, cx)?;
     }
-    Ok(Matched { count: ids.len(), errors: 0 })
+    Ok(Matched {
+        count: ids.len(),
+        errors: 0,
+    })
 }
 
 fn raise_for_caller<R: Rpc>(
@@ -61,7 +78,12 @@ fn raise_for_caller<R: Rpc>(
     cx: &mut Cx,
 ) -> Result<(), Error> {
     // Only the job manager decides that a job runs again, or that a node is at fault.
-    let exception = Exception { userid: Some(caller.cred().userid), requeue: None, node_fault: None, ..exception };
+    let exception = Exception {
+        userid: Some(caller.cred().userid),
+        requeue: None,
+        node_fault: None,
+        ..exception
+    };
     if exception.is_fatal() {
         manager.commits.check_cancelable(ids.len())?;
         manager.limits.charge_fatal(ids, caller, &manager.jobs)?;
@@ -99,11 +121,16 @@ fn kill_one(manager: &mut JobManager, kill: Kill, caller: &Caller<Kill>, cx: &mu
     let Kill { id, signum } = kill;
     check_signal(signum)?;
     manager.active_job(id, caller.cred())?;
-    let service = manager.exec.service_of(id).ok_or_else(|| Error::invalid(format_args!("job {id} is not running")))?;
+    let service = manager
+        .exec
+        .service_of(id)
+        .ok_or_else(|| Error::invalid(format_args!("job {id} is not running")))?;
     let caller = caller.clone();
     cx.to(Target::Any)
         .service(service)
-        .call(exec::ExecKill { id, signum }, move |_, done, cx| cx.respond(&caller, done));
+        .call(exec::ExecKill { id, signum }, move |_, done, cx| {
+            cx.respond(&caller, done)
+        });
     Ok(())
 }
 
@@ -114,16 +141,23 @@ fn kill_all(manager: &mut JobManager, kill: KillAll, caller: &Caller<KillAll>, c
     if !kill.dry_run {
         manager.exec.signal(&ids, kill.signum, cx);
     }
-    Ok(Matched { count: ids.len(), errors: 0 })
+    Ok(Matched {
+        count: ids.len(),
+        errors: 0,
+    })
 }
 
 /// The active jobs of a user, or of all users, that are in one of `states`.
 fn jobs_of(manager: &JobManager, user: UserId, states: StateSet, cred: Cred) -> Result<Vec<JobId>, Error> {
     if !cred.acts_for(user) {
-        return Err(Error::denied("only the instance owner may act on the jobs of other users"));
+        return Err(Error::denied(
+            "only the instance owner may act on the jobs of other users",
+        ));
     }
     let states = StateSet(states.0 & StateSet::ACTIVE.0);
-    Ok(manager.jobs.select(|job| states.contains(job.state()) && [UserId::UNKNOWN, job.userid()].contains(&user)))
+    Ok(manager
+        .jobs
+        .select(|job| states.contains(job.state()) && [UserId::UNKNOWN, job.userid()].contains(&user)))
 }
 
 fn set_urgency(
@@ -137,16 +171,27 @@ fn set_urgency(
     let old_urgency = job.urgency();
     let ceiling = old_urgency.max(Urgency::DEFAULT);
     if !cred.is_owner() && urgency > ceiling {
-        return Err(Error::denied(format_args!("only the instance owner may raise an urgency above {ceiling}")));
+        return Err(Error::denied(format_args!(
+            "only the instance owner may raise an urgency above {ceiling}"
+        )));
     }
     let will_wait_again =
         job.will_run_again() || (attempts::interruption(job).is_some() && job.fatal_exception().is_none());
     if job.state().is_running() && !will_wait_again {
-        return Err(Error::invalid(format_args!("job {id} is no longer pending, so its urgency has no effect")));
+        return Err(Error::invalid(format_args!(
+            "job {id} is no longer pending, so its urgency has no effect"
+        )));
     }
     if urgency != old_urgency {
         manager.limits.charge(&[id], caller)?;
-        manager.post(id, Event::Urgency { urgency, userid: cred.userid }, cx);
+        manager.post(
+            id,
+            Event::Urgency {
+                urgency,
+                userid: cred.userid,
+            },
+            cx,
+        );
         manager.advance(id, cx);
     }
     Ok(OldUrgency { old_urgency })
@@ -180,11 +225,17 @@ fn as_annotations(memo: Object) -> Object {
 
 fn check_type(kind: &str) -> Result<(), Error> {
     if kind.is_empty() || kind.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
-        return Err(Error::invalid(format_args!("invalid exception type {kind:?}: expected one word with no '='")));
+        return Err(Error::invalid(format_args!(
+            "invalid exception type {kind:?}: expected one word with no '='"
+        )));
     }
     Ok(())
 }
 
 pub(super) fn check_signal(signum: i32) -> Result<(), Error> {
-    if SIGNALS.contains(&signum) { Ok(()) } else { Err(Error::invalid(format_args!("{signum} is not a signal"))) }
+    if SIGNALS.contains(&signum) {
+        Ok(())
+    } else {
+        Err(Error::invalid(format_args!("{signum} is not a signal")))
+    }
 }

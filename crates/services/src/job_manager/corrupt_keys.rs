@@ -44,7 +44,9 @@ pub(super) fn repair(batch: CommitBatch, error: Error, cx: &mut Cx) {
         if corrupt.is_empty() {
             return commit::on_failed(manager, batch, error, cx);
         }
-        manager.commits.put_back(batch, corrupt.iter().map(|(key, _)| Op::Unlink(key.clone())).collect());
+        manager
+            .commits
+            .put_back(batch, corrupt.iter().map(|(key, _)| Op::Unlink(key.clone())).collect());
         for (key, id) in corrupt {
             let note = format!("{key} was replaced by something that cannot be written to");
             cx.log(Level::Error, format_args!("{note}, which is removed"));

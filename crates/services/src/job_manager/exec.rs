@@ -51,7 +51,13 @@ impl ExecLink {
     pub fn on_transition(&mut self, job: &Job, change: JobChange) {
         match change {
             JobChange::Added if may_have_been_launched(job) => {
-                self.launched.insert(job.id(), LaunchedAttempt { attempt: job.attempt_id(), is_attached: false });
+                self.launched.insert(
+                    job.id(),
+                    LaunchedAttempt {
+                        attempt: job.attempt_id(),
+                        is_attached: false,
+                    },
+                );
                 self.due.push_back(job.attempt_id());
             }
             JobChange::Posted(Event::Release { is_final: true, .. }, _) => _ = self.launched.remove(&job.id()),
@@ -125,9 +131,17 @@ impl ExecLink {
     /// Tells the service of an exception on one of its jobs. It stops the tasks if that is fatal or an interruption.
     pub fn pass_on_exception(&self, job: &Job, exception: &Exception, cx: &mut Cx) {
         if self.is_attached(job.id()) {
-            let severity = if exception.requeue.is_some() { Severity::FATAL } else { exception.severity };
-            let event =
-                JobException { id: job.id(), attempt: job.attempt_number(), kind: exception.kind.clone(), severity };
+            let severity = if exception.requeue.is_some() {
+                Severity::FATAL
+            } else {
+                exception.severity
+            };
+            let event = JobException {
+                id: job.id(),
+                attempt: job.attempt_number(),
+                kind: exception.kind.clone(),
+                severity,
+            };
             cx.publish_to(job.userid(), event);
         }
     }
@@ -136,14 +150,19 @@ impl ExecLink {
     pub fn signal(&self, ids: &[JobId], signum: i32, cx: &mut Cx) {
         let Some(service) = self.service() else { return };
         for &id in ids {
-            cx.to(Target::Any).service(service).call(ExecKill { id, signum }, |_, _, _| {});
+            cx.to(Target::Any)
+                .service(service)
+                .call(ExecKill { id, signum }, |_, _, _| {});
         }
     }
 
     fn share(&mut self, jobspec: &[u8]) -> Result<Arc<RawValue>, Error> {
         match &self.last_jobspec {
             Some(last) if last.get().as_bytes() == jobspec => Ok(last.clone()),
-            _ => Ok(self.last_jobspec.insert(stored::from_json::<Box<RawValue>>(jobspec)?.into()).clone()),
+            _ => Ok(self
+                .last_jobspec
+                .insert(stored::from_json::<Box<RawValue>>(jobspec)?.into())
+                .clone()),
         }
     }
 
@@ -164,7 +183,12 @@ impl ExecLink {
 /// The `start` event may have been lost, so the answer is yes unless the log shows that the request can't have been
 /// sent: a prolog still holds it up, or the attempt has been wound up without it.
 fn may_have_been_launched(job: &Job) -> bool {
-    let Some(attempt) = job.attempt().filter(|attempt| !attempt.is_freed && !attempt.is_released) else { return false };
+    let Some(attempt) = job
+        .attempt()
+        .filter(|attempt| !attempt.is_freed && !attempt.is_released)
+    else {
+        return false;
+    };
     let was_requeued_unlaunched = attempt.requeue.as_ref().is_some_and(|requeue| requeue.status.is_none());
     attempt.has_started || !(attempt.prologs > 0 || attempt.had_epilog || was_requeued_unlaunched)
 }
@@ -180,7 +204,10 @@ pub(super) fn methods(topics: &mut Topics) {
             }
         }
         Err(error) if manager.exec.link.is_some() => {
-            cx.log(Level::Warning, format_args!("no job starts until an execution service says hello: {error}"));
+            cx.log(
+                Level::Warning,
+                format_args!("no job starts until an execution service says hello: {error}"),
+            );
             manager.exec.forget();
         }
         Err(_) => {}
@@ -190,7 +217,9 @@ pub(super) fn methods(topics: &mut Topics) {
 fn hello(manager: &mut JobManager, hello: ExecHello, caller: &Caller<ExecHello>, _: &mut Cx) -> Result<Empty, Error> {
     let exec = &mut manager.exec;
     if !exec.is(caller.sender()) && exec.launched.values().any(|launched| launched.is_attached) {
-        return Err(Error::invalid("another execution service has jobs that it has not released"));
+        return Err(Error::invalid(
+            "another execution service has jobs that it has not released",
+        ));
     }
     exec.forget();
     exec.link = Some((caller.sender().clone(), hello.service));
@@ -199,22 +228,40 @@ fn hello(manager: &mut JobManager, hello: ExecHello, caller: &Caller<ExecHello>,
 
 fn start(manager: &mut JobManager, attempt: AttemptId, jobspec: Result<Bytes, Error>, cx: &mut Cx) {
     let (exec, id) = (&mut manager.exec, attempt.job);
-    let Some(job) = manager.jobs.with_attempt(attempt) else { return };
+    let Some(job) = manager.jobs.with_attempt(attempt) else {
+        return;
+    };
     let reattach = match exec.launched.get(&id) {
         Some(launched) if launched.is_attached => return,
         Some(_) => true,
         None if job.state() == State::Run && job.attempt().is_some_and(|attempt| attempt.prologs == 0) => false,
         None => return,
     };
-    let Some(resources) = job.resources().cloned() else { return };
+    let Some(resources) = job.resources().cloned() else {
+        return;
+    };
     let jobspec = jobspec.and_then(|jobspec| exec.share(&jobspec));
     match (exec.service(), jobspec) {
         (None, _) => exec.start_soon(attempt),
         (Some(service), Ok(jobspec)) => {
             let (userid, may_rerun) = (job.userid(), job.summary().retry.requeue);
-            let start = Start { id, attempt: attempt.number, userid, jobspec, resources, reattach, may_rerun };
+            let start = Start {
+                id,
+                attempt: attempt.number,
+                userid,
+                jobspec,
+                resources,
+                reattach,
+                may_rerun,
+            };
             cx.to(Target::Any).service(service).send(start);
-            exec.launched.insert(id, LaunchedAttempt { attempt, is_attached: true });
+            exec.launched.insert(
+                id,
+                LaunchedAttempt {
+                    attempt,
+                    is_attached: true,
+                },
+            );
             if let Some(exception) = job.fatal_exception().or(attempts::interruption(job)) {
                 exec.pass_on_exception(job, exception, cx);
             }
@@ -239,7 +286,9 @@ fn take_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: 
         return reports.push(progress);
     }
     let job = manager.jobs.get(id).filter(|_| manager.exec.is_attached(id));
-    let Some(attempt) = job.and_then(|job| job.attempt()) else { return };
+    let Some(attempt) = job.and_then(|job| job.attempt()) else {
+        return;
+    };
     match progress {
         ExecProgress::Start {} | ExecProgress::Reattached {} if attempt.has_started => {}
         ExecProgress::Start {} | ExecProgress::Reattached {} => {
@@ -249,7 +298,14 @@ fn take_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: 
         ExecProgress::Exception(raised) if raised.exception.is_fatal() => {
             attempts::on_exec_failure(manager, id, raised, cx)
         }
-        ExecProgress::Exception(raised) => manager.raise(id, Exception { requeue: None, ..raised.exception }, cx),
+        ExecProgress::Exception(raised) => manager.raise(
+            id,
+            Exception {
+                requeue: None,
+                ..raised.exception
+            },
+            cx,
+        ),
         ExecProgress::Finish(_) if attempt.has_ended() => {}
         ExecProgress::Finish(finished) => attempts::on_finish(manager, id, finished, cx),
         ExecProgress::Release { ranks, last } => take_release(manager, id, &ranks, last, cx),

@@ -29,12 +29,19 @@ struct ResourceUpdate {
 pub(super) fn set(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx: &mut Cx) {
     manager.post(id, Event::ResourceUpdate { expiration }, cx);
     manager.commits.after_commit(move |manager, cx| {
-        let Some(service) = manager.exec.service_of(id) else { return };
-        cx.to(Target::Any).service(service).call(exec::ExecExpiration { id, expiration }, move |_, answer, cx| {
-            if let Some(error) = answer.err().filter(|error| error.errno != Errno::ENOENT) {
-                cx.log(Level::Warning, format_args!("the new time limit of job {id} is not enforced: {error}"));
-            }
-        });
+        let Some(service) = manager.exec.service_of(id) else {
+            return;
+        };
+        cx.to(Target::Any)
+            .service(service)
+            .call(exec::ExecExpiration { id, expiration }, move |_, answer, cx| {
+                if let Some(error) = answer.err().filter(|error| error.errno != Errno::ENOENT) {
+                    cx.log(
+                        Level::Warning,
+                        format_args!("the new time limit of job {id} is not enforced: {error}"),
+                    );
+                }
+            });
     });
 }
 
@@ -72,10 +79,20 @@ fn move_instance_end(manager: &mut JobManager, former: Option<Timestamp>, end: O
         let job = &manager.jobs[id];
         let Some(resources) = job.resources() else { continue };
         let present = or_never(resources.expiration);
-        let own = or_never(resources.starttime.zip(job.demand().duration).map(|(start, limit)| start + limit));
+        let own = or_never(
+            resources
+                .starttime
+                .zip(job.demand().duration)
+                .map(|(start, limit)| start + limit),
+        );
         let new = if present == or_never(former) { own } else { present }.min(or_never(end));
         if new != present {
-            impose(manager, id, if new == Timestamp::MAX { Timestamp::ZERO } else { new }, cx);
+            impose(
+                manager,
+                id,
+                if new == Timestamp::MAX { Timestamp::ZERO } else { new },
+                cx,
+            );
         }
     }
 }
@@ -91,6 +108,12 @@ pub(super) fn follow_clock_step(manager: &mut JobManager, step: ClockStep, cx: &
 
 /// Makes a change that the scheduler is told of, but has no say in.
 fn impose(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx: &mut Cx) {
-    cx.call(sched::SchedExpiration { id: manager.scheduler.name_of(&manager.jobs[id]), expiration }, |_, _, _| {});
+    cx.call(
+        sched::SchedExpiration {
+            id: manager.scheduler.name_of(&manager.jobs[id]),
+            expiration,
+        },
+        |_, _, _| {},
+    );
     set(manager, id, expiration, cx);
 }

@@ -28,9 +28,25 @@ pub(super) fn suspects(job: &Job) -> Vec<LaunchFault<'_>> {
 
 fn latest_faults(job: &Job, counts: fn(RequeueCause) -> bool) -> Vec<LaunchFault<'_>> {
     let mut faults = Vec::new();
-    for past in job.past_attempts().iter().rev().take_while(|past| counts(past.requeue.cause)) {
-        let Some(Exception { node_fault: Some(fault), note, .. }) = past.requeue.exception.as_deref() else { break };
-        faults.push(LaunchFault { time: past.t_end, fault, note });
+    for past in job
+        .past_attempts()
+        .iter()
+        .rev()
+        .take_while(|past| counts(past.requeue.cause))
+    {
+        let Some(Exception {
+            node_fault: Some(fault),
+            note,
+            ..
+        }) = past.requeue.exception.as_deref()
+        else {
+            break;
+        };
+        faults.push(LaunchFault {
+            time: past.t_end,
+            fault,
+            note,
+        });
     }
     faults.reverse();
     faults
@@ -50,10 +66,18 @@ pub(super) fn on_launch_fault(
 ) {
     let job = &manager.jobs[id];
     let attempt = job.attempt_id();
-    let launch = LaunchFault { time: cx.wall_time(), fault: &fault, note: &exception.note };
+    let launch = LaunchFault {
+        time: cx.wall_time(),
+        fault: &fault,
+        note: &exception.note,
+    };
     let response = manager.node_health.on_launch_fault(id, launch, &earlier(job));
     // If a task has started, its work may have had effects, so the job runs again only if its user has allowed that.
-    let cause = if fault.no_task_started { RequeueCause::NodeFault } else { RequeueCause::NodeLost };
+    let cause = if fault.no_task_started {
+        RequeueCause::NodeFault
+    } else {
+        RequeueCause::NodeLost
+    };
     let (last_fault, last_note) = (fault.clone(), exception.note.clone());
     // A prolog sees the job and may refuse it on every node, which must not drain them all.
     let is_prolog = exception.kind == HookKind::Prolog.to_string();
@@ -62,24 +86,43 @@ pub(super) fn on_launch_fault(
         let is_undecided = |job: &Job| attempts::interruption(job).is_none() && !job.will_run_again();
         if manager.jobs.with_attempt(attempt).is_some_and(is_undecided) {
             let cause = if blames_node { cause } else { RequeueCause::Failure };
-            attempts::fail(manager, id, Exception { node_fault: Some(fault), ..exception }, cause, cx);
+            attempts::fail(
+                manager,
+                id,
+                Exception {
+                    node_fault: Some(fault),
+                    ..exception
+                },
+                cause,
+                cx,
+            );
         }
         then(manager, cx);
     };
     match response {
         FaultResponse::Drain(nodes) => drain(nodes, cx, |manager, cx| conclude(manager, true, cx)),
         FaultResponse::TryElsewhere { avoid } if attempts::may_requeue(manager, job, cause) => {
-            cx.call(CanRunElsewhere { jobspec: job.demand().clone(), avoid }, move |manager, answer, cx| {
-                let can_run = answer.is_ok_and(|answer| answer.can_run);
-                if can_run || is_prolog {
-                    return conclude(manager, can_run, cx);
-                }
-                let launch = LaunchFault { time: cx.wall_time(), fault: &last_fault, note: &last_note };
-                match manager.node_health.on_no_other_node(id, launch) {
-                    Some(nodes) => drain(nodes, cx, |manager, cx| conclude(manager, true, cx)),
-                    None => conclude(manager, false, cx),
-                }
-            });
+            cx.call(
+                CanRunElsewhere {
+                    jobspec: job.demand().clone(),
+                    avoid,
+                },
+                move |manager, answer, cx| {
+                    let can_run = answer.is_ok_and(|answer| answer.can_run);
+                    if can_run || is_prolog {
+                        return conclude(manager, can_run, cx);
+                    }
+                    let launch = LaunchFault {
+                        time: cx.wall_time(),
+                        fault: &last_fault,
+                        note: &last_note,
+                    };
+                    match manager.node_health.on_no_other_node(id, launch) {
+                        Some(nodes) => drain(nodes, cx, |manager, cx| conclude(manager, true, cx)),
+                        None => conclude(manager, false, cx),
+                    }
+                },
+            );
         }
         FaultResponse::TryElsewhere { .. } | FaultResponse::Fail => conclude(manager, false, cx),
     }
@@ -105,15 +148,26 @@ pub(super) fn on_start_event(manager: &JobManager, id: JobId, cx: &mut Cx) {
 pub(super) fn on_tasks_started(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
     let is_unharmed = job.fatal_exception().is_none() && attempts::interruption(job).is_none();
-    let Some(resources) = job.resources().filter(|_| is_unharmed) else { return };
-    for nodes in manager.node_health.on_start(cx.wall_time(), id, job.userid(), resources.ranks(), &suspects(job)) {
+    let Some(resources) = job.resources().filter(|_| is_unharmed) else {
+        return;
+    };
+    for nodes in manager
+        .node_health
+        .on_start(cx.wall_time(), id, job.userid(), resources.ranks(), &suspects(job))
+    {
         drain(nodes, cx, |_, _| {});
     }
 }
 
 /// Takes the status of a job's tasks before its resources are freed, to find a node on which every job fails at once.
 pub(super) fn on_tasks_ended(manager: &mut JobManager, id: JobId, status: WaitStatus, cx: &mut Cx) {
-    let JobManager { jobs, leases, node_health, scheduler, .. } = manager;
+    let JobManager {
+        jobs,
+        leases,
+        node_health,
+        scheduler,
+        ..
+    } = manager;
     let job = &jobs[id];
     // Such a node is found by keeping jobs off it for a while, which only the built-in scheduler can do.
     if !scheduler.is_built_in() {
@@ -136,7 +190,9 @@ pub(super) fn on_tasks_ended(manager: &mut JobManager, id: JobId, status: WaitSt
 }
 
 fn on_tick(manager: &mut JobManager, cx: &mut Cx) {
-    let actions = manager.node_health.on_tick(cx.wall_time(), || running(&manager.jobs, &manager.leases));
+    let actions = manager
+        .node_health
+        .on_tick(cx.wall_time(), || running(&manager.jobs, &manager.leases));
     carry_out(manager, actions, cx);
 }
 
@@ -164,7 +220,10 @@ fn describe(job: &Job) -> Option<RunningAttempt<'_>> {
 
 /// The attempts that run, or that have succeeded and still hold their resources.
 fn running<'a>(jobs: &'a Jobs, leases: &Leases) -> impl Iterator<Item = RunningAttempt<'a>> + use<'a> {
-    let holders = leases.attempts().into_iter().filter_map(|attempt| jobs.with_attempt(attempt));
+    let holders = leases
+        .attempts()
+        .into_iter()
+        .filter_map(|attempt| jobs.with_attempt(attempt));
     holders
         .filter(|job| job.state() == State::Run || job.outcome().status == Some(WaitStatus::SUCCESS))
         .filter_map(describe)
@@ -173,10 +232,17 @@ fn running<'a>(jobs: &'a Jobs, leases: &Leases) -> impl Iterator<Item = RunningA
 /// Drains nodes, and runs `then` once the scheduler can no longer allocate them.
 pub(super) fn drain(nodes: NodeDrain, cx: &mut Cx, then: impl FnOnce(&mut JobManager, &mut Cx) + 'static) {
     let NodeDrain { ranks, reason } = nodes;
-    let request = Drain { targets: ranks.to_string(), reason: Some(reason.clone()), mode: Some(DrainMode::Update) };
+    let request = Drain {
+        targets: ranks.to_string(),
+        reason: Some(reason.clone()),
+        mode: Some(DrainMode::Update),
+    };
     cx.call(request, move |manager, answer, cx| {
         if let Err(error) = answer {
-            cx.log(Level::Error, format_args!("cannot drain rank {ranks} ({reason}): {error}"));
+            cx.log(
+                Level::Error,
+                format_args!("cannot drain rank {ranks} ({reason}): {error}"),
+            );
         }
         then(manager, cx);
     });

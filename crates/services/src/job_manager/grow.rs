@@ -37,11 +37,19 @@ fn begin(manager: &mut JobManager, Grow { id, nnodes }: Grow, caller: &Caller<Gr
     if nnodes == 0 {
         return Err(Error::invalid("a job must grow by at least one node"));
     } else if job.summary().runs_brokers || has_address(job) {
-        return Err(unsupported("a job that is an instance cannot grow, since its tree of brokers is fixed"));
+        return Err(unsupported(
+            "a job that is an instance cannot grow, since its tree of brokers is fixed",
+        ));
     }
-    let growth = Growth { attempt: job.attempt_id(), nnodes, caller: caller.clone() };
+    let growth = Growth {
+        attempt: job.attempt_id(),
+        nnodes,
+        caller: caller.clone(),
+    };
     change::begin(manager, id, caller)?;
-    change::prepare(manager, id, None, cx, |manager, jobspec, cx| validate(manager, growth, jobspec, cx));
+    change::prepare(manager, id, None, cx, |manager, jobspec, cx| {
+        validate(manager, growth, jobspec, cx)
+    });
     Ok(())
 }
 
@@ -69,7 +77,12 @@ fn check_grown(manager: &JobManager, growth: &Growth, jobspec: &[u8]) -> Result<
     access::check_queue(manager, job.userid(), job.queue())?;
     // The owner may give a job more time than its queue allows, but its user may not add nodes for that time.
     if !growth.caller.cred().is_owner() {
-        let limits = manager.settings.policies.queue(job.queue()).map_err(Error::invalid)?.limits;
+        let limits = manager
+            .settings
+            .policies
+            .queue(job.queue())
+            .map_err(Error::invalid)?
+            .limits;
         limits.check_duration(job.demand().duration).map_err(Error::invalid)?;
     }
     let mut jobspec = stored::jobspec_from_json(jobspec)?;
@@ -91,8 +104,16 @@ fn scheduler_request(manager: &JobManager, growth: &Growth) -> Result<sched::Sch
     if !manager.scheduler.is_ready() || !manager.shutdown.is_open() || manager.queues.hold(job.queue()).is_some() {
         return Err(Error::new(Errno::EAGAIN, "scheduling is stopped"));
     }
-    let jobspec = manager.settings.policies.refreshed(job.demand()).map_or_else(|| job.demand().clone(), Arc::new);
-    Ok(sched::SchedGrow { id: growth.attempt, nnodes: growth.nnodes, jobspec })
+    let jobspec = manager
+        .settings
+        .policies
+        .refreshed(job.demand())
+        .map_or_else(|| job.demand().clone(), Arc::new);
+    Ok(sched::SchedGrow {
+        id: growth.attempt,
+        nnodes: growth.nnodes,
+        jobspec,
+    })
 }
 
 fn ask_for_nodes(manager: &mut JobManager, growth: Growth, cx: &mut Cx) {
@@ -111,7 +132,9 @@ fn ask_for_nodes(manager: &mut JobManager, growth: Growth, cx: &mut Cx) {
         };
         match grown.and_then(|grown| take_nodes(manager, growth.attempt, &grown.added, cx)) {
             Ok((resources, ranks)) => manager.commits.after_commit(move |manager, cx| {
-                resize::tell_exec(manager, growth.attempt.job, resources, growth.caller, cx, |_, _| Resized { ranks });
+                resize::tell_exec(manager, growth.attempt.job, resources, growth.caller, cx, |_, _| {
+                    Resized { ranks }
+                });
             }),
             Err(error) => refuse(manager, &growth, error, cx),
         }
@@ -128,7 +151,14 @@ fn take_nodes(
     manager.leases.extend(attempt, added)?;
     match with_nodes(manager, attempt, added) {
         Ok(resources) => {
-            resize::record(manager, attempt.job, ResizeKind::Grow, added.ranks(), resources.clone(), cx);
+            resize::record(
+                manager,
+                attempt.job,
+                ResizeKind::Grow,
+                added.ranks(),
+                resources.clone(),
+                cx,
+            );
             Ok((resources, added.ranks().clone()))
         }
         Err(error) => {
@@ -144,7 +174,11 @@ fn with_nodes(manager: &JobManager, attempt: AttemptId, added: &ResourceSet) -> 
     let mut new = old.append(added).map_err(Error::invalid)?;
     new.starttime = old.starttime;
     new.expiration = old.expiration;
-    let queue = manager.settings.policies.queue(manager.jobs[attempt.job].queue()).map_err(Error::invalid)?;
+    let queue = manager
+        .settings
+        .policies
+        .queue(manager.jobs[attempt.job].queue())
+        .map_err(Error::invalid)?;
     Size::of(&new).check(queue.limits.largest()).map_err(Error::invalid)?;
     Ok(Arc::new(new))
 }

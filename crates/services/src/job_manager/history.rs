@@ -51,7 +51,12 @@ pub(super) struct InactiveJob {
 impl InactiveJob {
     pub fn of(job: &JobRecord) -> InactiveJob {
         let time = job.t_inactive().unwrap_or_default();
-        InactiveJob { userid: job.userid(), time, reach: FurthestStage::of(job), outcome: job.outcome() }
+        InactiveJob {
+            userid: job.userid(),
+            time,
+            reach: FurthestStage::of(job),
+            outcome: job.outcome(),
+        }
     }
 }
 
@@ -65,7 +70,11 @@ pub(super) struct JobEnd {
 
 impl Hash for JobEnd {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let exception = self.outcome.exception.as_ref().map(|exception| (&exception.kind, &exception.note));
+        let exception = self
+            .outcome
+            .exception
+            .as_ref()
+            .map(|exception| (&exception.kind, &exception.note));
         (self.userid, self.outcome.status, exception).hash(state);
     }
 }
@@ -113,9 +122,22 @@ impl History {
         self.by_id.get(&id).map(|end| &**end)
     }
 
-    pub fn add(&mut self, id: JobId, InactiveJob { userid, time, reach, outcome }: InactiveJob) {
+    pub fn add(
+        &mut self,
+        id: JobId,
+        InactiveJob {
+            userid,
+            time,
+            reach,
+            outcome,
+        }: InactiveJob,
+    ) {
         let end = JobEnd { userid, reach, outcome };
-        let end = self.last_end.take().filter(|last| **last == end).unwrap_or_else(|| self.ends.intern(end.into()));
+        let end = self
+            .last_end
+            .take()
+            .filter(|last| **last == end)
+            .unwrap_or_else(|| self.ends.intern(end.into()));
         self.last_end = Some(end.clone());
         self.insert(id, time, end);
     }
@@ -171,7 +193,8 @@ impl History {
                     page.ends.len() - 1
                 });
                 let step = |to: u64, from| to.wrapping_sub(from).cast_signed();
-                page.jobs.push((step(id.0, last.0), step(time.as_micros(), last.1), place));
+                page.jobs
+                    .push((step(id.0, last.0), step(time.as_micros(), last.1), place));
                 last = (id.0, time.as_micros());
             }
             (!page.jobs.is_empty()).then_some(page)
@@ -180,21 +203,33 @@ impl History {
 }
 
 pub(super) fn methods(topics: &mut Topics) {
-    topics.query(Access::Anyone, |manager, job_manager::JobHistoryQuery { slice }, caller, _| {
-        let user = caller.cred().userid;
-        let invalid =
-            || Error::invalid(format_args!("invalid slice {slice:?}: expected [START:STOP] or [START:STOP:STEP]"));
-        let slice = parse_slice(&slice).ok_or_else(invalid)?;
-        // The usual request is for the latest few, and need not go through the rest.
-        let most = match slice {
-            (None | Some(0..), Some(stop), 1..) => usize::try_from(stop).unwrap_or(usize::MAX),
-            _ => usize::MAX,
-        };
-        let active = manager.jobs.iter().rev().filter(|job| job.userid() == user && job.is_recorded());
-        let inactive = manager.history.by_id.iter().rev().filter(|(_, end)| end.userid == user);
-        let mut ids: Vec<_> = active.take(most).map(Job::id).collect();
-        ids.extend(inactive.take(most).map(|(id, _)| *id));
-        ids.sort_by(|a, b| b.cmp(a));
-        Ok(Ids { jobs: take_slice(&ids, slice) })
-    });
+    topics.query(
+        Access::Anyone,
+        |manager, job_manager::JobHistoryQuery { slice }, caller, _| {
+            let user = caller.cred().userid;
+            let invalid = || {
+                Error::invalid(format_args!(
+                    "invalid slice {slice:?}: expected [START:STOP] or [START:STOP:STEP]"
+                ))
+            };
+            let slice = parse_slice(&slice).ok_or_else(invalid)?;
+            // The usual request is for the latest few, and need not go through the rest.
+            let most = match slice {
+                (None | Some(0..), Some(stop), 1..) => usize::try_from(stop).unwrap_or(usize::MAX),
+                _ => usize::MAX,
+            };
+            let active = manager
+                .jobs
+                .iter()
+                .rev()
+                .filter(|job| job.userid() == user && job.is_recorded());
+            let inactive = manager.history.by_id.iter().rev().filter(|(_, end)| end.userid == user);
+            let mut ids: Vec<_> = active.take(most).map(Job::id).collect();
+            ids.extend(inactive.take(most).map(|(id, _)| *id));
+            ids.sort_by(|a, b| b.cmp(a));
+            Ok(Ids {
+                jobs: take_slice(&ids, slice),
+            })
+        },
+    );
 }

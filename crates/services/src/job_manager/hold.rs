@@ -37,7 +37,9 @@ pub(super) fn methods(topics: &mut Topics) {
             if cred.is_confined() && !cred.acts_for(job.userid()) {
                 continue;
             }
-            let hold = manager.hold_reason(job, cx.wall_time()).or_else(|| manager.scheduler.why_unsent(job.id()));
+            let hold = manager
+                .hold_reason(job, cx.wall_time())
+                .or_else(|| manager.scheduler.why_unsent(job.id()));
             holds.jobs.extend(hold.map(|hold| (job.id(), hold)));
         }
         Ok(holds)
@@ -81,7 +83,8 @@ impl JobManager {
         if let Some(Hold::RetryDelay(until)) = hold {
             self.retry_timers.set(id, until, cx);
         }
-        self.scheduler.review(job, job.state() == State::Sched && hold.is_none());
+        self.scheduler
+            .review(job, job.state() == State::Sched && hold.is_none());
     }
 
     /// Reviews the request of every job, after a change that may have put many on hold or released them.
@@ -102,7 +105,10 @@ pub(super) fn check_invariants(manager: &JobManager) -> Result<(), String> {
             && !manager.agenda.contains(&job.id())
     };
     match manager.jobs.iter().find(is_forgotten) {
-        Some(job) => Err(format!("job {} is not on hold, and has no request for resources", job.id())),
+        Some(job) => Err(format!(
+            "job {} is not on hold, and has no request for resources",
+            job.id()
+        )),
         None => Ok(()),
     }
 }

@@ -33,14 +33,21 @@ rpc!(GetAttributes => Json, "job-manager.getattr");
 
 pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Owner, |manager, ListActive { max_entries }, _, _| {
-        let mut jobs: Vec<_> = manager.jobs.iter().filter(|job| job.state() != State::Inactive).collect();
+        let mut jobs: Vec<_> = manager
+            .jobs
+            .iter()
+            .filter(|job| job.state() != State::Inactive)
+            .collect();
         jobs.sort_by_key(|job| (job.state() != State::Sched, Reverse(job.priority()), job.arrival()));
-        let listed = jobs.into_iter().take(if max_entries == 0 { usize::MAX } else { max_entries }).map(|job| {
-            json!({
-                "id": job.id(), "userid": job.userid(), "urgency": job.urgency(), "t_submit": job.times().submit,
-                "priority": job.priority().unwrap_or(Priority::HELD), "state": job.state(),
-            })
-        });
+        let listed = jobs
+            .into_iter()
+            .take(if max_entries == 0 { usize::MAX } else { max_entries })
+            .map(|job| {
+                json!({
+                    "id": job.id(), "userid": job.userid(), "urgency": job.urgency(), "t_submit": job.times().submit,
+                    "priority": job.priority().unwrap_or(Priority::HELD), "state": job.state(),
+                })
+            });
         Ok(json!({"jobs": listed.collect::<Vec<_>>()}))
     });
     topics.defer(Access::Owner, get_attributes);
@@ -52,8 +59,13 @@ fn get_attributes(
     caller: &Caller<GetAttributes>,
     cx: &mut Cx,
 ) -> Result<(), Error> {
-    if let Some(name) = attrs.iter().find(|name| !["jobspec", "R", MAIN_LOG].contains(&name.as_str())) {
-        return Err(Error::not_found(format_args!("no attribute is named {name:?}: expected jobspec, R or eventlog")));
+    if let Some(name) = attrs
+        .iter()
+        .find(|name| !["jobspec", "R", MAIN_LOG].contains(&name.as_str()))
+    {
+        return Err(Error::not_found(format_args!(
+            "no attribute is named {name:?}: expected jobspec, R or eventlog"
+        )));
     }
     let parse = |(key, value): (String, Bytes)| {
         let parsed: Result<Json, Error> = match key.as_str() {
@@ -63,8 +75,18 @@ fn get_attributes(
         parsed.map(|parsed| (key, parsed))
     };
     let caller = caller.clone();
-    cx.call(Lookup { id, keys: attrs, flags: Lookup::CURRENT }, move |_, found, cx| {
-        cx.respond(&caller, found.and_then(|found| found.values.into_iter().map(parse).collect()));
-    });
+    cx.call(
+        Lookup {
+            id,
+            keys: attrs,
+            flags: Lookup::CURRENT,
+        },
+        move |_, found, cx| {
+            cx.respond(
+                &caller,
+                found.and_then(|found| found.values.into_iter().map(parse).collect()),
+            );
+        },
+    );
     Ok(())
 }

@@ -16,7 +16,11 @@ pub(super) struct Interner<T> {
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Interner { values: FxHashSet::default(), last: None, sweep_at: 0 }
+        Interner {
+            values: FxHashSet::default(),
+            last: None,
+            sweep_at: 0,
+        }
     }
 }
 

@@ -54,7 +54,12 @@ impl Job {
     pub fn new(id: JobId, mut record: JobRecord, request: RequestParts, jobspec_size: usize) -> Box<Job> {
         record.learn(Detail::Jobspec(request.demand, request.summary));
         let jobspec_size = u32::try_from(jobspec_size).unwrap_or(u32::MAX);
-        Box::new(Job { id, jobspec_size, committed_attempt: None, record })
+        Box::new(Job {
+            id,
+            jobspec_size,
+            committed_attempt: None,
+            record,
+        })
     }
 
     pub fn id(&self) -> JobId {
@@ -63,7 +68,10 @@ impl Job {
 
     /// Its present attempt, or the next one if it waits.
     pub fn attempt_id(&self) -> AttemptId {
-        AttemptId { job: self.id, number: self.attempt_number() }
+        AttemptId {
+            job: self.id,
+            number: self.attempt_number(),
+        }
     }
 
     pub fn arrival(&self) -> Arrival {
@@ -103,7 +111,10 @@ impl Job {
 
     /// Its annotations with `update` merged into them (RFC 27).
     pub fn merged_annotations(&self, update: &Object) -> Option<Arc<Object>> {
-        let mut merged = self.annotations().map(|annotations| Object::clone(annotations)).unwrap_or_default();
+        let mut merged = self
+            .annotations()
+            .map(|annotations| Object::clone(annotations))
+            .unwrap_or_default();
         object::merge(&mut merged, update);
         (!merged.is_empty()).then(|| Arc::new(merged))
     }
@@ -140,7 +151,11 @@ impl Jobs {
 
     /// Applies an event, and returns its index in the eventlog. An unknown or inactive job takes no event.
     pub fn post(&mut self, id: JobId, event: &JobEvent, detail: &Detail) -> Option<(u32, Transition)> {
-        let record = &mut self.by_id.get_mut(&id).filter(|job| job.state() != State::Inactive)?.record;
+        let record = &mut self
+            .by_id
+            .get_mut(&id)
+            .filter(|job| job.state() != State::Inactive)?
+            .record;
         let index = record.event_count();
         let transition = record.apply(event);
         record.learn(detail.clone());
@@ -180,7 +195,8 @@ impl Jobs {
 
     /// The job of an attempt, unless it has gone on to a later one.
     pub fn with_attempt(&self, attempt: AttemptId) -> Option<&Job> {
-        self.get(attempt.job).filter(|job| job.attempt_number() == attempt.number)
+        self.get(attempt.job)
+            .filter(|job| job.attempt_number() == attempt.number)
     }
 
     /// All jobs, by id.
@@ -226,11 +242,18 @@ impl Jobs {
 
     /// A request that shares its memory with the equal requests of other jobs.
     pub fn intern(&mut self, demand: Arc<Demand>, summary: Arc<Summary>) -> RequestParts {
-        RequestParts { demand: self.demands.intern(demand), summary: self.summaries.intern(summary) }
+        RequestParts {
+            demand: self.demands.intern(demand),
+            summary: self.summaries.intern(summary),
+        }
     }
 
     pub fn check_invariants(&self) -> Result<(), String> {
-        check_count("running jobs", self.running, self.iter().filter(|job| counts_as_running(job.state())).count())?;
+        check_count(
+            "running jobs",
+            self.running,
+            self.iter().filter(|job| counts_as_running(job.state())).count(),
+        )?;
         match self.iter().find(|job| job.id > self.max_id) {
             Some(job) => Err(format!("job {} is above the largest id", job.id)),
             None => Ok(()),

@@ -69,7 +69,10 @@ pub(super) struct Listeners {
 
 impl Listeners {
     pub fn stats(&self) -> JournalStats {
-        JournalStats { listeners: self.followers.len() + self.consumers.len(), events: self.events }
+        JournalStats {
+            listeners: self.followers.len() + self.consumers.len(),
+            events: self.events,
+        }
     }
 
     pub fn disconnect(&mut self, sender: &Sender) {
@@ -82,13 +85,20 @@ impl Listeners {
         if batch.changes.is_empty() {
             return;
         }
-        self.events +=
-            batch.changes.iter().filter(|change| matches!(change, JournalChange::Event { .. })).count() as u64;
+        self.events += batch
+            .changes
+            .iter()
+            .filter(|change| matches!(change, JournalChange::Event { .. }))
+            .count() as u64;
         for caller in self.followers.values() {
             cx.reply(caller, Journal::Changes(batch.changes.clone()));
         }
         if !self.consumers.is_empty() {
-            let jobspecs = batch.records.iter().map(|record| (record.id, &record.jobspec)).collect();
+            let jobspecs = batch
+                .records
+                .iter()
+                .map(|record| (record.id, &record.jobspec))
+                .collect();
             let now = cx.wall_time();
             for live in batch.changes.iter().filter_map(|change| live(change, &jobspecs, now)) {
                 for consumer in self.consumers.values_mut() {
@@ -100,9 +110,19 @@ impl Listeners {
 }
 
 fn live(change: &JournalChange, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) -> Option<Live> {
-    let message = |id, event| JobEvents { id, events: vec![event], jobspec: None, resources: None };
+    let message = |id, event| JobEvents {
+        id,
+        events: vec![event],
+        jobspec: None,
+        resources: None,
+    };
     match change {
-        JournalChange::Event { id, index, event, detail } => {
+        JournalChange::Event {
+            id,
+            index,
+            event,
+            detail,
+        } => {
             let mut message = message(*id, event.clone());
             if matches!(event.event, Event::Submit { .. }) {
                 message.jobspec = jobspecs.get(id).and_then(|jobspec| stored::from_json(jobspec).ok());
@@ -114,7 +134,16 @@ fn live(change: &JournalChange, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timest
         }
         JournalChange::Annotations { id, annotations } => {
             let context = Object::from_iter([("annotations".to_owned(), Object::clone(annotations).into())]);
-            Some((None, message(*id, JobEvent { timestamp: now, event: Event::other("annotations", Some(context)) })))
+            Some((
+                None,
+                message(
+                    *id,
+                    JobEvent {
+                        timestamp: now,
+                        event: Event::other("annotations", Some(context)),
+                    },
+                ),
+            ))
         }
         JournalChange::Purged(_) => None,
     }
@@ -140,7 +169,9 @@ fn follow(manager: &mut JobManager, _: Follow, caller: &Caller<Follow>, cx: &mut
     let backlog = JournalBacklog {
         active: manager.jobs.select(|job| job.is_recorded()),
         finished: manager.history.ids(),
-        annotations: recorded.filter_map(|job| Some((job.id(), job.annotations()?.clone()))).collect(),
+        annotations: recorded
+            .filter_map(|job| Some((job.id(), job.annotations()?.clone())))
+            .collect(),
     };
     cx.reply(caller, Journal::Backlog(backlog));
     manager.journal.followers.insert(caller.key().clone(), caller.clone());
@@ -157,7 +188,12 @@ fn consume(
     ids.extend(manager.jobs.select(|job| job.is_recorded()));
     ids.reverse();
     let past = Some((ids, Vec::new()));
-    let consumer = Consumer { caller: caller.clone(), filter, past, sent: FxHashMap::default() };
+    let consumer = Consumer {
+        caller: caller.clone(),
+        filter,
+        past,
+        sent: FxHashMap::default(),
+    };
     manager.journal.consumers.insert(caller.key().clone(), consumer);
     send_past(manager, caller.key().clone(), cx);
     Ok(())
@@ -165,25 +201,50 @@ fn consume(
 
 /// Sends the next jobs of the past, or ends it.
 fn send_past(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
-    let Some(consumer) = manager.journal.consumers.get_mut(&key) else { return };
+    let Some(consumer) = manager.journal.consumers.get_mut(&key) else {
+        return;
+    };
     let Some((left, _)) = &mut consumer.past else { return };
     let ids: Vec<_> = left.drain(left.len().saturating_sub(PAST_SLICE)..).rev().collect();
     if ids.is_empty() {
-        cx.reply(&consumer.caller, JobEvents { id: JobId::ANY, events: Vec::new(), jobspec: None, resources: None });
+        cx.reply(
+            &consumer.caller,
+            JobEvents {
+                id: JobId::ANY,
+                events: Vec::new(),
+                jobspec: None,
+                resources: None,
+            },
+        );
         let (_, meanwhile) = consumer.past.take().unwrap_or_default();
         for live in meanwhile {
             consumer.send_live(live, cx);
         }
         return consumer.sent.retain(|&id, _| manager.jobs.get(id).is_some());
     }
-    let keys: Vec<_> = ids.iter().flat_map(|id| stored::KEYS.map(|key| id.kvs_key(key))).collect();
+    let keys: Vec<_> = ids
+        .iter()
+        .flat_map(|id| stored::KEYS.map(|key| id.kvs_key(key)))
+        .collect();
     stored::read_keys(keys, cx, move |manager, values, cx| {
-        let Some(consumer) = manager.journal.consumers.get_mut(&key) else { return };
+        let Some(consumer) = manager.journal.consumers.get_mut(&key) else {
+            return;
+        };
         for (id, [eventlog, jobspec, resources]) in ids.into_iter().zip(values.as_chunks().0) {
             let raw = |value: &Result<Bytes, Error>| stored::from_json(value.as_ref().ok()?).ok();
-            let events: Vec<_> = parse_eventlog(eventlog.as_deref().unwrap_or_default()).flatten().collect();
+            let events: Vec<_> = parse_eventlog(eventlog.as_deref().unwrap_or_default())
+                .flatten()
+                .collect();
             consumer.sent.insert(id, events.len() as u32);
-            consumer.send(JobEvents { id, events, jobspec: raw(jobspec), resources: raw(resources) }, cx);
+            consumer.send(
+                JobEvents {
+                    id,
+                    events,
+                    jobspec: raw(jobspec),
+                    resources: raw(resources),
+                },
+                cx,
+            );
         }
         cx.when_drained(&consumer.caller, |manager, cx| send_past(manager, key, cx));
     });

@@ -50,7 +50,12 @@ impl Lease {
     /// The lease as it will be once all but `ranks` have gone back.
     pub fn with_only(&self, ranks: &Idset) -> Lease {
         let returned = self.returned.union(&self.held.ranks().difference(ranks));
-        Lease { held: Arc::new(self.held.restrict(ranks)), idle: Idset::new(), returned, ..*self }
+        Lease {
+            held: Arc::new(self.held.restrict(ranks)),
+            idle: Idset::new(),
+            returned,
+            ..*self
+        }
     }
 
     fn join(
@@ -110,7 +115,9 @@ impl Leases {
 
     /// Adds new ranks to a lease, unless it has ended.
     pub fn extend(&mut self, attempt: AttemptId, added: &ResourceSet) -> Result<(), Error> {
-        self.0.get_mut(&attempt).map_or(Ok(()), |lease| lease.join(added, ResourceSet::append))
+        self.0
+            .get_mut(&attempt)
+            .map_or(Ok(()), |lease| lease.join(added, ResourceSet::append))
     }
 
     /// Adds the part of a lease that housekeeping held before a restart. The attempt may still hold the rest.
@@ -160,7 +167,11 @@ impl Leases {
         let mut sets: Vec<_> = self.0.values().map(|lease| lease.held.without_scheduling()).collect();
         while sets.len() > 1 {
             let join = |pair: &[ResourceSet]| pair[0].union(&pair[pair.len() - 1]);
-            sets = sets.chunks(2).map(join).collect::<Result<_, _>>().map_err(Error::invalid)?;
+            sets = sets
+                .chunks(2)
+                .map(join)
+                .collect::<Result<_, _>>()
+                .map_err(Error::invalid)?;
         }
         let mut total = sets.pop().unwrap_or_default();
         total.starttime = None;
@@ -186,18 +197,27 @@ impl Leases {
 }
 
 pub(super) fn methods(topics: &mut Topics) {
-    topics.query(Access::Owner, |manager, GetAllocated, _, _| Ok(Allocated { allocated: manager.leases.total()? }));
+    topics.query(Access::Owner, |manager, GetAllocated, _, _| {
+        Ok(Allocated {
+            allocated: manager.leases.total()?,
+        })
+    });
 }
 
 /// Gives the scheduler those of `ranks` that an attempt still holds.
 pub(super) fn free(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset) {
     let partial_ok = manager.scheduler.takes_partial_release();
-    let Some((resources, is_last)) = manager.leases.release(attempt, ranks, partial_ok) else { return };
+    let Some((resources, is_last)) = manager.leases.release(attempt, ranks, partial_ok) else {
+        return;
+    };
     manager.scheduler.free(attempt, resources, is_last);
     // The job's next attempt may be waiting for this, if the scheduler is an outside one.
     if is_last
         && !manager.scheduler.is_built_in()
-        && manager.jobs.get(attempt.job).is_some_and(|job| job.attempt_number() > attempt.number)
+        && manager
+            .jobs
+            .get(attempt.job)
+            .is_some_and(|job| job.attempt_number() > attempt.number)
     {
         manager.agenda.push_back(attempt.job);
     }

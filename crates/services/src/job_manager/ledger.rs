@@ -109,14 +109,26 @@ impl JobLedger {
     /// Puts off a rewrite that has failed, since the disk may have room for a smaller write.
     pub fn on_failed(&mut self) {
         if self.is_rewriting {
-            *self = JobLedger { is_invalid: self.is_invalid, ..JobLedger::default() };
+            *self = JobLedger {
+                is_invalid: self.is_invalid,
+                ..JobLedger::default()
+            };
         }
     }
 }
 
 /// The write that brings the ledger up to date with `batch`, which holds every change that is not committed.
 pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op> {
-    let JobManager { ledger, jobs, history, waiters, receipts, hooks, leases, .. } = manager;
+    let JobManager {
+        ledger,
+        jobs,
+        history,
+        waiters,
+        receipts,
+        hooks,
+        leases,
+        ..
+    } = manager;
     let rewrites = ledger.needs_rewrite(history.len() + jobs.len());
     ledger.is_rewriting = rewrites;
     let mut text = Vec::new();
@@ -126,7 +138,11 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
     };
     let housekeeping = |attempt: AttemptId| {
         let held = leases.get(attempt).zip(hooks.housekeeping_ranks(attempt));
-        Row::Housekeeping(attempt.job, held.map(|(lease, ranks)| lease.with_only(ranks)), attempt.number)
+        Row::Housekeeping(
+            attempt.job,
+            held.map(|(lease, ranks)| lease.with_only(ranks)),
+            attempt.number,
+        )
     };
     if rewrites {
         for page in history.pages(|id| waiters.has_result(id)) {
@@ -154,11 +170,19 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
         match change {
             JournalChange::Event { id, event, .. } if event.event == Event::Clean => {
                 let job = &jobs[*id];
-                add(Row::Done(*id, InactiveJob::of(job), job.flags().contains(Flags::WAITABLE)));
+                add(Row::Done(
+                    *id,
+                    InactiveJob::of(job),
+                    job.flags().contains(Flags::WAITABLE),
+                ));
             }
             JournalChange::Purged(ids) if !rewrites => add(Row::Purged(Cow::Borrowed(ids))),
             _ => {}
         }
     }
-    if rewrites { Some(Op::put(KEY, text)) } else { (!text.is_empty()).then(|| Op::append(KEY, text)) }
+    if rewrites {
+        Some(Op::put(KEY, text))
+    } else {
+        (!text.is_empty()).then(|| Op::append(KEY, text))
+    }
 }

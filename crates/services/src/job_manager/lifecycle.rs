@@ -24,7 +24,11 @@ pub(super) enum Action {
     /// The job is in DEPEND, and is to wait for each of its unmet dependencies.
     BeginWaits(JobId),
     /// A dependency of the job is met, or the error says why it never will be.
-    EndWait { id: JobId, description: Arc<str>, verdict: Result<(), Error> },
+    EndWait {
+        id: JobId,
+        description: Arc<str>,
+        verdict: Result<(), Error>,
+    },
 }
 
 pub(super) type Actions = Vec<Action>;
@@ -52,7 +56,11 @@ impl JobManager {
         for action in actions {
             match action {
                 Action::BeginWaits(id) => depend::begin_waits(self, id, cx),
-                Action::EndWait { id, description, verdict } => depend::end_wait(self, id, description, verdict, cx),
+                Action::EndWait {
+                    id,
+                    description,
+                    verdict,
+                } => depend::end_wait(self, id, description, verdict, cx),
             }
         }
     }
@@ -79,17 +87,27 @@ impl JobManager {
 
     /// Adds an event that comes with a new jobspec, a new R or the measured usage.
     pub(super) fn post_with(&mut self, id: JobId, event: Event, detail: Detail, cx: &mut Cx) {
-        let event = JobEvent { timestamp: cx.wall_time().max(self.jobs.last_arrival()), event };
+        let event = JobEvent {
+            timestamp: cx.wall_time().max(self.jobs.last_arrival()),
+            event,
+        };
         let former_request = match detail {
             Detail::Jobspec(..) => self.jobs.get(id).and_then(|job| job.request().cloned()),
             _ => None,
         };
-        let Some((index, transition)) = self.jobs.post(id, &event, &detail) else { return };
+        let Some((index, transition)) = self.jobs.post(id, &event, &detail) else {
+            return;
+        };
         let mut actions = self.notify_parts(id, JobChange::Posted(&event.event, transition), cx);
         if let Some(former) = &former_request {
             actions.extend(self.notify_parts(id, JobChange::Updated(former), cx));
         }
-        self.commits.add(JournalChange::Event { id, index, event, detail });
+        self.commits.add(JournalChange::Event {
+            id,
+            index,
+            event,
+            detail,
+        });
         self.carry_out(actions, cx);
     }
 
@@ -194,7 +212,15 @@ impl JobManager {
                 }
             }
             Event::Requeue(requeue) => {
-                hooks::cancel(self, AttemptId { job: id, number: requeue.attempt }, &[HookKind::Prolog], cx);
+                hooks::cancel(
+                    self,
+                    AttemptId {
+                        job: id,
+                        number: requeue.attempt,
+                    },
+                    &[HookKind::Prolog],
+                    cx,
+                );
             }
             Event::Clean => self.remove_job(id, JobChange::Retired, cx),
             _ => {}

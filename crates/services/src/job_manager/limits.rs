@@ -98,7 +98,10 @@ impl UserLimits {
         }
         let totals = self.users.get(&job.userid).copied().unwrap_or_default();
         if totals.jobs >= self.guest_limits.jobs {
-            let cause = format_args!("a guest may have {} active jobs (access.limits.jobs)", self.guest_limits.jobs);
+            let cause = format_args!(
+                "a guest may have {} active jobs (access.limits.jobs)",
+                self.guest_limits.jobs
+            );
             return Err(Error::new(Errno::EDQUOT, cause));
         }
         self.check_data(totals.bytes + job.jobspec.len() as u64)
@@ -121,9 +124,15 @@ impl UserLimits {
         };
         totals.bytes += bytes * ids.len() as u64;
         self.check_data(totals.bytes)?;
-        if let Some(id) = ids.iter().find(|id| self.added.get(id).unwrap_or(&0) + bytes > MAX_ADDED) {
+        if let Some(id) = ids
+            .iter()
+            .find(|id| self.added.get(id).unwrap_or(&0) + bytes > MAX_ADDED)
+        {
             let most = size::format(MAX_ADDED);
-            return Err(Error::new(Errno::EDQUOT, format_args!("a guest may add {most} to the record of job {id}")));
+            return Err(Error::new(
+                Errno::EDQUOT,
+                format_args!("a guest may add {most} to the record of job {id}"),
+            ));
         }
         for &id in ids {
             *self.added.entry(id).or_default() += bytes;

@@ -174,7 +174,11 @@ impl JobManager {
     fn user_of(&self, id: JobId) -> Result<UserId, Error> {
         match self.jobs.get(id) {
             Some(job) => Ok(job.userid()),
-            None => self.history.get(id).map(|end| end.userid).ok_or_else(|| jobs::unknown(id)),
+            None => self
+                .history
+                .get(id)
+                .map(|end| end.userid)
+                .ok_or_else(|| jobs::unknown(id)),
         }
     }
 
@@ -304,5 +308,9 @@ impl Service for JobManager {
 
 /// Fails `check_invariants` unless a part's running count equals a fresh one.
 fn check_count<T: PartialEq + std::fmt::Debug>(name: &str, kept: T, recomputed: T) -> Result<(), String> {
-    if kept == recomputed { Ok(()) } else { Err(format!("{name}: kept {kept:?}, but recomputed {recomputed:?}")) }
+    if kept == recomputed {
+        Ok(())
+    } else {
+        Err(format!("{name}: kept {kept:?}, but recomputed {recomputed:?}"))
+    }
 }

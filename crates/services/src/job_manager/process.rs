@@ -52,10 +52,28 @@ pub trait ProcessOwner: Clone + Display + 'static {
 impl Process {
     /// Starts `cmdline` with the broker's environment and no input. It is killed if the job manager goes.
     pub fn start(rank: Rank, cmdline: Vec<String>, owner: impl ProcessOwner, cx: &mut Cx) -> Process {
-        let cmd = RexecCommand { cmdline, ..RexecCommand::default() };
-        let exec = RexecStart { cmd, flags: RexecStart::STDOUT | RexecStart::STDERR, local_flags: 0, signature: None };
-        let tag = cx.to(rank).stream(exec, move |manager, progress, cx| take_progress(&owner, manager, progress, cx));
-        Process { rank, tag, pid: None, early_signal: None, status: None, last_error_line: String::new(), script: None }
+        let cmd = RexecCommand {
+            cmdline,
+            ..RexecCommand::default()
+        };
+        let exec = RexecStart {
+            cmd,
+            flags: RexecStart::STDOUT | RexecStart::STDERR,
+            local_flags: 0,
+            signature: None,
+        };
+        let tag = cx.to(rank).stream(exec, move |manager, progress, cx| {
+            take_progress(&owner, manager, progress, cx)
+        });
+        Process {
+            rank,
+            tag,
+            pid: None,
+            early_signal: None,
+            status: None,
+            last_error_line: String::new(),
+            script: None,
+        }
     }
 
     /// For a process that has gone with its broker. Tells whether it had started.
@@ -67,7 +85,15 @@ impl Process {
     pub fn signal(&mut self, signum: i32, cx: &mut Cx) {
         match self.pid {
             // It may have ended meanwhile, which is no error.
-            Some(pid) => _ = cx.to(self.rank).call(RexecKill { which: pid.into(), signum }, |_, _, _| {}),
+            Some(pid) => {
+                _ = cx.to(self.rank).call(
+                    RexecKill {
+                        which: pid.into(),
+                        signum,
+                    },
+                    |_, _, _| {},
+                )
+            }
             None => self.early_signal = Some(signum),
         }
     }
@@ -97,13 +123,21 @@ impl Process {
         let failure = match self.status {
             Some(WaitStatus::SUCCESS) => None,
             Some(status) => {
-                let place = self.script.as_ref().map(|script| format!(" in {script}")).unwrap_or_default();
+                let place = self
+                    .script
+                    .as_ref()
+                    .map(|script| format!(" in {script}"))
+                    .unwrap_or_default();
                 let colon = if self.last_error_line.is_empty() { "" } else { ": " };
                 Some(format!("{status}{place}{colon}{}", self.last_error_line))
             }
             None => error.map(|error| format!("could not be run: {error}")),
         };
-        ProcessExit { status: self.status.unwrap_or(WaitStatus::exited(1)), failure, is_broker_away }
+        ProcessExit {
+            status: self.status.unwrap_or(WaitStatus::exited(1)),
+            failure,
+            is_broker_away,
+        }
     }
 }
 
@@ -130,7 +164,10 @@ fn take_progress(
         }
         (Ok(RexecProgress::Started { pid }), Some(process)) => {
             process.pid = Some(pid);
-            cx.to(process.rank).send(Write { matchtag: process.tag, io: Io::new("stdin", process.rank, b"") });
+            cx.to(process.rank).send(Write {
+                matchtag: process.tag,
+                io: Io::new("stdin", process.rank, b""),
+            });
             if let Some(signum) = process.early_signal.take() {
                 process.signal(signum, cx);
             }
@@ -138,9 +175,17 @@ fn take_progress(
         (Ok(RexecProgress::Finished { status }), Some(process)) => {
             process.status = Some(status);
             let (owner, tag) = (owner.clone(), process.tag);
-            let delay = if status == WaitStatus::SUCCESS { Duration::ZERO } else { STDERR_WAIT };
+            let delay = if status == WaitStatus::SUCCESS {
+                Duration::ZERO
+            } else {
+                STDERR_WAIT
+            };
             cx.after(delay, move |manager, cx| {
-                if let Some(exit) = owner.process(manager).filter(|it| it.tag == tag).map(|it| it.exit(None)) {
+                if let Some(exit) = owner
+                    .process(manager)
+                    .filter(|it| it.tag == tag)
+                    .map(|it| it.exit(None))
+                {
                     cx.forget(tag);
                     owner.ended(manager, exit, cx);
                 }

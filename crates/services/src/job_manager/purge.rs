@@ -28,16 +28,25 @@ impl Purger {
     /// Sets the timer for the next job that will pass a configured limit.
     pub fn schedule(&mut self, history: &History, settings: &ManagerSettings, cx: &mut Cx) {
         let has_too_many = settings.inactive_num_limit.is_some_and(|limit| history.len() > limit);
-        let lifetime = if has_too_many { Some(GRACE) } else { settings.inactive_age_limit };
+        let lifetime = if has_too_many {
+            Some(GRACE)
+        } else {
+            settings.inactive_age_limit
+        };
         let Some(lifetime) = lifetime else { return };
-        let Some((_, oldest)) = history.oldest_first().next() else { return };
+        let Some((_, oldest)) = history.oldest_first().next() else {
+            return;
+        };
         let due = oldest + lifetime.max(GRACE);
         match self.next {
             Some((set_for, _)) if set_for <= due => return,
             Some((_, timer)) => cx.cancel(timer),
             None => {}
         }
-        self.next = Some((due, cx.at(cx.to_steady(due).max(cx.now()) + BATCH_DELAY, purge_by_limits)));
+        self.next = Some((
+            due,
+            cx.at(cx.to_steady(due).max(cx.now()) + BATCH_DELAY, purge_by_limits),
+        ));
     }
 }
 
@@ -49,14 +58,28 @@ pub(super) fn methods(topics: &mut Topics) {
 fn purge_by_limits(manager: &mut JobManager, cx: &mut Cx) {
     manager.purger.next = None;
     let (now, settings) = (cx.wall_time(), &manager.settings);
-    let surplus = surplus(&manager.history, settings.inactive_age_limit, settings.inactive_num_limit, now);
-    let ids = surplus.take_while(|(_, time)| *time + GRACE <= now).take(SLICE).map(|(id, _)| id).collect();
+    let surplus = surplus(
+        &manager.history,
+        settings.inactive_age_limit,
+        settings.inactive_num_limit,
+        now,
+    );
+    let ids = surplus
+        .take_while(|(_, time)| *time + GRACE <= now)
+        .take(SLICE)
+        .map(|(id, _)| id)
+        .collect();
     purge(manager, ids);
 }
 
 fn purge_oldest(manager: &mut JobManager, request: Purge, _: &Caller<Purge>, cx: &mut Cx) -> Result<Purged, Error> {
     let age_limit = (request.age_limit >= 0.0).then(|| duration::saturating(request.age_limit));
-    let surplus = surplus(&manager.history, age_limit, request.num_limit.try_into().ok(), cx.wall_time());
+    let surplus = surplus(
+        &manager.history,
+        age_limit,
+        request.num_limit.try_into().ok(),
+        cx.wall_time(),
+    );
     if !request.force {
         return Ok(Purged { count: surplus.count() });
     }
@@ -67,10 +90,16 @@ fn purge_oldest(manager: &mut JobManager, request: Purge, _: &Caller<Purge>, cx:
 fn purge_one(manager: &mut JobManager, request: PurgeId, _: &Caller<PurgeId>, _: &mut Cx) -> Result<Purged, Error> {
     let PurgeId { id, force } = request;
     if manager.jobs.get(id).is_some() {
-        return Err(Error::invalid(format_args!("job {id} is active, and only inactive jobs can be purged")));
+        return Err(Error::invalid(format_args!(
+            "job {id} is active, and only inactive jobs can be purged"
+        )));
     }
     manager.history.get(id).ok_or_else(|| jobs::unknown(id))?;
-    Ok(if force { purge(manager, vec![id]) } else { Purged { count: 1 } })
+    Ok(if force {
+        purge(manager, vec![id])
+    } else {
+        Purged { count: 1 }
+    })
 }
 
 /// The jobs that are past either limit, oldest first, and when each became inactive.

@@ -71,13 +71,24 @@ impl Queues {
 
     /// Queues that remain keep their switches. A new one that has a name begins stopped.
     pub fn configure(&mut self, policies: &Policies) {
-        let named = policies.named().iter().map(|(name, queue)| (name.clone(), queue.parent.clone()));
+        let named = policies
+            .named()
+            .iter()
+            .map(|(name, queue)| (name.clone(), queue.parent.clone()));
         let anonymous = policies.named().is_empty().then(|| (ANONYMOUS.to_owned(), None));
         let mut old = std::mem::take(&mut self.by_name);
         for (name, parent) in named.chain(anonymous) {
             let start = name == ANONYMOUS;
-            let fresh = Switches { name: name.clone(), enable: true, disable_reason: None, start, stop_reason: None };
-            let (now, saved) = old.remove(&name).map_or((fresh.clone(), fresh), |queue| (queue.now, queue.saved));
+            let fresh = Switches {
+                name: name.clone(),
+                enable: true,
+                disable_reason: None,
+                start,
+                stop_reason: None,
+            };
+            let (now, saved) = old
+                .remove(&name)
+                .map_or((fresh.clone(), fresh), |queue| (queue.now, queue.saved));
             self.by_name.insert(name, QueueEntry { parent, now, saved });
         }
     }
@@ -98,7 +109,10 @@ impl Queues {
 
     /// Keeps the switches that a checkpoint has for other queues than these, so that the next one has them too.
     pub fn preserve_unconfigured(&mut self, checkpoint: &ManagerCheckpoint) {
-        let others = checkpoint.queue.iter().filter(|saved| !self.by_name.contains_key(&saved.name));
+        let others = checkpoint
+            .queue
+            .iter()
+            .filter(|saved| !self.by_name.contains_key(&saved.name));
         self.unconfigured = others.cloned().collect();
     }
 
@@ -112,8 +126,10 @@ impl Queues {
     }
 
     pub fn check_enabled(&self, name: Option<&str>) -> Result<(), Error> {
-        let Some(QueueEntry { now, .. }) =
-            self.by_name.get(name.unwrap_or(ANONYMOUS)).filter(|queue| !queue.now.enable)
+        let Some(QueueEntry { now, .. }) = self
+            .by_name
+            .get(name.unwrap_or(ANONYMOUS))
+            .filter(|queue| !queue.now.enable)
         else {
             return Ok(());
         };
@@ -146,7 +162,11 @@ impl Queues {
 
     /// Changes the switches of one queue, or of all if there is no `name`.
     fn switch(&mut self, name: Option<&str>, until_restart: bool, change: impl Fn(&mut Switches)) {
-        for (_, queue) in self.by_name.iter_mut().filter(|(own, _)| name.is_none_or(|name| name == *own)) {
+        for (_, queue) in self
+            .by_name
+            .iter_mut()
+            .filter(|(own, _)| name.is_none_or(|name| name == *own))
+        {
             change(&mut queue.now);
             if !until_restart {
                 change(&mut queue.saved);
@@ -194,38 +214,72 @@ impl Queues {
 
 pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Anyone, |manager, QueueList, _, _| {
-        Ok(QueueNames { queues: manager.settings.policies.named().keys().cloned().collect() })
+        Ok(QueueNames {
+            queues: manager.settings.policies.named().keys().cloned().collect(),
+        })
     });
     topics.query(Access::Anyone, |manager, QueueStatus { name }, _, _| {
-        manager.settings.policies.queue(name.as_deref()).map_err(Error::invalid)?;
+        manager
+            .settings
+            .policies
+            .queue(name.as_deref())
+            .map_err(Error::invalid)?;
         Ok(manager.queues.state(name.as_deref(), manager.scheduler.is_ready()))
     });
     topics.query(Access::Unconfined, |manager, AllocQuery, _, _| {
         let (queue_length, alloc_pending) = (manager.scheduler.queued(), manager.scheduler.unanswered());
-        Ok(AllocCounts { queue_length, alloc_pending, running: manager.jobs.running() })
+        Ok(AllocCounts {
+            queue_length,
+            alloc_pending,
+            running: manager.jobs.running(),
+        })
     });
-    topics.command(Access::Owner, |manager, QueueEnable { name, all, enable, reason, nocheckpoint }, _, _| {
-        if !enable && reason.is_none() {
-            return Err(Error::invalid("a queue can be disabled only with a reason"));
-        }
-        check_choice(&manager.settings.policies, name.as_deref(), all)?;
-        manager.queues.switch(name.as_deref(), nocheckpoint, |switches| {
-            switches.enable = enable;
-            switches.disable_reason = reason.clone().filter(|_| !enable);
-        });
-        save_checkpoint(manager);
-        Ok(Empty)
-    });
-    topics.command(Access::Owner, |manager, QueueStart { name, all, start, reason, nocheckpoint }, _, cx| {
-        check_choice(&manager.settings.policies, name.as_deref(), all)?;
-        manager.queues.switch(name.as_deref(), nocheckpoint, |switches| {
-            switches.start = start;
-            switches.stop_reason = reason.as_deref().filter(|_| !start).map(Arc::from);
-        });
-        save_checkpoint(manager);
-        manager.review_requests(cx);
-        Ok(Empty)
-    });
+    topics.command(
+        Access::Owner,
+        |manager,
+         QueueEnable {
+             name,
+             all,
+             enable,
+             reason,
+             nocheckpoint,
+         },
+         _,
+         _| {
+            if !enable && reason.is_none() {
+                return Err(Error::invalid("a queue can be disabled only with a reason"));
+            }
+            check_choice(&manager.settings.policies, name.as_deref(), all)?;
+            manager.queues.switch(name.as_deref(), nocheckpoint, |switches| {
+                switches.enable = enable;
+                switches.disable_reason = reason.clone().filter(|_| !enable);
+            });
+            save_checkpoint(manager);
+            Ok(Empty)
+        },
+    );
+    topics.command(
+        Access::Owner,
+        |manager,
+         QueueStart {
+             name,
+             all,
+             start,
+             reason,
+             nocheckpoint,
+         },
+         _,
+         cx| {
+            check_choice(&manager.settings.policies, name.as_deref(), all)?;
+            manager.queues.switch(name.as_deref(), nocheckpoint, |switches| {
+                switches.start = start;
+                switches.stop_reason = reason.as_deref().filter(|_| !start).map(Arc::from);
+            });
+            save_checkpoint(manager);
+            manager.review_requests(cx);
+            Ok(Empty)
+        },
+    );
     topics.defer(Access::Unconfined, |manager, Drain, caller, _| {
         manager.queues.draining.push(caller.clone());
         Ok(())
@@ -240,12 +294,16 @@ pub(super) fn methods(topics: &mut Topics) {
 fn check_choice(policies: &Policies, name: Option<&str>, all: bool) -> Result<(), Error> {
     if name.is_some() || !all {
         let hint = if name.is_none() { ", or use --all" } else { "" };
-        policies.queue(name).map_err(|error| Error::invalid(format_args!("{error}{hint}")))?;
+        policies
+            .queue(name)
+            .map_err(|error| Error::invalid(format_args!("{error}{hint}")))?;
     }
     Ok(())
 }
 
 pub(super) fn save_checkpoint(manager: &mut JobManager) {
     let checkpoint = manager.queues.checkpoint(manager.jobs.max_id());
-    manager.commits.add_op(Op::put(CHECKPOINT_KEY, stored::to_json(&checkpoint)));
+    manager
+        .commits
+        .add_op(Op::put(CHECKPOINT_KEY, stored::to_json(&checkpoint)));
 }

@@ -17,7 +17,10 @@ use super::{Cx, JobManager};
 pub(super) fn constraint_updates(demand: &Demand) -> Object {
     Object::from_iter([
         ("attributes.system.constraints".to_owned(), json!(demand.constraints)),
-        ("attributes.system.queue_constraints".to_owned(), json!(demand.queue_constraints)),
+        (
+            "attributes.system.queue_constraints".to_owned(),
+            json!(demand.queue_constraints),
+        ),
     ])
 }
 
@@ -33,8 +36,12 @@ pub(super) fn refresh_all(manager: &mut JobManager, cx: &mut Cx) {
 
 /// Gives a pending job its queue's present requirements, if it has others.
 pub(super) fn refresh(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
-    let Some(job) = manager.jobs.get(id).filter(|job| job.state().is_pending()) else { return };
-    let Some(demand) = manager.settings.policies.refreshed(job.demand()) else { return };
+    let Some(job) = manager.jobs.get(id).filter(|job| job.state().is_pending()) else {
+        return;
+    };
+    let Some(demand) = manager.settings.policies.refreshed(job.demand()) else {
+        return;
+    };
     let event = Event::JobspecUpdate(Arc::new(constraint_updates(&demand)));
     let request = manager.jobs.intern(demand.into(), job.summary().clone());
     manager.post_with(id, event, Detail::Jobspec(request.demand, request.summary), cx);

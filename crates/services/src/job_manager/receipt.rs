@@ -37,7 +37,13 @@ pub(super) struct Receipts {
 
 impl Receipts {
     pub fn new(owner: UserId, are_wanted: bool) -> Receipts {
-        Receipts { owner, are_wanted, kept: BTreeMap::new(), size: 0, horizon: Timestamp::ZERO }
+        Receipts {
+            owner,
+            are_wanted,
+            kept: BTreeMap::new(),
+            size: 0,
+            horizon: Timestamp::ZERO,
+        }
     }
 
     /// Whether a batch with this ticket gets a receipt.
@@ -87,7 +93,10 @@ impl Receipts {
         match self.get(key) {
             Some(receipt) => Ok(receipt.clone()),
             None if self.are_wanted && time > self.horizon => Ok(Receipt::default()),
-            None => Err(Error::new(Errno::ERANGE, "the instance no longer knows which jobs that submission made")),
+            None => Err(Error::new(
+                Errno::ERANGE,
+                "the instance no longer knows which jobs that submission made",
+            )),
         }
     }
 }
@@ -96,12 +105,17 @@ pub(super) fn methods(topics: &mut Topics) {
     topics.defer(Access::Anyone, |manager, GetReceipt { ticket }, caller, cx| {
         let (key, caller) = ((ticket, caller.cred().userid), caller.clone());
         if manager.receipts.is_from_future(key, cx.wall_time()) {
-            return Err(Error::new(Errno::ERANGE, "the ticket is from the future: a clock is wrong"));
+            return Err(Error::new(
+                Errno::ERANGE,
+                "the ticket is from the future: a clock is wrong",
+            ));
         }
         // An empty receipt shuts out a batch that is still on its way.
         let receipt = manager.receipts.look_up(key)?;
         manager.receipts.keep(key, receipt);
-        manager.commits.after_commit(move |manager, cx| cx.respond(&caller, manager.receipts.look_up(key)));
+        manager
+            .commits
+            .after_commit(move |manager, cx| cx.respond(&caller, manager.receipts.look_up(key)));
         Ok(())
     });
 }

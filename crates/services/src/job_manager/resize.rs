@@ -39,7 +39,9 @@ pub(super) fn resizable(manager: &JobManager, id: JobId, cred: Cred) -> Result<(
     manager.commits.check_writable()?;
     let job = manager.active_job(id, cred)?;
     if manager.hooks.has_perilog_per_rank() {
-        return Err(unsupported("jobs cannot be resized where each node has a prolog or an epilog"));
+        return Err(unsupported(
+            "jobs cannot be resized where each node has a prolog or an epilog",
+        ));
     }
     Ok((job, running_resources(manager, job.attempt_id())?))
 }
@@ -49,8 +51,14 @@ pub(super) fn running_resources(manager: &JobManager, attempt: AttemptId) -> Res
     let is_running = |job: &&Job| {
         job.state() == State::Run && attempts::interruption(job).is_none() && manager.exec.is_attached(job.id())
     };
-    let resources = manager.jobs.with_attempt(attempt).filter(is_running).and_then(|job| job.resources());
-    resources.cloned().ok_or_else(|| Error::invalid(format_args!("job {} is not running", attempt.job)))
+    let resources = manager
+        .jobs
+        .with_attempt(attempt)
+        .filter(is_running)
+        .and_then(|job| job.resources());
+    resources
+        .cloned()
+        .ok_or_else(|| Error::invalid(format_args!("job {} is not running", attempt.job)))
 }
 
 fn shrink(manager: &mut JobManager, request: Shrink, caller: &Caller<Shrink>, cx: &mut Cx) -> Result<(), Error> {
@@ -60,23 +68,45 @@ fn shrink(manager: &mut JobManager, request: Shrink, caller: &Caller<Shrink>, cx
     if ranks.is_empty() {
         return Err(Error::invalid("a job must shrink by at least one node"));
     } else if !foreign.is_empty() {
-        return Err(Error::invalid(format_args!("job {id} is not on rank {foreign}: it has {}", old.ranks())));
+        return Err(Error::invalid(format_args!(
+            "job {id} is not on rank {foreign}: it has {}",
+            old.ranks()
+        )));
     } else if ranks == *old.ranks() {
-        return Err(Error::invalid(format_args!("that would leave job {id} no node: cancel it instead")));
+        return Err(Error::invalid(format_args!(
+            "that would leave job {id} no node: cancel it instead"
+        )));
     } else if job.summary().runs_brokers && !has_address(job) {
-        return Err(Error::new(Errno::EAGAIN, format_args!("the instance of job {id} is still starting")));
+        return Err(Error::new(
+            Errno::EAGAIN,
+            format_args!("the instance of job {id} is still starting"),
+        ));
     } else if !manager.scheduler.takes_partial_release() {
         return Err(unsupported("this scheduler cannot take back part of a job"));
     }
     change::begin(manager, id, caller)?;
-    tell_exec(manager, id, Arc::new(old.after_release(&ranks)), caller.clone(), cx, move |manager, cx| {
-        // An attempt that has ended meanwhile gives back all of its nodes anyway.
-        if let Ok(old) = running_resources(manager, attempt) {
-            record(manager, id, ResizeKind::Shrink, &ranks, Arc::new(old.after_release(&ranks)), cx);
-            hooks::give_back(manager, attempt, &ranks, cx);
-        }
-        Resized { ranks }
-    });
+    tell_exec(
+        manager,
+        id,
+        Arc::new(old.after_release(&ranks)),
+        caller.clone(),
+        cx,
+        move |manager, cx| {
+            // An attempt that has ended meanwhile gives back all of its nodes anyway.
+            if let Ok(old) = running_resources(manager, attempt) {
+                record(
+                    manager,
+                    id,
+                    ResizeKind::Shrink,
+                    &ranks,
+                    Arc::new(old.after_release(&ranks)),
+                    cx,
+                );
+                hooks::give_back(manager, attempt, &ranks, cx);
+            }
+            Resized { ranks }
+        },
+    );
     Ok(())
 }
 
@@ -90,16 +120,18 @@ pub(super) fn tell_exec<R: Rpc>(
     conclude: impl FnOnce(&mut JobManager, &mut Cx) -> R::Reply + 'static,
 ) {
     let service = manager.exec.service().unwrap_or(exec::SERVICE);
-    cx.to(Target::Any).service(service).call(exec::Reshape { id, resources }, move |manager, answer, cx| {
-        manager.changes.end(id);
-        match answer {
-            Ok(_) => {
-                let reply = conclude(manager, cx);
-                manager.commits.reply_after_commit(&caller, reply);
+    cx.to(Target::Any)
+        .service(service)
+        .call(exec::Reshape { id, resources }, move |manager, answer, cx| {
+            manager.changes.end(id);
+            match answer {
+                Ok(_) => {
+                    let reply = conclude(manager, cx);
+                    manager.commits.reply_after_commit(&caller, reply);
+                }
+                Err(error) => cx.reject(&caller, error),
             }
-            Err(error) => cx.reject(&caller, error),
-        }
-    });
+        });
 }
 
 pub(super) fn record(
@@ -110,14 +142,25 @@ pub(super) fn record(
     new: Arc<ResourceSet>,
     cx: &mut Cx,
 ) {
-    let Some(attempt) = manager.jobs.get(id).and_then(|job| job.attempt()) else { return };
+    let Some(attempt) = manager.jobs.get(id).and_then(|job| job.attempt()) else {
+        return;
+    };
     let mut history = Vec::new();
     if let Some(first) = attempt.resources.as_ref().filter(|_| !attempt.was_resized) {
-        eventlog::append(&mut history, first.starttime.unwrap_or(attempt.t_run), "alloc", &json!({"R": first}));
+        eventlog::append(
+            &mut history,
+            first.starttime.unwrap_or(attempt.t_run),
+            "alloc",
+            &json!({"R": first}),
+        );
     }
     let name = if kind == ResizeKind::Grow { "grow" } else { "shrink" };
     eventlog::append(&mut history, cx.wall_time(), name, &json!({"R": new}));
     manager.commits.add_op(Op::append(id.kvs_key(R_HISTORY), history));
-    let resize = Resize { change: kind, nnodes: new.node_count(), ranks: ranks.clone() };
+    let resize = Resize {
+        change: kind,
+        nnodes: new.node_count(),
+        ranks: ranks.clone(),
+    };
     manager.post_with(id, Event::Resize(Arc::new(resize)), Detail::Resources(new), cx);
 }

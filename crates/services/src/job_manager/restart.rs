@@ -59,7 +59,11 @@ pub(super) struct Restart {
 
 impl Restart {
     pub fn new(setup: &Setup) -> Restart {
-        Restart { hosts: setup.hosts.clone(), is_in_recovery: setup.is_in_recovery(), ..Restart::default() }
+        Restart {
+            hosts: setup.hosts.clone(),
+            is_in_recovery: setup.is_in_recovery(),
+            ..Restart::default()
+        }
     }
 
     pub fn gate(&mut self) -> &mut Gate<JobManager> {
@@ -68,7 +72,10 @@ impl Restart {
 }
 
 fn progress(manager: &mut JobManager) -> &mut Restart {
-    manager.restart.as_mut().expect("the restart ends only when nothing is being read")
+    manager
+        .restart
+        .as_mut()
+        .expect("the restart ends only when nothing is being read")
 }
 
 pub(super) fn begin(cx: &mut Cx) {
@@ -93,34 +100,52 @@ fn take_checkpoint(manager: &mut JobManager, text: Option<Bytes>) -> Result<(), 
     if progress(manager).is_in_recovery {
         manager.queues.preserve_unconfigured(&checkpoint);
     }
-    manager.queues.restore(checkpoint, manager.settings.stop_queues_on_restart);
+    manager
+        .queues
+        .restore(checkpoint, manager.settings.stop_queues_on_restart);
     Ok(())
 }
 
 /// Reads the ledger from `offset` on, a portion at a time. `unread` is the start of the row that is cut there.
 fn read_ledger(offset: u64, mut unread: Vec<u8>, cx: &mut Cx) {
-    cx.call(Read::range(ledger::KEY, offset, LEDGER_PORTION), move |manager, portion, cx| {
-        let KvsData { bytes, size } = match portion {
-            Ok(portion) => portion,
-            Err(error) if error.errno == Errno::ENOENT => return list_directory(manager, "job".to_owned(), 1, cx),
-            Err(error) if error.errno == Errno::EISDIR => return rebuild_ledger(manager, error, cx),
-            Err(error) => return cx.fail(error.context("cannot read the job manager's state")),
-        };
-        let (end, earlier) = (offset + bytes.len() as u64, unread.len());
-        unread.extend_from_slice(&bytes);
-        let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| earlier + newline + 1);
-        let whole = if end < size { whole } else { unread.len() };
-        match take_ledger_rows(manager, &unread[..whole]) {
-            Ok(()) if end < size => read_ledger(end, unread.split_off(whole), cx),
-            Ok(()) => read_records(manager, cx),
-            Err(error) => rebuild_ledger(manager, error, cx),
-        }
-    });
+    cx.call(
+        Read::range(ledger::KEY, offset, LEDGER_PORTION),
+        move |manager, portion, cx| {
+            let KvsData { bytes, size } = match portion {
+                Ok(portion) => portion,
+                Err(error) if error.errno == Errno::ENOENT => return list_directory(manager, "job".to_owned(), 1, cx),
+                Err(error) if error.errno == Errno::EISDIR => return rebuild_ledger(manager, error, cx),
+                Err(error) => return cx.fail(error.context("cannot read the job manager's state")),
+            };
+            let (end, earlier) = (offset + bytes.len() as u64, unread.len());
+            unread.extend_from_slice(&bytes);
+            let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| earlier + newline + 1);
+            let whole = if end < size { whole } else { unread.len() };
+            match take_ledger_rows(manager, &unread[..whole]) {
+                Ok(()) if end < size => read_ledger(end, unread.split_off(whole), cx),
+                Ok(()) => read_records(manager, cx),
+                Err(error) => rebuild_ledger(manager, error, cx),
+            }
+        },
+    );
 }
 
 fn take_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error> {
-    let JobManager { restart, jobs, history, waiters, receipts, ledger, .. } = manager;
-    let Some(Restart { unread, housekeeping, .. }) = restart else { return Ok(()) };
+    let JobManager {
+        restart,
+        jobs,
+        history,
+        waiters,
+        receipts,
+        ledger,
+        ..
+    } = manager;
+    let Some(Restart {
+        unread, housekeeping, ..
+    }) = restart
+    else {
+        return Ok(());
+    };
     for row in ledger::rows(rows) {
         let row = row.map_err(Error::invalid)?;
         ledger.count(&row);
@@ -161,7 +186,10 @@ fn take_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error> 
 }
 
 fn rebuild_ledger(manager: &mut JobManager, cause: Error, cx: &mut Cx) {
-    cx.log(Level::Error, format_args!("{} is damaged, and will be rebuilt: {cause}", ledger::KEY));
+    cx.log(
+        Level::Error,
+        format_args!("{} is damaged, and will be rebuilt: {cause}", ledger::KEY),
+    );
     progress(manager).unread.clear();
     progress(manager).housekeeping.clear();
     manager.history = Default::default();
@@ -173,41 +201,54 @@ fn rebuild_ledger(manager: &mut JobManager, cause: Error, cx: &mut Cx) {
 /// Finds the jobs below a directory.
 fn list_directory(manager: &mut JobManager, path: String, depth: usize, cx: &mut Cx) {
     progress(manager).listings += 1;
-    cx.call(ListDirectory { key: path.as_str().into() }, move |manager, listing, cx| {
-        let entries = match optional(listing) {
-            Ok(listing) => listing.map(|listing| listing.entries).unwrap_or_default(),
-            Err(error) => return cx.fail(error.context(format_args!("cannot list {path}"))),
-        };
-        for entry in entries.into_iter().filter(|entry| entry.kind == EntryKind::Directory) {
-            let below = format!("{path}.{}", entry.name);
-            if depth < DIRECTORY_DEPTH {
-                list_directory(manager, below, depth + 1, cx);
-            } else if let Ok(id) = below.parse() {
-                progress(manager).unread.insert(id);
-                manager.ledger.invalidate();
-                manager.receipts.raise_horizon(cx.wall_time());
+    cx.call(
+        ListDirectory {
+            key: path.as_str().into(),
+        },
+        move |manager, listing, cx| {
+            let entries = match optional(listing) {
+                Ok(listing) => listing.map(|listing| listing.entries).unwrap_or_default(),
+                Err(error) => return cx.fail(error.context(format_args!("cannot list {path}"))),
+            };
+            for entry in entries.into_iter().filter(|entry| entry.kind == EntryKind::Directory) {
+                let below = format!("{path}.{}", entry.name);
+                if depth < DIRECTORY_DEPTH {
+                    list_directory(manager, below, depth + 1, cx);
+                } else if let Ok(id) = below.parse() {
+                    progress(manager).unread.insert(id);
+                    manager.ledger.invalidate();
+                    manager.receipts.raise_horizon(cx.wall_time());
+                }
             }
-        }
-        progress(manager).listings -= 1;
-        if progress(manager).listings == 0 {
-            read_records(manager, cx);
-        }
-    });
+            progress(manager).listings -= 1;
+            if progress(manager).listings == 0 {
+                read_records(manager, cx);
+            }
+        },
+    );
 }
 
 /// Reads the next records, or ends the restart.
 fn read_records(manager: &mut JobManager, cx: &mut Cx) {
     let unread = &mut progress(manager).unread;
-    let ids: Vec<_> = std::iter::from_fn(|| unread.pop_first()).take(RECORDS_AT_A_TIME).collect();
+    let ids: Vec<_> = std::iter::from_fn(|| unread.pop_first())
+        .take(RECORDS_AT_A_TIME)
+        .collect();
     if ids.is_empty() {
         return finish(manager, cx);
     }
-    let keys: Vec<_> = ids.iter().flat_map(|id| stored::KEYS.map(|key| id.kvs_key(key))).collect();
+    let keys: Vec<_> = ids
+        .iter()
+        .flat_map(|id| stored::KEYS.map(|key| id.kvs_key(key)))
+        .collect();
     stored::read_keys(keys, cx, |manager, values, cx| {
         for (id, values) in ids.into_iter().zip(values.as_chunks().0) {
             manager.jobs.reserve_id(id);
             if let Err(error) = replay(manager, id, values.clone()) {
-                cx.log(Level::Error, format_args!("job {id} is passed over: {}: {error}", id.kvs_dir()));
+                cx.log(
+                    Level::Error,
+                    format_args!("job {id} is passed over: {}: {error}", id.kvs_dir()),
+                );
             }
         }
         read_records(manager, cx);
@@ -235,7 +276,9 @@ fn replay(manager: &mut JobManager, id: JobId, values: [Result<Bytes, Error>; 3]
     let (request, dependencies) = parsed.map_err(|error| error.context("jobspec"))?;
     if record.attempt().is_some() {
         let resources = resources.and_then(|text| stored::resources_from_json(&text));
-        record.learn(Detail::Resources(Arc::new(resources.map_err(|error| error.context("R"))?)));
+        record.learn(Detail::Resources(Arc::new(
+            resources.map_err(|error| error.context("R"))?,
+        )));
     }
     manager.dependencies.declare(id, Plan::of_accepted(&dependencies));
     let job = Job::new(id, record, request, size);
@@ -250,7 +293,9 @@ fn parse_jobspec(manager: &mut JobManager, text: Bytes) -> Result<(RequestParts,
         return Ok((request.clone(), dependencies.clone()));
     }
     let jobspec = stored::jobspec_from_json(&text)?;
-    let request = manager.jobs.intern(Demand::of(&jobspec).into(), Summary::of(&jobspec).into());
+    let request = manager
+        .jobs
+        .intern(Demand::of(&jobspec).into(), Summary::of(&jobspec).into());
     let dependencies: Arc<[_]> = jobspec.attributes.system.dependencies.into();
     progress(manager).last_jobspec = Some((text, request.clone(), dependencies.clone()));
     Ok((request, dependencies))
@@ -258,7 +303,15 @@ fn parse_jobspec(manager: &mut JobManager, text: Bytes) -> Result<(RequestParts,
 
 fn finish(manager: &mut JobManager, cx: &mut Cx) {
     let Some(restart) = manager.restart.take() else { return };
-    let Restart { gate, active, mut inactive, housekeeping, hosts, restored_from, .. } = restart;
+    let Restart {
+        gate,
+        active,
+        mut inactive,
+        housekeeping,
+        hosts,
+        restored_from,
+        ..
+    } = restart;
     inactive.sort_by_key(|(_, job)| job.time);
     for (id, job) in inactive {
         manager.history.add(id, job);
@@ -290,7 +343,10 @@ fn resume(manager: &mut JobManager, job: Box<Job>, cx: &mut Cx) -> Actions {
     if let Err(error) = manager.settings.policies.queue(job.queue())
         && state.is_pending()
     {
-        cx.log(Level::Warning, format_args!("job {id} waits until it is moved to another queue: {error}"));
+        cx.log(
+            Level::Warning,
+            format_args!("job {id} waits until it is moved to another queue: {error}"),
+        );
     }
     let actions = manager.add_job(job, cx);
     manager.jobs.mark_committed(id);
@@ -313,7 +369,9 @@ fn restore_leases(manager: &mut JobManager, housekeeping: BTreeMap<AttemptId, Le
         return;
     }
     for attempt in manager.leases.attempts() {
-        let Some(present) = manager.jobs.with_attempt(attempt).and_then(|job| job.attempt()) else { continue };
+        let Some(present) = manager.jobs.with_attempt(attempt).and_then(|job| job.attempt()) else {
+            continue;
+        };
         let kept = manager.hooks.housekeeping_ranks(attempt).cloned().unwrap_or_default();
         lease::free(manager, attempt, &present.released_ranks.difference(&kept));
     }

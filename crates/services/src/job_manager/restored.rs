@@ -20,27 +20,40 @@ const STOP_REASON: &str = "restored from a dump of a running instance, so the wa
 /// Deals with the jobs of a dump, once they are read and before any is advanced. `hosts` has each broker's host.
 pub(super) fn finish_restore(manager: &mut JobManager, source: DumpSource, hosts: &Hostlist, cx: &mut Cx) {
     let running = manager.jobs.select(|job| job.state() == State::Run);
-    let exception = Exception { userid: Some(manager.owner), ..Exception::fatal("exec", LOST) };
+    let exception = Exception {
+        userid: Some(manager.owner),
+        ..Exception::fatal("exec", LOST)
+    };
     for &id in &running {
         // The execution service reads the cause before it would launch or resume the job.
-        manager.commits.add_op(Op::put(id.kvs_key(CAUSE_KEY), stored::to_json(&exception)));
+        manager
+            .commits
+            .add_op(Op::put(id.kvs_key(CAUSE_KEY), stored::to_json(&exception)));
         manager.post(id, Event::Exception(exception.clone().into()), cx);
     }
     // So it must not be handed the jobs before the causes are committed.
     manager.exec.set_paused(true);
-    manager.commits.after_commit(|manager, _| manager.exec.set_paused(false));
+    manager
+        .commits
+        .after_commit(|manager, _| manager.exec.set_paused(false));
     for attempt in manager.leases.attempts() {
         release_moved_ranks(manager, attempt, hosts);
     }
     if !running.is_empty() {
         let count = running.len();
-        cx.log(Level::Error, format_args!("jobs that were running at the dump are reported as lost: {count}"));
+        cx.log(
+            Level::Error,
+            format_args!("jobs that were running at the dump are reported as lost: {count}"),
+        );
     }
     if source == DumpSource::Running || (source == DumpSource::Unknown && !running.is_empty()) {
         manager.queues.stop_all(STOP_REASON);
         queue::save_checkpoint(manager);
         let advice = "Cancel those that have, and then run `flux queue start --all`";
-        cx.log(Level::Error, format_args!("the queues are stopped: {STOP_REASON}. {advice}"));
+        cx.log(
+            Level::Error,
+            format_args!("the queues are stopped: {STOP_REASON}. {advice}"),
+        );
     }
     manager.commits.add_op(Op::unlink(RESTORED_KEY));
 }
@@ -48,8 +61,13 @@ pub(super) fn finish_restore(manager: &mut JobManager, source: DumpSource, hosts
 /// Takes from a lease the ranks that now belong to other hosts, or to none, so that no epilog or housekeeping runs on a
 /// node that the job never had.
 fn release_moved_ranks(manager: &mut JobManager, attempt: AttemptId, hosts: &Hostlist) {
-    let Some(lease) = manager.leases.get(attempt) else { return };
-    let moved = lease.held().targets().filter(|target| target.host != hosts.get(target.rank.index()));
+    let Some(lease) = manager.leases.get(attempt) else {
+        return;
+    };
+    let moved = lease
+        .held()
+        .targets()
+        .filter(|target| target.host != hosts.get(target.rank.index()));
     let moved: Idset = moved.map(|target| target.rank).collect();
     if moved.is_empty() {
         return;

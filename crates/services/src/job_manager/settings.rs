@@ -101,9 +101,17 @@ impl PerilogTable {
     fn into_hook(self, kind: HookKind, imp: Option<&str>) -> Result<Hook, Error> {
         let is_prolog = kind == HookKind::Prolog;
         let through_imp = || Some(vec![imp?.to_owned(), "run".to_owned(), kind.to_string()]);
-        let missing = || Error::invalid(format_args!("configuration: job-manager.{kind}: missing field `command`"));
+        let missing = || {
+            Error::invalid(format_args!(
+                "configuration: job-manager.{kind}: missing field `command`"
+            ))
+        };
         Ok(Hook {
-            command: self.command.map(|command| command.0).or_else(through_imp).ok_or_else(missing)?,
+            command: self
+                .command
+                .map(|command| command.0)
+                .or_else(through_imp)
+                .ok_or_else(missing)?,
             per_rank: self.per_rank,
             timeout: self.timeout.map_or(is_prolog.then_some(PROLOG_TIMEOUT), Fsd::limit),
             kill_timeout: self.kill_timeout.map_or(KILL_TIMEOUT, |timeout| timeout.0),
@@ -114,9 +122,20 @@ impl PerilogTable {
 
 impl HousekeepingTable {
     fn into_hook(self, imp: Option<&str>) -> Result<Hook, Error> {
-        let Self { command, timeout, kill_timeout, .. } = self;
-        PerilogTable { command, per_rank: true, timeout, kill_timeout, cancel_on_exception: None }
-            .into_hook(HookKind::Housekeeping, imp)
+        let Self {
+            command,
+            timeout,
+            kill_timeout,
+            ..
+        } = self;
+        PerilogTable {
+            command,
+            per_rank: true,
+            timeout,
+            kill_timeout,
+            cancel_on_exception: None,
+        }
+        .into_hook(HookKind::Housekeeping, imp)
     }
 }
 
@@ -134,7 +153,9 @@ fn plugins(tables: Vec<PluginTable>) -> Result<BTreeMap<String, Vec<String>>, Er
             }
             _ => "a plug-in needs a name and a command",
         };
-        return Err(Error::invalid(format_args!("configuration: job-manager.plugins[{index}]: {cause}")));
+        return Err(Error::invalid(format_args!(
+            "configuration: job-manager.plugins[{index}]: {cause}"
+        )));
     }
     Ok(plugins)
 }
@@ -153,9 +174,18 @@ impl ManagerSettings {
             max_requeues: table.max_requeues.unwrap_or(MAX_REQUEUES),
             auto_drain: table.auto_drain.unwrap_or(true),
             hooks: HookSettings {
-                prolog: table.prolog.map(|prolog| prolog.into_hook(HookKind::Prolog, imp)).transpose()?,
-                epilog: table.epilog.map(|epilog| epilog.into_hook(HookKind::Epilog, imp)).transpose()?,
-                release_after: table.housekeeping.as_ref().and_then(|table| Some(table.release_after?.0)),
+                prolog: table
+                    .prolog
+                    .map(|prolog| prolog.into_hook(HookKind::Prolog, imp))
+                    .transpose()?,
+                epilog: table
+                    .epilog
+                    .map(|epilog| epilog.into_hook(HookKind::Epilog, imp))
+                    .transpose()?,
+                release_after: table
+                    .housekeeping
+                    .as_ref()
+                    .and_then(|table| Some(table.release_after?.0)),
                 housekeeping: table.housekeeping.map(|table| table.into_hook(imp)).transpose()?,
             },
             plugins: plugins(table.plugins)?,

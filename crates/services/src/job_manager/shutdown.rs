@@ -85,7 +85,10 @@ impl ShutdownState {
     /// Takes note that a job has reached its time limit, and tells whether that was the end of the allocation.
     pub fn on_timeout(&mut self, job: &Job) -> bool {
         let expiration = job.resources().and_then(|resources| resources.expiration);
-        let is_over = self.allocation_end.zip(expiration).is_some_and(|(end, expiration)| expiration >= end);
+        let is_over = self
+            .allocation_end
+            .zip(expiration)
+            .is_some_and(|(end, expiration)| expiration >= end);
         self.is_allocation_over |= is_over;
         is_over
     }
@@ -122,14 +125,28 @@ fn end_jobs(manager: &mut JobManager, cx: &mut Cx) {
     }
     if manager.is_nested && !canceled.is_empty() {
         let count = canceled.len();
-        cx.call(AttrGet { name: PROGRAM_FINISHED.into() }, move |_, finished, cx| {
-            cx.log(Level::Error, left_behind(count, finished.is_ok()));
-        });
+        cx.call(
+            AttrGet {
+                name: PROGRAM_FINISHED.into(),
+            },
+            move |_, finished, cx| {
+                cx.log(Level::Error, left_behind(count, finished.is_ok()));
+            },
+        );
     }
     for id in requeued {
-        attempts::interrupt(manager, id, Exception::fatal("shutdown", NOTE), RequeueCause::Shutdown, cx);
+        attempts::interrupt(
+            manager,
+            id,
+            Exception::fatal("shutdown", NOTE),
+            RequeueCause::Shutdown,
+            cx,
+        );
     }
-    let exception = Exception { userid: Some(manager.owner), ..Exception::fatal(Exception::CANCEL, NOTE) };
+    let exception = Exception {
+        userid: Some(manager.owner),
+        ..Exception::fatal(Exception::CANCEL, NOTE)
+    };
     control::raise_on_each(manager, &canceled, exception, cx);
 }
 
@@ -162,7 +179,11 @@ pub(super) fn finish_phase(manager: &mut JobManager, cx: &mut Cx) {
 
 /// Only a script that has run to its end is told to wait for its jobs. One that was cut short may have been waiting.
 fn left_behind(count: usize, has_script_finished: bool) -> String {
-    let (jobs, them) = if count == 1 { ("job was", "it") } else { ("jobs were", "them") };
+    let (jobs, them) = if count == 1 {
+        ("job was", "it")
+    } else {
+        ("jobs were", "them")
+    };
     let fact = format!("{count} {jobs} still active when the instance ended, and got canceled.");
     if has_script_finished {
         format!("{fact} To wait for {them}, end the script with `flux queue drain`.")

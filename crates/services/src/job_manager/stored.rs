@@ -52,7 +52,12 @@ pub(super) fn with_updates(stored: Bytes, updates: Option<&Object>) -> Result<By
 
 /// A job in the form in which plug-ins see it.
 pub(super) fn candidate(id: JobId, userid: UserId, urgency: Urgency, jobspec: &[u8]) -> Result<Candidate, Error> {
-    Ok(Candidate { id, userid, urgency, jobspec: from_json::<Box<RawValue>>(jobspec)?.into() })
+    Ok(Candidate {
+        id,
+        userid,
+        urgency,
+        jobspec: from_json::<Box<RawValue>>(jobspec)?.into(),
+    })
 }
 
 /// Reads keys, and gives `then` a result for each of them.
@@ -64,7 +69,11 @@ pub(super) fn read_keys(
     let request = ReadMany::from_iter(keys);
     let count = request.keys.len();
     cx.call(request, move |manager, result, cx| {
-        then(manager, result.map_or_else(|error| vec![Err(error); count], |found| found.values), cx);
+        then(
+            manager,
+            result.map_or_else(|error| vec![Err(error); count], |found| found.values),
+            cx,
+        );
     });
 }
 

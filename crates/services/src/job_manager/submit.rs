@@ -36,16 +36,27 @@ struct IncomingBatch {
 }
 
 pub(super) fn methods(topics: &mut Topics) {
-    topics.query(Access::Unconfined, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.jobs.max_id() }));
-    topics.defer(Access::Owner, |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
-        tickets.retain(|(user, ticket, _)| manager.receipts.wants((*ticket, *user), cx.wall_time()));
-        let batch = IncomingBatch { caller: caller.clone(), jobs, tickets };
-        commit::after_write_retry(manager, cx, |manager, cx| {
-            manager.intake.waiting.push_back(batch);
-            take_waiting(manager, cx);
-        });
-        Ok(())
+    topics.query(Access::Unconfined, |manager, GetInfo, _, _| {
+        Ok(Info {
+            max_jobid: manager.jobs.max_id(),
+        })
     });
+    topics.defer(
+        Access::Owner,
+        |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
+            tickets.retain(|(user, ticket, _)| manager.receipts.wants((*ticket, *user), cx.wall_time()));
+            let batch = IncomingBatch {
+                caller: caller.clone(),
+                jobs,
+                tickets,
+            };
+            commit::after_write_retry(manager, cx, |manager, cx| {
+                manager.intake.waiting.push_back(batch);
+                take_waiting(manager, cx);
+            });
+            Ok(())
+        },
+    );
 }
 
 /// Takes batches until one must wait. They all wait while a plug-in is starting.
@@ -55,7 +66,9 @@ pub(super) fn take_waiting(manager: &mut JobManager, cx: &mut Cx) {
         && let Some(batch) = manager.intake.waiting.pop_front()
     {
         let requests = batch.jobs.iter().map(|job| (job.userid, job.demand.queue.as_deref()));
-        let users = manager.accounts.uncached_users(&manager.settings.policies, requests, cx.now());
+        let users = manager
+            .accounts
+            .uncached_users(&manager.settings.policies, requests, cx.now());
         if let Err(error) = ready {
             cx.reject(&batch.caller, error);
         } else if users.is_empty() && !manager.plugins.has_validator() {
@@ -80,15 +93,25 @@ fn validate(manager: &mut JobManager, batch: IncomingBatch, cx: &mut Cx) {
     };
     match manager.plugins.check_ready().and(candidates) {
         Ok(candidates) => {
-            plugin::validate(manager, candidates, cx, |manager, refusals, cx| conclude(manager, Ok(refusals), cx));
+            plugin::validate(manager, candidates, cx, |manager, refusals, cx| {
+                conclude(manager, Ok(refusals), cx)
+            });
         }
         Err(error) => conclude(manager, Err(error), cx),
     }
 }
 
 fn admit(manager: &mut JobManager, batch: IncomingBatch, mut refusals: Refusals, cx: &mut Cx) {
-    let IncomingBatch { caller, jobs, mut tickets } = batch;
-    if let Err(error) = manager.shutdown.check_open().and_then(|()| manager.commits.check_writable()) {
+    let IncomingBatch {
+        caller,
+        jobs,
+        mut tickets,
+    } = batch;
+    if let Err(error) = manager
+        .shutdown
+        .check_open()
+        .and_then(|()| manager.commits.check_writable())
+    {
         return cx.reject(&caller, error);
     }
     let t_submit = manager.jobs.next_arrival(cx.wall_time());
@@ -99,7 +122,10 @@ fn admit(manager: &mut JobManager, batch: IncomingBatch, mut refusals: Refusals,
     let mut refused = Vec::new();
     for job in jobs {
         let id = job.id;
-        if let Some(error) = refusals.remove(&id).or_else(|| admit_job(manager, job, t_submit, cx).err()) {
+        if let Some(error) = refusals
+            .remove(&id)
+            .or_else(|| admit_job(manager, job, t_submit, cx).err())
+        {
             refused.push(Refusal::new(id, error));
         }
     }
@@ -124,15 +150,38 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
     let plan = depend::plan(manager, &new)?;
 
     // The job enters the table with the events that precede `validate`, just as a restart could find it.
-    let NewJob { userid, urgency, flags, signed, jobspec, demand, summary, .. } = new;
+    let NewJob {
+        userid,
+        urgency,
+        flags,
+        signed,
+        jobspec,
+        demand,
+        summary,
+        ..
+    } = new;
     let request = manager.jobs.intern(demand, summary);
     let mut record = JobRecord::default();
     let mut log = |event: Event, detail: Detail| {
-        let (index, event) = (record.event_count(), JobEvent { timestamp: t_submit, event });
+        let (index, event) = (
+            record.event_count(),
+            JobEvent {
+                timestamp: t_submit,
+                event,
+            },
+        );
         record.apply(&event);
-        manager.commits.add(JournalChange::Event { id, index, event, detail });
+        manager.commits.add(JournalChange::Event {
+            id,
+            index,
+            event,
+            detail,
+        });
     };
-    log(Event::Submit { userid, urgency, flags }, Detail::Jobspec(request.demand.clone(), request.summary.clone()));
+    log(
+        Event::Submit { userid, urgency, flags },
+        Detail::Jobspec(request.demand.clone(), request.summary.clone()),
+    );
     for description in plan.descriptions() {
         log(Event::DependencyAdd(description), Detail::None);
     }

@@ -29,7 +29,12 @@ pub(crate) struct JobSurvey<'a> {
 
 impl<'a> JobSurvey<'a> {
     pub fn of(view: &'a View, namespace: &'a str) -> Result<JobSurvey<'a>, Error> {
-        let mut survey = JobSurvey { view, namespace, candidates: BTreeSet::new(), housekeeping: BTreeMap::new() };
+        let mut survey = JobSurvey {
+            view,
+            namespace,
+            candidates: BTreeSet::new(),
+            housekeeping: BTreeMap::new(),
+        };
         if survey.read_ledger().is_err() {
             survey.housekeeping.clear();
             survey.list_jobs("job", 1)?;
@@ -38,13 +43,20 @@ impl<'a> JobSurvey<'a> {
     }
 
     pub fn has_active_jobs(&self) -> bool {
-        self.candidates.iter().filter_map(|&id| self.record(id)).any(|job| job.state() != State::Inactive)
+        self.candidates
+            .iter()
+            .filter_map(|&id| self.record(id))
+            .any(|job| job.state() != State::Inactive)
     }
 
     /// The resources that jobs hold, or that housekeeping holds after them.
     pub fn holdings(&self) -> impl Iterator<Item = (JobId, Arc<ResourceSet>)> {
         let held = self.candidates.iter().filter_map(|&id| Some((id, self.held_by(id)?)));
-        held.chain(self.housekeeping.iter().map(|(attempt, held)| (attempt.job, held.clone())))
+        held.chain(
+            self.housekeeping
+                .iter()
+                .map(|(attempt, held)| (attempt.job, held.clone())),
+        )
     }
 
     fn read_ledger(&mut self) -> Result<(), Error> {
@@ -53,7 +65,8 @@ impl<'a> JobSurvey<'a> {
                 Row::New(ids) => self.candidates.extend(ids.iter()),
                 Row::Done(id, ..) => _ = self.candidates.remove(&id),
                 Row::Housekeeping(job, Some(lease), number) => {
-                    self.housekeeping.insert(AttemptId { job, number }, lease.held().clone());
+                    self.housekeeping
+                        .insert(AttemptId { job, number }, lease.held().clone());
                 }
                 Row::Housekeeping(job, None, number) => _ = self.housekeeping.remove(&AttemptId { job, number }),
                 _ => {}
@@ -79,10 +92,15 @@ impl<'a> JobSurvey<'a> {
     }
 
     fn held_by(&self, id: JobId) -> Option<Arc<ResourceSet>> {
-        if !self.record(id).is_some_and(|job| job.holds_resources() && job.state() != State::Inactive) {
+        if !self
+            .record(id)
+            .is_some_and(|job| job.holds_resources() && job.state() != State::Inactive)
+        {
             return None;
         }
-        stored::resources_from_json(&self.get(&id.kvs_key("R")).ok()?).ok().map(Arc::new)
+        stored::resources_from_json(&self.get(&id.kvs_key("R")).ok()?)
+            .ok()
+            .map(Arc::new)
     }
 
     fn record(&self, id: JobId) -> Option<JobRecord> {

@@ -20,12 +20,16 @@ impl Topics<'_> {
         access: Access,
         handler: impl Fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<(), Error> + Copy + 'static,
     ) {
-        self.0.gated(|manager, _| manager.restart.as_mut().map(Restart::gate)).defer(access, handler);
+        self.0
+            .gated(|manager, _| manager.restart.as_mut().map(Restart::gate))
+            .defer(access, handler);
     }
 
     /// Serves a request that writes nothing, and is answered at once.
     pub fn query<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
-        self.0.gated(|manager, _| manager.restart.as_mut().map(Restart::gate)).answer(access, handler);
+        self.0
+            .gated(|manager, _| manager.restart.as_mut().map(Restart::gate))
+            .answer(access, handler);
     }
 
     /// Serves a request that is answered once its changes are committed. It is refused while the disk fails.
@@ -33,7 +37,11 @@ impl Topics<'_> {
         self.defer(access, move |manager, request, caller, cx| {
             let caller = caller.clone();
             commit::after_write_retry(manager, cx, move |manager, cx| {
-                match manager.commits.check_writable().and_then(|()| handler(manager, request, &caller, cx)) {
+                match manager
+                    .commits
+                    .check_writable()
+                    .and_then(|()| handler(manager, request, &caller, cx))
+                {
                     Ok(reply) => manager.commits.reply_after_commit(&caller, reply),
                     Err(error) => cx.reject(&caller, error),
                 }
@@ -46,12 +54,14 @@ impl Topics<'_> {
     pub fn cancellation<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
             let caller = caller.clone();
-            commit::after_write_retry(manager, cx, move |manager, cx| match handler(manager, request, &caller, cx) {
-                Ok(reply) => {
-                    manager.commits.reply_after_commit(&caller, reply);
-                    manager.commits.retry_now(cx);
+            commit::after_write_retry(manager, cx, move |manager, cx| {
+                match handler(manager, request, &caller, cx) {
+                    Ok(reply) => {
+                        manager.commits.reply_after_commit(&caller, reply);
+                        manager.commits.retry_now(cx);
+                    }
+                    Err(error) => cx.reject(&caller, error),
                 }
-                Err(error) => cx.reject(&caller, error),
             });
             Ok(())
         });

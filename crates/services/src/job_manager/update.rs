@@ -63,21 +63,34 @@ pub(super) fn methods(topics: &mut Topics) {
 }
 
 fn check_value(key: &str, value: &Json) -> Result<(), Error> {
-    if let Some(name) = key.strip_prefix("attributes.system.").filter(|name| RetryPolicy::KEYS.contains(name)) {
+    if let Some(name) = key
+        .strip_prefix("attributes.system.")
+        .filter(|name| RetryPolicy::KEYS.contains(name))
+    {
         // Its range is checked later, with the whole jobspec.
         let checked = RetryPolicy::check_type(name, value);
         return checked.map_err(|error| Error::invalid(format_args!("attributes.system.{error}")));
     }
     let (valid, expected) = match key {
-        DURATION => (value.as_f64().is_some_and(|seconds| seconds >= 0.0), "a number of seconds, or 0 for no limit"),
-        QUEUE | NAME | PROJECT => (value.as_str().is_some_and(|text| !text.is_empty()), "a string that is not empty"),
+        DURATION => (
+            value.as_f64().is_some_and(|seconds| seconds >= 0.0),
+            "a number of seconds, or 0 for no limit",
+        ),
+        QUEUE | NAME | PROJECT => (
+            value.as_str().is_some_and(|text| !text.is_empty()),
+            "a string that is not empty",
+        ),
         _ => {
             return Err(Error::invalid(format_args!(
                 "{key} cannot be updated: only duration, queue, name, project, retry, retry-delay and requeue can"
             )));
         }
     };
-    if valid { Ok(()) } else { Err(Error::invalid(format_args!("{key} must be {expected}"))) }
+    if valid {
+        Ok(())
+    } else {
+        Err(Error::invalid(format_args!("{key} must be {expected}")))
+    }
 }
 
 fn begin(manager: &mut JobManager, request: Update, caller: &Caller<Update>, cx: &mut Cx) -> Result<(), Error> {
@@ -96,12 +109,21 @@ fn begin(manager: &mut JobManager, request: Update, caller: &Caller<Update>, cx:
     } else if !was_pending && updates.contains_key(QUEUE) {
         return Err(Error::invalid("only a pending job can be moved to another queue"));
     } else if !was_pending && updates.contains_key(DURATION) && !is_owner {
-        return Err(Error::denied("only the instance owner may change the time limit of a running job"));
+        return Err(Error::denied(
+            "only the instance owner may change the time limit of a running job",
+        ));
     }
     change::begin(manager, id, caller)?;
     let queue = updates.get(QUEUE).and_then(Json::as_str).map(str::to_owned);
-    let update = PendingUpdate { attempt, updates, caller: caller.clone(), was_pending };
-    change::prepare(manager, id, queue.as_deref(), cx, |manager, jobspec, cx| validate(manager, update, jobspec, cx));
+    let update = PendingUpdate {
+        attempt,
+        updates,
+        caller: caller.clone(),
+        was_pending,
+    };
+    change::prepare(manager, id, queue.as_deref(), cx, |manager, jobspec, cx| {
+        validate(manager, update, jobspec, cx)
+    });
     Ok(())
 }
 
@@ -122,8 +144,11 @@ fn validate(manager: &mut JobManager, mut update: PendingUpdate, jobspec: Result
 
 fn ask_scheduler(manager: &mut JobManager, update: PendingUpdate, revision: Revision, cx: &mut Cx) {
     let job = &manager.jobs[update.attempt.job];
-    let (id, expiration, jobspec) =
-        (manager.scheduler.name_of(job), revision.expiration, revision.request.demand.clone());
+    let (id, expiration, jobspec) = (
+        manager.scheduler.name_of(job),
+        revision.expiration,
+        revision.request.demand.clone(),
+    );
     let needs_check = update.was_pending && jobspec != *job.demand();
     let then = |manager: &mut JobManager, answer: Result<Empty, Error>, cx: &mut Cx| match answer {
         // A scheduler that lacks the topic has no objection.
@@ -167,14 +192,18 @@ fn revise(
     }
     // The owner may give a job more time than its queue allows, but not move it to a queue that it does not fit.
     let may_exceed = is_owner && !update.updates.contains_key(QUEUE);
-    let excess = limits::check_queue_limits(policies, &demand).err().filter(|_| demand != **job.demand());
+    let excess = limits::check_queue_limits(policies, &demand)
+        .err()
+        .filter(|_| demand != **job.demand());
     if let Some(error) = excess.clone().filter(|_| !may_exceed) {
         return Err(error);
     }
     let running = job.resources().filter(|_| update.updates.contains_key(DURATION));
     let revision = Revision {
         immutable: excess.is_some() && !job.flags().contains(Flags::IMMUTABLE),
-        expiration: running.map(|resources| new_expiration(resources, &demand, now)).transpose()?,
+        expiration: running
+            .map(|resources| new_expiration(resources, &demand, now))
+            .transpose()?,
         request: manager.jobs.intern(demand.into(), Summary::of(&jobspec).into()),
     };
     Ok((revision, candidate))
@@ -183,7 +212,11 @@ fn revise(
 fn finish(manager: &mut JobManager, update: PendingUpdate, revision: Result<Revision, Error>, cx: &mut Cx) {
     let id = update.attempt.job;
     manager.changes.end(id);
-    let Revision { request, immutable, expiration } = match update.check_state(&manager.jobs).and(revision) {
+    let Revision {
+        request,
+        immutable,
+        expiration,
+    } = match update.check_state(&manager.jobs).and(revision) {
         Ok(revision) => revision,
         Err(error) => return cx.reject(&update.caller, error),
     };
@@ -202,7 +235,13 @@ fn finish(manager: &mut JobManager, update: PendingUpdate, revision: Result<Revi
 }
 
 fn new_expiration(resources: &ResourceSet, demand: &Demand, now: Timestamp) -> Result<Timestamp, Error> {
-    let Some(duration) = demand.duration else { return Ok(Timestamp::ZERO) };
+    let Some(duration) = demand.duration else {
+        return Ok(Timestamp::ZERO);
+    };
     let expiration = resources.starttime.unwrap_or(now) + duration;
-    if expiration > now { Ok(expiration) } else { Err(Error::invalid("the job has already run for longer than that")) }
+    if expiration > now {
+        Ok(expiration)
+    } else {
+        Err(Error::invalid("the job has already run for longer than that"))
+    }
 }

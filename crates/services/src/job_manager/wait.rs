@@ -55,7 +55,9 @@ impl Waiters {
     fn report_end(&mut self, job: &Job, cx: &mut Cx) {
         let id = job.id();
         for number in self.watched.remove(&id).unwrap_or_default() {
-            let Some(stream) = self.streams.get_mut(&number) else { continue };
+            let Some(stream) = self.streams.get_mut(&number) else {
+                continue;
+            };
             if stream.ready.jobs.is_empty() {
                 self.touched.push(number);
             }
@@ -105,7 +107,9 @@ impl Waiters {
     /// Sends the outcomes that one commit has brought.
     pub fn flush(&mut self, cx: &mut Cx) {
         for number in self.touched.drain(..) {
-            let Some(stream) = self.streams.get_mut(&number) else { continue };
+            let Some(stream) = self.streams.get_mut(&number) else {
+                continue;
+            };
             cx.reply(&stream.caller, std::mem::take(&mut stream.ready));
             if stream.remaining == 0 {
                 cx.end(&stream.caller);
@@ -133,7 +137,11 @@ impl Waiters {
     }
 
     fn wait(&mut self, id: JobId, jobs: &Jobs, caller: &Caller<Wait>, cx: &mut Cx) -> Result<(), Error> {
-        let result = if id == JobId::ANY { self.results.pop_first() } else { self.results.remove_entry(&id) };
+        let result = if id == JobId::ANY {
+            self.results.pop_first()
+        } else {
+            self.results.remove_entry(&id)
+        };
         if let Some((id, outcome)) = result {
             self.reap(id, &outcome, caller, cx);
             return Ok(());
@@ -152,7 +160,11 @@ impl Waiters {
 
     fn reap(&mut self, id: JobId, outcome: &Outcome, caller: &Caller<Wait>, cx: &mut Cx) {
         let success = outcome.is_success();
-        let errstr = if success { String::new() } else { describe_failure(outcome) };
+        let errstr = if success {
+            String::new()
+        } else {
+            describe_failure(outcome)
+        };
         cx.reply(caller, Reaped { id, success, errstr });
         self.reaped.push(id);
     }
@@ -187,7 +199,11 @@ impl Waiters {
             return Ok(());
         }
         self.streams_opened += 1;
-        let stream = OutcomeStream { caller: caller.clone(), remaining: active.len(), ready: Outcomes::default() };
+        let stream = OutcomeStream {
+            caller: caller.clone(),
+            remaining: active.len(),
+            ready: Outcomes::default(),
+        };
         self.streams.insert(self.streams_opened, stream);
         for id in active {
             let numbers = self.watched.entry(id).or_default();
@@ -201,19 +217,41 @@ impl Waiters {
     }
 
     pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
-        check_count("waitable jobs", self.waitable, jobs.iter().filter(|job| is_waitable(job)).count())?;
-        if let Some(id) = self.for_one.keys().chain(self.watched.keys()).find(|id| jobs.get(**id).is_none()) {
+        check_count(
+            "waitable jobs",
+            self.waitable,
+            jobs.iter().filter(|job| is_waitable(job)).count(),
+        )?;
+        if let Some(id) = self
+            .for_one
+            .keys()
+            .chain(self.watched.keys())
+            .find(|id| jobs.get(**id).is_none())
+        {
             return Err(format!("job {id} is waited for, and is not active"));
         }
-        let watched = self.watched.values().flatten().filter(|number| self.streams.contains_key(number)).count();
-        check_count("watched jobs", self.streams.values().map(|stream| stream.remaining).sum(), watched)
+        let watched = self
+            .watched
+            .values()
+            .flatten()
+            .filter(|number| self.streams.contains_key(number))
+            .count();
+        check_count(
+            "watched jobs",
+            self.streams.values().map(|stream| stream.remaining).sum(),
+            watched,
+        )
     }
 }
 
 pub(super) fn methods(topics: &mut Topics) {
-    topics.defer(Access::Owner, |manager, Wait { id }, caller, cx| manager.waiters.wait(id, &manager.jobs, caller, cx));
+    topics.defer(Access::Owner, |manager, Wait { id }, caller, cx| {
+        manager.waiters.wait(id, &manager.jobs, caller, cx)
+    });
     topics.defer(Access::Anyone, |manager, WaitOutcomes { ids }, caller, cx| {
-        manager.waiters.wait_outcomes(ids, &manager.jobs, &manager.history, caller, cx)
+        manager
+            .waiters
+            .wait_outcomes(ids, &manager.jobs, &manager.history, caller, cx)
     });
 }
 

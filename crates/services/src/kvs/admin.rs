@@ -80,7 +80,11 @@ fn next_part(walk: &mut ferroflux_store::Export) -> Result<Vec<ExportedItem>, Er
     while size < PART_SIZE
         && let Some(item) = walk.next().transpose()?
     {
-        size += if let ExportedItem::Bytes(bytes) = &item { bytes.len() } else { ITEM_COST };
+        size += if let ExportedItem::Bytes(bytes) = &item {
+            bytes.len()
+        } else {
+            ITEM_COST
+        };
         items.push(item);
     }
     Ok(items)
@@ -89,11 +93,19 @@ fn next_part(walk: &mut ferroflux_store::Export) -> Result<Vec<ExportedItem>, Er
 fn create_scratch(kvs: &mut Kvs, _: CreateScratch, caller: &Caller<CreateScratch>, _: &mut Cx) -> Result<(), Error> {
     kvs.admin.scratches_made += 1;
     let namespace = format!("{SCRATCH_PREFIX}{}", kvs.admin.scratches_made);
-    kvs.admin.scratches.entry(caller.sender().clone()).or_default().push(namespace.clone());
-    let ops = vec![Op::RemoveNamespace(namespace.clone()), Op::CreateNamespace(namespace.clone(), UserId::UNKNOWN)];
+    kvs.admin
+        .scratches
+        .entry(caller.sender().clone())
+        .or_default()
+        .push(namespace.clone());
+    let ops = vec![
+        Op::RemoveNamespace(namespace.clone()),
+        Op::CreateNamespace(namespace.clone(), UserId::UNKNOWN),
+    ];
     let caller = caller.clone();
-    kvs.rounds.commit(StoreTransaction::new(ops, OWNER), move |_, result, cx| {
-        cx.respond(&caller, result.map(|_| Scratch { namespace }));
-    });
+    kvs.rounds
+        .commit(StoreTransaction::new(ops, OWNER), move |_, result, cx| {
+            cx.respond(&caller, result.map(|_| Scratch { namespace }));
+        });
     Ok(())
 }

@@ -27,7 +27,9 @@ pub(super) fn restore_named(writer: &mut Writer, name: &str, dumps: &Path, setup
         return restore(writer, name.as_ref(), setup).map(|()| true);
     }
     let link = dumps.join(LATEST_DUMP);
-    let Ok(target) = fs::read_link(&link) else { return Ok(false) };
+    let Ok(target) = fs::read_link(&link) else {
+        return Ok(false);
+    };
     // A store's own last dump is not restored: the store has the same data, and also the running jobs.
     let is_needed = fs::read_to_string(dumps.join(LATEST_SOURCE)).ok() != Some(describe_source(writer, &target));
     if is_needed {
@@ -47,16 +49,25 @@ fn describe_source(writer: &Writer, dump: &Path) -> String {
 fn restore(writer: &mut Writer, path: &Path, setup: &Setup) -> Result<(), Error> {
     let file = File::open(path).map_err(|error| Error::from(error).context(path.display()))?;
     let namespace = format!("{SCRATCH_PREFIX}restore");
-    writer
-        .apply(vec![Op::RemoveNamespace(namespace.clone()), Op::CreateNamespace(namespace.clone(), UserId::UNKNOWN)])?;
+    writer.apply(vec![
+        Op::RemoveNamespace(namespace.clone()),
+        Op::CreateNamespace(namespace.clone(), UserId::UNKNOWN),
+    ])?;
     let commit = &mut |ops| writer.apply(ops).map(drop);
-    let restore = Restore { namespace: &namespace, size_limit: u64::MAX, commit, progress: &mut |_| {} };
+    let restore = Restore {
+        namespace: &namespace,
+        size_limit: u64::MAX,
+        commit,
+        progress: &mut |_| {},
+    };
     let source = restore.read(file).map_err(|error| error.context(path.display()))?;
     cluster::check_dump(writer.view(), &namespace, setup).map_err(|error| error.context(path.display()))?;
     let others = writer.view().namespaces().filter(|(name, _)| *name != PRIMARY);
     let removals = others.map(|(name, _)| Op::RemoveNamespace(name.to_owned()));
     let replacement = [Op::Freeze(namespace, ".".into()), source.note_restore()];
-    writer.apply(replacement.into_iter().chain(removals).collect()).map(drop)
+    writer
+        .apply(replacement.into_iter().chain(removals).collect())
+        .map(drop)
 }
 
 /// Writes the dump that `content.dump` names, and gives the keys that could not be read.
@@ -68,7 +79,12 @@ pub(super) fn save(writer: &Writer, name: &str, dumps: &Path, time: Timestamp) -
         }
         Ok(())
     };
-    let dump = Dump { items: &mut Export::new(writer.view())?, source: DumpSource::Stopped, time, progress };
+    let dump = Dump {
+        items: &mut Export::new(writer.view())?,
+        source: DumpSource::Stopped,
+        time,
+        progress,
+    };
     if name == AUTO {
         let when = jiff::Timestamp::from_second(time.as_secs_f64() as i64).map_err(Error::invalid)?;
         let (name, link) = (when.strftime("%Y%m%d_%H%M%S.tgz").to_string(), dumps.join(LATEST_DUMP));

@@ -29,7 +29,10 @@ pub(super) struct WriteQuotas {
 
 impl Default for WriteQuotas {
     fn default() -> WriteQuotas {
-        WriteQuotas { limit: AccessPolicy::default().limits.namespace_writes, written: FxHashMap::default() }
+        WriteQuotas {
+            limit: AccessPolicy::default().limits.namespace_writes,
+            written: FxHashMap::default(),
+        }
     }
 }
 
@@ -57,7 +60,9 @@ impl WriteQuotas {
                 let cause = format_args!("a guest's directories may nest only {MAX_DEPTH} deep");
                 return Err(Error::new(Errno::ENAMETOOLONG, cause));
             }
-            let total = totals.entry(&key.namespace).or_insert(self.written.get(&*key.namespace).map_or(0, |sum| *sum));
+            let total = totals
+                .entry(&key.namespace)
+                .or_insert(self.written.get(&*key.namespace).map_or(0, |sum| *sum));
             *total += (bytes + key.path.len() + names * NAME_BYTES) as u64;
             if *total > self.limit {
                 let (name, most) = (&key.namespace, size::format(self.limit));
@@ -65,7 +70,8 @@ impl WriteQuotas {
                 return Err(Error::new(Errno::EDQUOT, cause));
             }
         }
-        self.written.extend(totals.into_iter().map(|(name, total)| (name.to_owned(), total)));
+        self.written
+            .extend(totals.into_iter().map(|(name, total)| (name.to_owned(), total)));
         Ok(())
     }
 

@@ -23,7 +23,8 @@ impl KeyPrefix {
 
     pub fn set(&mut self, namespace: &str, path: &str) {
         self.0.clear();
-        self.0.extend([namespace, "\0", path, if path.is_empty() { "" } else { "." }]);
+        self.0
+            .extend([namespace, "\0", path, if path.is_empty() { "" } else { "." }]);
     }
 
     fn above(&self) -> impl Iterator<Item = &str> {
@@ -58,14 +59,20 @@ pub(super) struct Interests {
 
 impl Interests {
     pub fn add(&mut self, place: &KeyPrefix, scope: WaitScope, call: &CallKey) {
-        for index in [&mut self.all].into_iter().chain((scope == WaitScope::Tree).then_some(&mut self.trees)) {
+        for index in [&mut self.all]
+            .into_iter()
+            .chain((scope == WaitScope::Tree).then_some(&mut self.trees))
+        {
             index.entry(place.0.clone()).or_default().insert(call.clone());
         }
     }
 
     pub fn remove(&mut self, place: &KeyPrefix, call: &CallKey) {
         for index in [&mut self.all, &mut self.trees] {
-            if index.get_mut(&place.0).is_some_and(|calls| calls.remove(call) && calls.is_empty()) {
+            if index
+                .get_mut(&place.0)
+                .is_some_and(|calls| calls.remove(call) && calls.is_empty())
+            {
                 index.remove(&place.0);
             }
         }
@@ -75,10 +82,20 @@ impl Interests {
     pub fn affected<'a>(&'a self, place: &'a KeyPrefix) -> impl Iterator<Item = (&'a CallKey, WritePosition)> {
         let from = self.all.range::<str, _>((Bound::Included(&*place.0), Bound::Unbounded));
         let within = from.take_while(|(other, _)| other.starts_with(&place.0));
-        let within = within
-            .map(|(other, calls)| (calls, if *other == place.0 { WritePosition::Same } else { WritePosition::Above }));
+        let within = within.map(|(other, calls)| {
+            (
+                calls,
+                if *other == place.0 {
+                    WritePosition::Same
+                } else {
+                    WritePosition::Above
+                },
+            )
+        });
         let above = (!self.trees.is_empty()).then(|| place.above()).into_iter().flatten();
         let around = above.filter_map(|directory| Some((self.trees.get(directory)?, WritePosition::Below)));
-        within.chain(around).flat_map(|(calls, relation)| calls.iter().map(move |call| (call, relation)))
+        within
+            .chain(around)
+            .flat_map(|(calls, relation)| calls.iter().map(move |call| (call, relation)))
     }
 }

@@ -42,7 +42,8 @@ impl KvsSettings {
     }
 
     fn maxdirent(&self) -> usize {
-        self.maxdirent.map_or(StoreOptions::default().maxdirent, NonZeroUsize::get)
+        self.maxdirent
+            .map_or(StoreOptions::default().maxdirent, NonZeroUsize::get)
     }
 }
 
@@ -96,14 +97,22 @@ fn build_with(
     if let Some(name) = attribute(DUMP_ATTRIBUTE).filter(|&name| name != AUTO) {
         Dump::check_path(name.as_ref()).map_err(|error| error.context(DUMP_ATTRIBUTE))?;
     }
-    let hash =
-        attribute(HASH_ATTRIBUTE).map(str::parse).transpose().map_err(|error: Error| error.context(HASH_ATTRIBUTE))?;
+    let hash = attribute(HASH_ATTRIBUTE)
+        .map(str::parse)
+        .transpose()
+        .map_err(|error: Error| error.context(HASH_ATTRIBUTE))?;
     let dumps = setup.statedir.as_deref().unwrap_or(".".as_ref()).join("dump");
-    let mut writer = open(StoreOptions { hash, maxdirent: settings.maxdirent() })?;
+    let mut writer = open(StoreOptions {
+        hash,
+        maxdirent: settings.maxdirent(),
+    })?;
     cluster::check_state(writer.view(), setup)?;
     let restored = attribute(RESTORE_ATTRIBUTE).map(|name| dumps::restore_named(&mut writer, name, &dumps, setup));
     // The jobs that a dump has as running are lost, so their ranks do not matter.
-    if !restored.unwrap_or(Ok(false)).map_err(|error| error.context(RESTORE_ATTRIBUTE))? {
+    if !restored
+        .unwrap_or(Ok(false))
+        .map_err(|error| error.context(RESTORE_ATTRIBUTE))?
+    {
         cluster::check_ranks(writer.view(), setup)?;
     }
     cluster::record(&mut writer, setup)?;
@@ -142,13 +151,19 @@ fn log_failed_checkpoint(result: Result<(), Error>, cx: &mut Cx) {
 
 impl Kvs {
     pub(super) fn announce(&mut self, cx: &mut Cx) {
-        cx.send(AttrSet { name: HASH_ATTRIBUTE.into(), value: self.life.hash.to_string(), force: false });
+        cx.send(AttrSet {
+            name: HASH_ATTRIBUTE.into(),
+            value: self.life.hash.to_string(),
+            force: false,
+        });
         self.rounds.report_warnings(cx);
         self.schedule_checkpoint(cx);
     }
 
     pub(super) fn adopt(&mut self, config: &Config, cx: &mut Cx) {
-        let Ok(settings) = KvsSettings::read(config) else { return };
+        let Ok(settings) = KvsSettings::read(config) else {
+            return;
+        };
         self.life.settings = settings;
         let work = move |writer: &mut Writer| {
             writer.set_maxdirent(settings.maxdirent());
@@ -162,12 +177,16 @@ impl Kvs {
         if let Some(timer) = self.life.checkpoint_timer.take() {
             cx.cancel(timer);
         }
-        let Some(period) = self.life.settings.checkpoint_period.and_then(Fsd::limit) else { return };
+        let Some(period) = self.life.settings.checkpoint_period.and_then(Fsd::limit) else {
+            return;
+        };
         let then = |kvs: &mut Kvs, result: Result<(), Error>, cx: &mut Cx| {
             log_failed_checkpoint(result, cx);
             kvs.schedule_checkpoint(cx);
         };
-        let timer = cx.after(period, move |kvs, _| kvs.rounds.task(|writer| Poll::Ready(writer.checkpoint()), then));
+        let timer = cx.after(period, move |kvs, _| {
+            kvs.rounds.task(|writer| Poll::Ready(writer.checkpoint()), then)
+        });
         self.life.checkpoint_timer = Some(timer);
     }
 
@@ -175,14 +194,21 @@ impl Kvs {
     pub(super) fn close(&mut self, cx: &mut Cx) {
         self.life.settings.checkpoint_period = None;
         self.schedule_checkpoint(cx);
-        cx.call(AttrGet { name: DUMP_ATTRIBUTE.into() }, |kvs, dump, _| {
-            kvs.life.ending = StopStage::Draining(dump.ok().map(|dump| dump.value));
-        });
+        cx.call(
+            AttrGet {
+                name: DUMP_ATTRIBUTE.into(),
+            },
+            |kvs, dump, _| {
+                kvs.life.ending = StopStage::Draining(dump.ok().map(|dump| dump.value));
+            },
+        );
     }
 
     /// Finishes the stop with a checkpoint and the dump, once the writer is idle and no garbage is being collected.
     pub(super) fn end_if_closed(&mut self, cx: &mut Cx) {
-        let StopStage::Draining(dump) = &mut self.life.ending else { return };
+        let StopStage::Draining(dump) = &mut self.life.ending else {
+            return;
+        };
         if self.maintenance.is_collecting {
             return;
         }
@@ -193,8 +219,15 @@ impl Kvs {
             return cx.done();
         }
         let work = move || {
-            let checkpoint = if writer.is_durable() { writer.checkpoint() } else { Ok(()) };
-            (checkpoint, dump.map_or(Ok(Vec::new()), |name| dumps::save(&writer, &name, &dumps, now)))
+            let checkpoint = if writer.is_durable() {
+                writer.checkpoint()
+            } else {
+                Ok(())
+            };
+            (
+                checkpoint,
+                dump.map_or(Ok(Vec::new()), |name| dumps::save(&writer, &name, &dumps, now)),
+            )
         };
         cx.offload(work, |_, (checkpoint, dumped), cx| {
             log_failed_checkpoint(checkpoint, cx);

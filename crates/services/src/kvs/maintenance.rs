@@ -42,7 +42,10 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
 
 fn check(kvs: &mut Kvs, _: Check, caller: &Caller<Check>, _: &mut Cx) -> Result<(), Error> {
     if kvs.maintenance.is_hollowing {
-        return Err(Error::new(Errno::EBUSY, "garbage is being collected in place: try again after that"));
+        return Err(Error::new(
+            Errno::EBUSY,
+            "garbage is being collected in place: try again after that",
+        ));
     }
     let caller = caller.clone();
     let answer = move |kvs: &mut Kvs, report, cx: &mut Cx| {
@@ -64,13 +67,25 @@ fn collect(kvs: &mut Kvs, _: Collect, caller: &Caller<Collect>, _: &mut Cx) -> R
         let answer = move |kvs: &mut Kvs, after: Result<u64, Error>, cx: &mut Cx| {
             kvs.maintenance.is_collecting = false;
             cx.send(content::DropCache);
-            cx.respond(&caller, before.and_then(|size_before| Ok(Collected { size_before, size_after: after? })));
+            cx.respond(
+                &caller,
+                before.and_then(|size_before| {
+                    Ok(Collected {
+                        size_before,
+                        size_after: after?,
+                    })
+                }),
+            );
         };
         // A collection copies the live data to a new log. With no room for that, it punches holes in the old log first,
         // which is safe only while nothing reads an older snapshot.
         kvs.copy_store(|kvs, copied, cx| match copied {
             Err(error) if error.errno == Errno::ENOSPC && (kvs.maintenance.readers > 0 || kvs.admin.is_exporting()) => {
-                answer(kvs, Err(error.context("try again once the store is not being dumped or checked")), cx);
+                answer(
+                    kvs,
+                    Err(error.context("try again once the store is not being dumped or checked")),
+                    cx,
+                );
             }
             Err(error) if error.errno == Errno::ENOSPC => kvs.hollow_store(answer),
             copied => answer(kvs, copied, cx),

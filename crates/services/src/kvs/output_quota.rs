@@ -88,7 +88,15 @@ impl OutputQuota {
             }
         }
         let running = FxHashMap::default();
-        OutputQuota { instance_owner, disk, has_guests: false, configured: None, default: 0, users, running }
+        OutputQuota {
+            instance_owner,
+            disk,
+            has_guests: false,
+            configured: None,
+            default: 0,
+            users,
+            running,
+        }
     }
 
     pub fn configure(&mut self, config: &Config) {
@@ -101,7 +109,10 @@ impl OutputQuota {
     }
 
     fn measure_disk(&mut self) {
-        let room = self.disk.available().map(|free| free + self.disk.reserve() + self.disk.usage().unwrap_or(0));
+        let room = self
+            .disk
+            .available()
+            .map(|free| free + self.disk.reserve() + self.disk.usage().unwrap_or(0));
         self.default = self.default.max(room.map_or(FALLBACK_QUOTA, |room| room / SHARES));
     }
 
@@ -123,8 +134,13 @@ impl OutputQuota {
                         continue;
                     }
                     let bytes = (key.path.len() + value.size()) as u64;
-                    let Some((user, job_bytes)) = self.add_write(&key.namespace, bytes, view) else { continue };
-                    charges.push(QuotaChange::Write { namespace: key.namespace.to_string(), bytes });
+                    let Some((user, job_bytes)) = self.add_write(&key.namespace, bytes, view) else {
+                        continue;
+                    };
+                    charges.push(QuotaChange::Write {
+                        namespace: key.namespace.to_string(),
+                        bytes,
+                    });
                     if job_bytes > FREE_BYTES
                         && !transaction.ends_job
                         && let Err(error) = self.check(user)
@@ -137,19 +153,29 @@ impl OutputQuota {
                     let Some(job) = self.running.get_mut(namespace).filter(|job| job.bytes > FREE_BYTES) else {
                         continue;
                     };
-                    let Some((directory, _)) = key.path.rsplit_once('.') else { continue };
+                    let Some((directory, _)) = key.path.rsplit_once('.') else {
+                        continue;
+                    };
                     let (user, bytes) = (job.user, job.bytes);
                     job.has_ended = true;
                     self.users.entry(user).or_default().ended += bytes;
-                    charges.push(QuotaChange::End { namespace: namespace.clone(), bytes });
+                    charges.push(QuotaChange::End {
+                        namespace: namespace.clone(),
+                        bytes,
+                    });
                     // Each attempt of a job is frozen below the same directory, and one purge removes them all.
                     let earlier = read_saved(directory, view).map_or(0, |saved: SavedJob| saved.bytes);
-                    let saved = SavedJob { user, bytes: earlier + bytes };
+                    let saved = SavedJob {
+                        user,
+                        bytes: earlier + bytes,
+                    };
                     saves.push(Op::put(saved_key(directory), serde_json::json!(saved).to_string()));
                     changed_users.insert(user);
                 }
                 Op::Prune(key) if is_owners && key.namespace == PRIMARY => {
-                    let Some(SavedJob { user, bytes }) = read_saved(&key.path, view) else { continue };
+                    let Some(SavedJob { user, bytes }) = read_saved(&key.path, view) else {
+                        continue;
+                    };
                     let usage = self.users.entry(user).or_default();
                     let bytes = bytes.min(usage.ended);
                     usage.ended -= bytes;
@@ -162,7 +188,10 @@ impl OutputQuota {
             }
         }
         for user in changed_users {
-            saves.push(Op::put(saved_key(&format!("users.{user}")), self.users[&user].ended.to_string()));
+            saves.push(Op::put(
+                saved_key(&format!("users.{user}")),
+                self.users[&user].ended.to_string(),
+            ));
         }
         transaction.ops.append(&mut saves);
         Ok(charges)
@@ -177,8 +206,17 @@ impl OutputQuota {
                 return None;
             }
             // A job that has outlived a restart has output already.
-            added += view.value(&Key::new(namespace.to_owned(), "output"), OWNER).map_or(0, |output| output.size());
-            self.running.insert(namespace.to_owned(), RunningJob { user, bytes: 0, has_ended: false });
+            added += view
+                .value(&Key::new(namespace.to_owned(), "output"), OWNER)
+                .map_or(0, |output| output.size());
+            self.running.insert(
+                namespace.to_owned(),
+                RunningJob {
+                    user,
+                    bytes: 0,
+                    has_ended: false,
+                },
+            );
         }
         let job = self.running.get_mut(namespace)?;
         job.bytes += added;
@@ -206,13 +244,17 @@ impl OutputQuota {
         for charge in charges {
             match charge {
                 QuotaChange::Write { namespace, bytes } => {
-                    let Some(job) = self.running.get_mut(&namespace) else { continue };
+                    let Some(job) = self.running.get_mut(&namespace) else {
+                        continue;
+                    };
                     job.bytes = job.bytes.saturating_sub(bytes);
                     let usage = self.users.entry(job.user).or_default();
                     usage.all = usage.all.saturating_sub(bytes);
                 }
                 QuotaChange::End { namespace, bytes } => {
-                    let Some(job) = self.running.get_mut(&namespace) else { continue };
+                    let Some(job) = self.running.get_mut(&namespace) else {
+                        continue;
+                    };
                     job.has_ended = false;
                     let usage = self.users.entry(job.user).or_default();
                     usage.ended = usage.ended.saturating_sub(bytes);

@@ -22,7 +22,15 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
         apply(kvs, StoreTransaction::new(ops, caller.cred()), caller)
     });
     methods.defer(Access::Owner, |kvs, ApplyFromReserve(Apply { ops }), caller, _| {
-        apply(kvs, StoreTransaction { ops, cred: caller.cred(), ends_job: true }, caller)
+        apply(
+            kvs,
+            StoreTransaction {
+                ops,
+                cred: caller.cred(),
+                ends_job: true,
+            },
+            caller,
+        )
     });
     methods.defer(Access::Anyone, read);
     methods.defer(Access::Anyone, |kvs, ReadCancel { matchtag }, caller, cx| {
@@ -37,14 +45,25 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
         Ok(read_many(&kvs.view, &keys, caller.cred(), max_answer_to(caller)))
     });
     methods.answer(Access::Anyone, |kvs, ListDirectory { key }, caller, _| {
-        Ok(DirectoryListing { entries: kvs.view.list(&key, caller.cred())? })
+        Ok(DirectoryListing {
+            entries: kvs.view.list(&key, caller.cred())?,
+        })
     });
     methods.answer(Access::Anyone, |kvs, Stat { key }, caller, _| {
         Ok(kvs.view.find(&key, LastLink::Keep, caller.cred())?.kind())
     });
     methods.defer(Access::Anyone, |kvs, Version { namespace, at_least }, caller, cx| {
-        let request = WaitingVersion { namespace, at_least, caller: VersionCaller::Plain(caller.clone()) };
-        kvs.serve(caller.key().clone(), WaitingRequest::Version(request), WakeCause::default(), cx);
+        let request = WaitingVersion {
+            namespace,
+            at_least,
+            caller: VersionCaller::Plain(caller.clone()),
+        };
+        kvs.serve(
+            caller.key().clone(),
+            WaitingRequest::Version(request),
+            WakeCause::default(),
+            cx,
+        );
         Ok(())
     });
 }
@@ -75,10 +94,26 @@ fn read(kvs: &mut Kvs, request: Read, caller: &Caller<Read>, cx: &mut Cx) -> Res
     if request.wait {
         // One write may end many waits at once.
         caller.hold(|| request.limit.min(max_answer_for(caller.cred())) as usize)?;
-        let read = WaitingRead { request, caller: caller.clone() };
-        kvs.serve(caller.key().clone(), WaitingRequest::Read(read), WakeCause::default(), cx);
+        let read = WaitingRead {
+            request,
+            caller: caller.clone(),
+        };
+        kvs.serve(
+            caller.key().clone(),
+            WaitingRequest::Read(read),
+            WakeCause::default(),
+            cx,
+        );
     } else {
-        cx.reply(caller, data(&kvs.view, &kvs.view.value(&request.key, caller.cred())?, &request, caller.cred())?);
+        cx.reply(
+            caller,
+            data(
+                &kvs.view,
+                &kvs.view.value(&request.key, caller.cred())?,
+                &request,
+                caller.cred(),
+            )?,
+        );
     }
     Ok(())
 }
@@ -91,13 +126,23 @@ fn data(
 ) -> Result<KvsData, Error> {
     let size = value.size();
     check_size(key, size.saturating_sub(*offset).min(*limit), max_answer_for(cred))?;
-    Ok(KvsData { bytes: view.reader.read(value, *offset, *limit).map_err(|error| error.context(key))?, size })
+    Ok(KvsData {
+        bytes: view
+            .reader
+            .read(value, *offset, *limit)
+            .map_err(|error| error.context(key))?,
+        size,
+    })
 }
 
 /// An answer to a module of this broker is never encoded, so it needs no size limit. With one, jobs with large records
 /// could not be read back at a restart.
 fn max_answer_to(caller: &Caller<ReadMany>) -> u64 {
-    if matches!(caller.sender().0[..], [Hop::Module(..)]) { u64::MAX } else { max_answer_for(caller.cred()) }
+    if matches!(caller.sender().0[..], [Hop::Module(..)]) {
+        u64::MAX
+    } else {
+        max_answer_for(caller.cred())
+    }
 }
 
 fn read_many(view: &View, keys: &[Key], cred: Cred, mut room: u64) -> KvsValues {
@@ -105,9 +150,13 @@ fn read_many(view: &View, keys: &[Key], cred: Cred, mut room: u64) -> KvsValues 
         let value = view.value(key, cred)?;
         check_size(key, value.size(), room)?;
         room -= value.size();
-        view.reader.read(&value, 0, u64::MAX).map_err(|error| error.context(key))
+        view.reader
+            .read(&value, 0, u64::MAX)
+            .map_err(|error| error.context(key))
     };
-    KvsValues { values: keys.iter().map(read).collect() }
+    KvsValues {
+        values: keys.iter().map(read).collect(),
+    }
 }
 
 /// A read that is held until there are bytes for it.
@@ -119,7 +168,10 @@ pub(super) struct WaitingRead {
 impl WaitingRead {
     pub fn poll(&self, finder: &mut KeyFinder, cause: WakeCause, cx: &mut Cx) -> WaitState {
         let Read { key, offset, .. } = &self.request;
-        match finder.find(key, LastLink::Follow, self.caller.cred()).and_then(|entry| entry.into_value(key)) {
+        match finder
+            .find(key, LastLink::Follow, self.caller.cred())
+            .and_then(|entry| entry.into_value(key))
+        {
             Ok(value) if value.size() <= *offset => return WaitState::Waiting,
             Err(error) if error.errno == Errno::ENOENT && !cause.unlinked && *offset == 0 => return WaitState::Waiting,
             found => cx.respond(
@@ -150,10 +202,18 @@ impl WaitingVersion {
             VersionCaller::Classic(caller) => caller.cred(),
         };
         let found = finder.find(&Key::new(self.namespace.clone(), ""), LastLink::Keep, cred);
-        match (found.and_then(|_| finder.view.namespace(&self.namespace, OWNER)), &self.caller) {
+        match (
+            found.and_then(|_| finder.view.namespace(&self.namespace, OWNER)),
+            &self.caller,
+        ) {
             (Err(error), _) => self.reject(error, cx),
             (Ok(namespace), _) if namespace.version < self.at_least => return WaitState::Waiting,
-            (Ok(namespace), VersionCaller::Plain(caller)) => cx.reply(caller, Applied { rootseq: namespace.version }),
+            (Ok(namespace), VersionCaller::Plain(caller)) => cx.reply(
+                caller,
+                Applied {
+                    rootseq: namespace.version,
+                },
+            ),
             (Ok(_), VersionCaller::Classic(caller)) => {
                 let caller = caller.clone();
                 classic::hash_root(rounds, self.namespace.clone(), None, cred, move |root, cx| {

@@ -94,7 +94,8 @@ impl Rounds {
         let mut then = Some(then);
         self.tasks.push_back(Box::new(move |writer| {
             let Poll::Ready(result) = work(writer) else { return None };
-            then.take().map(|then| Box::new(|kvs: &mut Kvs, cx: &mut Cx| then(kvs, result, cx)) as Completion)
+            then.take()
+                .map(|then| Box::new(|kvs: &mut Kvs, cx: &mut Cx| then(kvs, result, cx)) as Completion)
         }));
     }
 
@@ -156,7 +157,16 @@ impl Kvs {
         self.end_if_closed(cx);
     }
 
-    fn end_round(&mut self, RoundResult { writer, commits, mut unfinished, completions }: RoundResult, cx: &mut Cx) {
+    fn end_round(
+        &mut self,
+        RoundResult {
+            writer,
+            commits,
+            mut unfinished,
+            completions,
+        }: RoundResult,
+        cx: &mut Cx,
+    ) {
         self.note_health(writer.failure(), cx);
         unfinished.append(&mut self.rounds.tasks);
         self.rounds.tasks = unfinished;
@@ -182,7 +192,10 @@ impl Kvs {
                 // A purge alone frees no room, which nobody would guess.
                 let remedy = ". To make room, use `flux job purge` and then `flux gc`";
                 let remedy = if error.errno == Errno::ENOSPC { remedy } else { "" };
-                cx.log(Level::Error, format_args!("{error}; changes are refused for now{remedy}"));
+                cx.log(
+                    Level::Error,
+                    format_args!("{error}; changes are refused for now{remedy}"),
+                );
             }
             (true, None) => cx.log(Level::Notice, "the store can be written again"),
             _ => {}
@@ -203,7 +216,12 @@ fn round(
         tasks.pop_front();
         completions.push(completion);
     }
-    RoundResult { writer, commits, unfinished: tasks, completions }
+    RoundResult {
+        writer,
+        commits,
+        unfinished: tasks,
+        completions,
+    }
 }
 
 /// The round that ends a garbage collection. Unfinished tasks may refer to the old generation, so all are run to their
@@ -223,5 +241,10 @@ fn switch(
         kvs.view = view;
         then(kvs, size, cx);
     }));
-    RoundResult { writer, commits: Vec::new(), unfinished: VecDeque::new(), completions }
+    RoundResult {
+        writer,
+        commits: Vec::new(),
+        unfinished: VecDeque::new(),
+        completions,
+    }
 }

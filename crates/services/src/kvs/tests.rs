@@ -27,16 +27,30 @@ fn start(config: &str) -> Rig<Kvs> {
 
 /// Runs one attempt of the guest's job, which writes this many KiB of output.
 fn run_attempt(rig: &mut Rig<Kvs>, kibibytes: usize) -> Result<(), Errno> {
-    rig.call(Apply { ops: vec![Op::CreateNamespace("job-1".into(), GUEST)] }).unwrap();
-    let written = rig.call(Apply { ops: vec![Op::append(Key::new("job-1", "output"), vec![0; kibibytes << 10])] });
-    rig.call(Apply { ops: vec![Op::Freeze("job-1".into(), "job.1.guest".into())] }).unwrap();
+    rig.call(Apply {
+        ops: vec![Op::CreateNamespace("job-1".into(), GUEST)],
+    })
+    .unwrap();
+    let written = rig.call(Apply {
+        ops: vec![Op::append(Key::new("job-1", "output"), vec![0; kibibytes << 10])],
+    });
+    rig.call(Apply {
+        ops: vec![Op::Freeze("job-1".into(), "job.1.guest".into())],
+    })
+    .unwrap();
     written.map(drop).map_err(|error| error.errno)
 }
 
 #[test]
 fn a_purge_refunds_the_output_of_every_attempt() {
     let mut rig = start("[access]\nallow-guest-user = true\nlimits.stored-output = '100K'");
-    assert_eq!([40, 40, 40].map(|size| run_attempt(&mut rig, size)), [Ok(()), Ok(()), Err(Errno::EDQUOT)]);
-    rig.call(Apply { ops: vec![Op::Prune("job.1".into())] }).unwrap();
+    assert_eq!(
+        [40, 40, 40].map(|size| run_attempt(&mut rig, size)),
+        [Ok(()), Ok(()), Err(Errno::EDQUOT)]
+    );
+    rig.call(Apply {
+        ops: vec![Op::Prune("job.1".into())],
+    })
+    .unwrap();
     assert_eq!(run_attempt(&mut rig, 90), Ok(()));
 }

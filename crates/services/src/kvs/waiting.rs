@@ -62,7 +62,9 @@ pub(super) struct KeyFinder<'a> {
 
 impl KeyFinder<'_> {
     pub fn find(&mut self, key: &Key, last: LastLink, cred: Cred) -> Result<TreeEntry, Error> {
-        self.view.trace(key, last, cred, |namespace, path| self.places.push(KeyPrefix::new(namespace, path)))
+        self.view.trace(key, last, cred, |namespace, path| {
+            self.places.push(KeyPrefix::new(namespace, path))
+        })
     }
 }
 
@@ -96,7 +98,10 @@ impl WaitingRequests {
 
     /// Runs a function on a watch, if it is still there.
     pub fn with_watcher(&mut self, call: &CallKey, work: impl FnOnce(&mut KeyWatcher) -> WaitState) {
-        if let Some(IndexedRequest { request: WaitingRequest::Watch(watcher), .. }) = self.waiters.get_mut(call)
+        if let Some(IndexedRequest {
+            request: WaitingRequest::Watch(watcher),
+            ..
+        }) = self.waiters.get_mut(call)
             && work(watcher) == WaitState::Ended
         {
             self.take(call);
@@ -120,7 +125,10 @@ impl WaitingRequests {
 impl Kvs {
     /// Polls a request, and keeps it if it must wait.
     pub(super) fn serve(&mut self, call: CallKey, mut request: WaitingRequest, cause: WakeCause, cx: &mut Cx) {
-        let mut finder = KeyFinder { view: &self.view, places: Vec::new() };
+        let mut finder = KeyFinder {
+            view: &self.view,
+            places: Vec::new(),
+        };
         let (fate, scope) = match &mut request {
             WaitingRequest::Read(read) => (read.poll(&mut finder, cause, cx), WaitScope::Key),
             WaitingRequest::Version(version) => (version.poll(&mut finder, &mut self.rounds, cx), WaitScope::Tree),
@@ -133,7 +141,13 @@ impl Kvs {
                 self.waiting.interests.add(place, scope, &call);
             }
             self.waiting.watchers += usize::from(matches!(request, WaitingRequest::Watch(_)));
-            self.waiting.waiters.insert(call, IndexedRequest { request, places: finder.places });
+            self.waiting.waiters.insert(
+                call,
+                IndexedRequest {
+                    request,
+                    places: finder.places,
+                },
+            );
         }
     }
 
@@ -145,7 +159,16 @@ impl Kvs {
     }
 
     /// Brings a commit into the view, and gives its version.
-    pub(super) fn publish(&mut self, Commit { version, changed, removed, touched }: Commit, cx: &mut Cx) -> u64 {
+    pub(super) fn publish(
+        &mut self,
+        Commit {
+            version,
+            changed,
+            removed,
+            touched,
+        }: Commit,
+        cx: &mut Cx,
+    ) -> u64 {
         // A removed namespace stays in the view until its waiters have been polled, so that they see its last writes.
         // A job's final output and the removal of its namespace can be in one commit.
         for (name, namespace) in changed {
@@ -155,8 +178,12 @@ impl Kvs {
         if !self.waiting.waiters.is_empty() {
             for name in &removed {
                 let root = KeyPrefix::new(name, "");
-                orphans
-                    .extend(self.waiting.interests.affected(&root).map(|(call, _)| (call.clone(), no_namespace(name))));
+                orphans.extend(
+                    self.waiting
+                        .interests
+                        .affected(&root)
+                        .map(|(call, _)| (call.clone(), no_namespace(name))),
+                );
             }
             for (call, cause) in self.waiting.affected_by(&touched) {
                 self.wake(call, cause, cx);

@@ -26,23 +26,33 @@ const WATCH_BYTES: usize = 256 << 10;
 const KNOWN_FLAGS: u32 = 2047 & !32;
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
-    methods.defer(Access::Anyone, |kvs, ClassicWatch { key, namespace, flags }, caller, cx| {
-        check_flags(flags, caller.is_streaming())?;
-        caller.hold(|| WATCH_BYTES)?;
-        kvs.waiting.watches += 1;
-        let watcher = KeyWatcher {
-            caller: caller.clone(),
-            serial: kvs.waiting.watches,
-            key: Key::new(namespace, key),
-            flags,
-            state: WatchState::Missing,
-            hashing: None,
-        };
-        kvs.serve(caller.key().clone(), WaitingRequest::Watch(Box::new(watcher)), WakeCause::default(), cx);
-        Ok(())
-    });
+    methods.defer(
+        Access::Anyone,
+        |kvs, ClassicWatch { key, namespace, flags }, caller, cx| {
+            check_flags(flags, caller.is_streaming())?;
+            caller.hold(|| WATCH_BYTES)?;
+            kvs.waiting.watches += 1;
+            let watcher = KeyWatcher {
+                caller: caller.clone(),
+                serial: kvs.waiting.watches,
+                key: Key::new(namespace, key),
+                flags,
+                state: WatchState::Missing,
+                hashing: None,
+            };
+            kvs.serve(
+                caller.key().clone(),
+                WaitingRequest::Watch(Box::new(watcher)),
+                WakeCause::default(),
+                cx,
+            );
+            Ok(())
+        },
+    );
     methods.defer(Access::Anyone, |kvs, WatchCancel { matchtag }, caller, cx| {
-        kvs.waiting.with_watcher(&caller.key_of(matchtag), |watcher| watcher.reject(Errno::ENODATA.into(), cx));
+        kvs.waiting.with_watcher(&caller.key_of(matchtag), |watcher| {
+            watcher.reject(Errno::ENODATA.into(), cx)
+        });
         Ok(())
     });
 }
@@ -57,10 +67,18 @@ fn check_flags(flags: Flags, is_streaming: bool) -> Result<(), Error> {
         (flags.0 & !KNOWN_FLAGS != 0, "some are unknown"),
         (watches && streams, "a key is either watched or streamed"),
         (appends && !watches, "appends can only be watched"),
-        (flags.has(Flags::INITIAL_SENTINEL) && !appends, "the sentinel is for appends"),
-        ((streams || appends) && ObjectKind::from(flags) != ObjectKind::Value, "only a value has parts"),
+        (
+            flags.has(Flags::INITIAL_SENTINEL) && !appends,
+            "the sentinel is for appends",
+        ),
+        (
+            (streams || appends) && ObjectKind::from(flags) != ObjectKind::Value,
+            "only a value has parts",
+        ),
     ];
-    let Some((_, fault)) = faults.iter().find(|(applies, _)| *applies) else { return Ok(()) };
+    let Some((_, fault)) = faults.iter().find(|(applies, _)| *applies) else {
+        return Ok(());
+    };
     Err(Error::invalid(format_args!("watch flags {}: {fault}", flags.0)))
 }
 
@@ -130,7 +148,9 @@ impl KeyWatcher {
 
     /// Ends the watch, after sending any appends that its caller does not have yet.
     pub fn end(&mut self, error: Error, cx: &mut Cx) -> WaitState {
-        let WatchState::Tail(tail) = &mut self.state else { return self.reject(error, cx) };
+        let WatchState::Tail(tail) = &mut self.state else {
+            return self.reject(error, cx);
+        };
         tail.ending.get_or_insert(error);
         self.send_writes(cx)
     }
@@ -144,13 +164,19 @@ impl KeyWatcher {
     fn on_lookup_error(&mut self, error: Error, cx: &mut Cx) -> WaitState {
         let is_absent = matches!(error.errno, Errno::ENOENT | Errno::ENOTSUP);
         let may_come = self.flags.has(Flags::WAITCREATE) && matches!(self.state, WatchState::Missing);
-        if is_absent && may_come { WaitState::Waiting } else { self.end(error, cx) }
+        if is_absent && may_come {
+            WaitState::Waiting
+        } else {
+            self.end(error, cx)
+        }
     }
 
     fn send_whole(&mut self, object: TreeObject, cause: WakeCause, cx: &mut Cx) -> WaitState {
         let repeats = cause.direct.is_some() && !self.flags.has(Flags::UNIQ) && !self.flags.has(Flags::FULL);
         if repeats || !matches!(&self.state, WatchState::Whole(last) if *last == object) {
-            let found = Found { val: Some(object.clone()) };
+            let found = Found {
+                val: Some(object.clone()),
+            };
             if let Err(error) = self.caller.hold(|| found.encode().map_or(0, |bytes| bytes.len())) {
                 return self.reject(error, cx);
             }
@@ -194,7 +220,10 @@ impl KeyWatcher {
         match &mut self.state {
             WatchState::Tail(tail) if tail.ending.is_some() => {}
             WatchState::Tail(tail) if cause.direct > Some(Touch::Append) || value.size() < tail.value.size() => {
-                return Err(Error::invalid(format_args!("{} was replaced, not appended to", self.key)));
+                return Err(Error::invalid(format_args!(
+                    "{} was replaced, not appended to",
+                    self.key
+                )));
             }
             WatchState::Tail(tail) => {
                 tail.value = value;
@@ -202,18 +231,32 @@ impl KeyWatcher {
             }
             WatchState::Missing | WatchState::Whole(_) => {
                 if value.size() == 0 {
-                    cx.reply(&self.caller, Found { val: Some(TreeObject::Val(Bytes::new())) });
+                    cx.reply(
+                        &self.caller,
+                        Found {
+                            val: Some(TreeObject::Val(Bytes::new())),
+                        },
+                    );
                 }
                 let sentinel = self.flags.has(Flags::INITIAL_SENTINEL).then_some(value.size());
                 let ending = self.flags.has(Flags::STREAM).then(|| Errno::ENODATA.into());
-                self.state = WatchState::Tail(Tail { value, reader, offset: 0, sentinel, in_flight: 0, ending });
+                self.state = WatchState::Tail(Tail {
+                    value,
+                    reader,
+                    offset: 0,
+                    sentinel,
+                    in_flight: 0,
+                    ending,
+                });
             }
         }
         Ok(())
     }
 
     fn send_writes(&mut self, cx: &mut Cx) -> WaitState {
-        let WatchState::Tail(tail) = &mut self.state else { return WaitState::Waiting };
+        let WatchState::Tail(tail) = &mut self.state else {
+            return WaitState::Waiting;
+        };
         if tail.in_flight >= WINDOW {
             return WaitState::Waiting;
         }
@@ -222,13 +265,21 @@ impl KeyWatcher {
                 cx.reply(&self.caller, Found { val: None });
             }
             if tail.offset >= tail.value.size() {
-                return tail.ending.take().map_or(WaitState::Waiting, |error| self.reject(error, cx));
+                return tail
+                    .ending
+                    .take()
+                    .map_or(WaitState::Waiting, |error| self.reject(error, cx));
             }
             match tail.reader.read_write(&tail.value, tail.offset) {
                 Ok(bytes) => {
                     tail.offset += bytes.len() as u64;
                     tail.in_flight += bytes.len() as u64 + MESSAGE_COST;
-                    cx.reply(&self.caller, Found { val: Some(TreeObject::Val(bytes)) });
+                    cx.reply(
+                        &self.caller,
+                        Found {
+                            val: Some(TreeObject::Val(bytes)),
+                        },
+                    );
                 }
                 Err(error) => return self.reject(error.context(&self.key), cx),
             }

@@ -44,33 +44,43 @@ impl Relay {
     pub(super) fn start_host(&mut self, cx: &mut Cx) {
         self.hosts_started += 1;
         let (serial, mut pid) = (self.hosts_started, None);
-        self.host = Some(Host { serial, is_welcome: !self.is_resumable, ..Host::default() });
-        let arguments = vec![HostSettings::COMMAND.to_owned(), self.host_settings.clone()];
-        cx.stream(HelperStart { program: None, arguments }, move |relay, helper, cx| {
-            let host = relay.host.as_mut().filter(|host| host.serial == serial);
-            let mut dead_session = None;
-            let reason = match helper {
-                Ok(Helper::Started { pid: started }) => {
-                    pid = Some(started);
-                    if let Some(host) = host {
-                        host.pid = pid;
-                    }
-                    return;
-                }
-                Ok(Helper::Exited { status }) => {
-                    dead_session = pid.filter(|_| status != 0);
-                    format!("the shell host {}", WaitStatus(status))
-                }
-                Err(error) if error.is_end() => return,
-                Err(error) => format!("can't start the shell host: {error}"),
-            };
-            if host.is_some() {
-                relay.lose_host(reason, cx);
-            }
-            if let Some(pid) = dead_session {
-                relay.sweep(pid, cx);
-            }
+        self.host = Some(Host {
+            serial,
+            is_welcome: !self.is_resumable,
+            ..Host::default()
         });
+        let arguments = vec![HostSettings::COMMAND.to_owned(), self.host_settings.clone()];
+        cx.stream(
+            HelperStart {
+                program: None,
+                arguments,
+            },
+            move |relay, helper, cx| {
+                let host = relay.host.as_mut().filter(|host| host.serial == serial);
+                let mut dead_session = None;
+                let reason = match helper {
+                    Ok(Helper::Started { pid: started }) => {
+                        pid = Some(started);
+                        if let Some(host) = host {
+                            host.pid = pid;
+                        }
+                        return;
+                    }
+                    Ok(Helper::Exited { status }) => {
+                        dead_session = pid.filter(|_| status != 0);
+                        format!("the shell host {}", WaitStatus(status))
+                    }
+                    Err(error) if error.is_end() => return,
+                    Err(error) => format!("can't start the shell host: {error}"),
+                };
+                if host.is_some() {
+                    relay.lose_host(reason, cx);
+                }
+                if let Some(pid) = dead_session {
+                    relay.sweep(pid, cx);
+                }
+            },
+        );
     }
 
     /// Kills the processes that a dead host has left. Its tasks died with it, but their children did not.
@@ -79,12 +89,18 @@ impl Relay {
         let mut timer = Some(cx.after(SWEEP_TIMEOUT, |relay, _| relay.sweeps -= 1));
         let deadline = cx.now() + SWEEP_TIMEOUT;
         let arguments = [HostSettings::COMMAND, HostSettings::SWEEP, &pid.to_string()].map(String::from);
-        cx.stream(HelperStart { program: None, arguments: arguments.into() }, move |relay, helper, cx| {
-            if let Some(timer) = timer.take_if(|_| helper.is_err() && cx.now() < deadline) {
-                cx.cancel(timer);
-                relay.sweeps -= 1;
-            }
-        });
+        cx.stream(
+            HelperStart {
+                program: None,
+                arguments: arguments.into(),
+            },
+            move |relay, helper, cx| {
+                if let Some(timer) = timer.take_if(|_| helper.is_err() && cx.now() < deadline) {
+                    cx.cancel(timer);
+                    relay.sweeps -= 1;
+                }
+            },
+        );
     }
 
     pub(super) fn follow(
@@ -106,8 +122,15 @@ impl Relay {
         host.incarnation = request.incarnation;
         self.is_host_failing = false;
         if let Some(incarnation) = request.incarnation {
-            let news = StepEvent::Here { rank: self.rank, incarnation, attempts: request.attempts };
-            self.junction.notice(Notice { step: StepId::NODE, news });
+            let news = StepEvent::Here {
+                rank: self.rank,
+                incarnation,
+                attempts: request.attempts,
+            };
+            self.junction.notice(Notice {
+                step: StepId::NODE,
+                news,
+            });
         }
         self.check_host(cx);
         Ok(())
@@ -126,10 +149,19 @@ impl Relay {
         let had_followed = host.follower.is_some();
         self.leases.end_all();
         if self.is_resumable {
-            let news = StepEvent::Gone { ranks: Idset::single(self.rank.0), is_starting: true };
-            self.junction.notice(Notice { step: StepId::NODE, news });
+            let news = StepEvent::Gone {
+                ranks: Idset::single(self.rank.0),
+                is_starting: true,
+            };
+            self.junction.notice(Notice {
+                step: StepId::NODE,
+                news,
+            });
             if !had_followed && self.state == RelayState::Serving && !mem::replace(&mut self.is_host_failing, true) {
-                cx.log(Level::Error, format_args!("no job can run on this node for now: {reason}"));
+                cx.log(
+                    Level::Error,
+                    format_args!("no job can run on this node for now: {reason}"),
+                );
             }
             // Rank 0 may be waiting for a job here while the instance ends.
             cx.after(if had_followed { Duration::ZERO } else { RETRY_DELAY }, |relay, cx| {
@@ -140,7 +172,11 @@ impl Relay {
         } else {
             // A host that never connected has launched nothing, so those jobs can go to another node.
             if !had_followed {
-                for order in host.orders.iter().filter(|order| matches!(order.action, Action::Launch(_))) {
+                for order in host
+                    .orders
+                    .iter()
+                    .filter(|order| matches!(order.action, Action::Launch(_)))
+                {
                     self.fail_launch(order.step, &reason);
                 }
             }
@@ -152,13 +188,23 @@ impl Relay {
     /// Reports a launch as a host would that can't start any task.
     fn fail_launch(&mut self, step: StepId, reason: &str) {
         let rank = self.rank;
-        let failure =
-            StepEvent::Failed { note: format!("on rank {rank}: {reason}"), exit_code: 1, blame: Blame::Node(rank) };
+        let failure = StepEvent::Failed {
+            note: format!("on rank {rank}: {reason}"),
+            exit_code: 1,
+            blame: Blame::Node(rank),
+        };
         let started = StepEvent::Reached(
             StepPhase::Started,
-            Contribution { idle: Idset::single(rank.0), ..Contribution::of(rank) },
+            Contribution {
+                idle: Idset::single(rank.0),
+                ..Contribution::of(rank)
+            },
         );
-        for news in [failure, started, StepEvent::Reached(StepPhase::Finished, Contribution::of(rank))] {
+        for news in [
+            failure,
+            started,
+            StepEvent::Reached(StepPhase::Finished, Contribution::of(rank)),
+        ] {
             self.junction.notice(Notice { step, news });
         }
     }

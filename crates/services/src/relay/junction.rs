@@ -57,7 +57,15 @@ impl Junction {
             }
         }
         let (steps, child_orders) = (BTreeMap::new(), BTreeMap::new());
-        Junction { rank, tree, branches, steps, child_orders, host_orders: Vec::new(), notices: Vec::new() }
+        Junction {
+            rank,
+            tree,
+            branches,
+            steps,
+            child_orders,
+            host_orders: Vec::new(),
+            notices: Vec::new(),
+        }
     }
 
     /// Takes an order from above.
@@ -65,16 +73,30 @@ impl Junction {
         self.prepare_for(&order);
         let mut left = order.ranks.clone();
         while let Some(first) = left.first().map(Rank) {
-            let branch = if first == self.rank { Some(first) } else { self.tree.child_toward(self.rank, first) };
+            let branch = if first == self.rank {
+                Some(first)
+            } else {
+                self.tree.child_toward(self.rank, first)
+            };
             let Some((&branch, reached)) = branch.and_then(|branch| self.branches.get_key_value(&branch)) else {
                 // Ranks past the instance's size come last. Made-up resources have them.
                 let cause = Loss::Host("no broker has this rank, so only mock jobs can run there".into());
-                return self.notice(Notice { step: order.step, news: StepEvent::Lost { ranks: left, cause } });
+                return self.notice(Notice {
+                    step: order.step,
+                    news: StepEvent::Lost { ranks: left, cause },
+                });
             };
-            let share = Order { ranks: left.intersection(reached), action: order.action.clone(), ..order };
+            let share = Order {
+                ranks: left.intersection(reached),
+                action: order.action.clone(),
+                ..order
+            };
             left.remove_all(&share.ranks);
-            let outbox =
-                if branch == self.rank { &mut self.host_orders } else { self.child_orders.entry(branch).or_default() };
+            let outbox = if branch == self.rank {
+                &mut self.host_orders
+            } else {
+                self.child_orders.entry(branch).or_default()
+            };
             outbox.push(share);
         }
     }
@@ -97,7 +119,11 @@ impl Junction {
         }
         if let Some(query) = order.query {
             let state = self.steps.entry(order.step).or_default();
-            state.gather(StepPhase::Answer(query), &order.ranks, matches!(order.action, Action::ListTasks));
+            state.gather(
+                StepPhase::Answer(query),
+                &order.ranks,
+                matches!(order.action, Action::ListTasks),
+            );
         }
         self.pass_complete(order.step);
     }
@@ -111,17 +137,24 @@ impl Junction {
                 }
             }
         }
-        let Some(state) = self.steps.get_mut(&step) else { return self.notices.push(Notice { step, news }) };
+        let Some(state) = self.steps.get_mut(&step) else {
+            return self.notices.push(Notice { step, news });
+        };
         let passes = match news {
             StepEvent::Reached(phase, contribution) => {
                 let ungathered = state.contribute(phase, contribution);
-                self.notices.extend(
-                    ungathered.map(|contribution| Notice { step, news: StepEvent::Reached(phase, contribution) }),
-                );
+                self.notices.extend(ungathered.map(|contribution| Notice {
+                    step,
+                    news: StepEvent::Reached(phase, contribution),
+                }));
                 return self.pass_complete(step);
             }
             StepEvent::Lost { ref ranks, .. } => {
-                for gathering in state.gatherings.iter_mut().filter(|gathering| gathering.phase != StepPhase::Barrier) {
+                for gathering in state
+                    .gatherings
+                    .iter_mut()
+                    .filter(|gathering| gathering.phase != StepPhase::Barrier)
+                {
                     gathering.waiting.remove_all(ranks);
                 }
                 self.notices.push(Notice { step, news });
@@ -133,7 +166,9 @@ impl Junction {
             }
             StepEvent::Exited { task, .. } => {
                 // A barrier may now never fill, and rank 0 must see it to start the `exit-timeout`.
-                let barrier = state.gatherings.extract_if(.., |gathering| gathering.phase == StepPhase::Barrier);
+                let barrier = state
+                    .gatherings
+                    .extract_if(.., |gathering| gathering.phase == StepPhase::Barrier);
                 let entered = barrier.map(|gathering| StepEvent::Reached(StepPhase::Barrier, gathering.contribution));
                 self.notices.extend(entered.map(|news| Notice { step, news }));
                 let failed = task.status != Some(WaitStatus::SUCCESS);
@@ -156,7 +191,13 @@ impl Junction {
     /// Notes that a child and all below it can't be reached, until they come back.
     pub(super) fn miss_child(&mut self, child: Rank) {
         let ranks = self.cut_off(child);
-        self.notice(Notice { step: StepId::NODE, news: StepEvent::Gone { ranks, is_starting: false } });
+        self.notice(Notice {
+            step: StepId::NODE,
+            news: StepEvent::Gone {
+                ranks,
+                is_starting: false,
+            },
+        });
     }
 
     fn cut_off(&mut self, child: Rank) -> Idset {
@@ -174,7 +215,13 @@ impl Junction {
         for (step, awaited) in self.awaited() {
             let ranks = awaited.intersection(lost);
             if !ranks.is_empty() {
-                self.notice(Notice { step, news: StepEvent::Lost { ranks, cause: cause.clone() } });
+                self.notice(Notice {
+                    step,
+                    news: StepEvent::Lost {
+                        ranks,
+                        cause: cause.clone(),
+                    },
+                });
             }
         }
     }
@@ -182,10 +229,14 @@ impl Junction {
     /// Passes up the partial contributions of a step, and forgets the step.
     fn stop_gathering(&mut self, step: StepId) {
         let gatherings = self.steps.remove(&step).into_iter().flat_map(|state| state.gatherings);
-        for Gathering { phase, contribution, .. } in
-            gatherings.filter(|gathering| !gathering.contribution.ranks.is_empty())
+        for Gathering {
+            phase, contribution, ..
+        } in gatherings.filter(|gathering| !gathering.contribution.ranks.is_empty())
         {
-            self.notices.push(Notice { step, news: StepEvent::Reached(phase, contribution) });
+            self.notices.push(Notice {
+                step,
+                news: StepEvent::Reached(phase, contribution),
+            });
         }
     }
 
@@ -196,7 +247,10 @@ impl Junction {
 
     fn awaited(&self) -> Vec<(StepId, Idset)> {
         let awaited = |state: &StepState| {
-            let gatherings = state.gatherings.iter().filter(|gathering| gathering.phase != StepPhase::Barrier);
+            let gatherings = state
+                .gatherings
+                .iter()
+                .filter(|gathering| gathering.phase != StepPhase::Barrier);
             gatherings.fold(Idset::new(), |ranks, gathering| ranks.union(&gathering.waiting))
         };
         self.steps.iter().map(|(step, state)| (*step, awaited(state))).collect()
@@ -205,10 +259,23 @@ impl Junction {
     /// Passes up the complete contributions, and forgets the step when nothing more is awaited.
     fn pass_complete(&mut self, step: StepId) {
         let Some(state) = self.steps.get_mut(&step) else { return };
-        let mut pass =
-            |phase, contribution| self.notices.push(Notice { step, news: StepEvent::Reached(phase, contribution) });
-        while let Some(index) = state.gatherings.iter().position(|gathering| gathering.waiting.is_empty()) {
-            let Gathering { phase, mut contribution, lists_tasks, .. } = state.gatherings.remove(index);
+        let mut pass = |phase, contribution| {
+            self.notices.push(Notice {
+                step,
+                news: StepEvent::Reached(phase, contribution),
+            })
+        };
+        while let Some(index) = state
+            .gatherings
+            .iter()
+            .position(|gathering| gathering.waiting.is_empty())
+        {
+            let Gathering {
+                phase,
+                mut contribution,
+                lists_tasks,
+                ..
+            } = state.gatherings.remove(index);
             // Hosts forget tasks that have finished, and the ranks above have not heard of these yet.
             if lists_tasks && let Some(finished) = state.find(StepPhase::Finished) {
                 contribution.tasks.extend(&finished.contribution.tasks);
@@ -216,12 +283,17 @@ impl Junction {
             pass(phase, contribution);
         }
         if !state.terminated.is_empty()
-            && let Some(finished) =
-                state.find(StepPhase::Finished).filter(|finished| !finished.contribution.ranks.is_empty())
+            && let Some(finished) = state
+                .find(StepPhase::Finished)
+                .filter(|finished| !finished.contribution.ranks.is_empty())
         {
             pass(StepPhase::Finished, mem::take(&mut finished.contribution));
         }
-        if state.gatherings.iter().all(|gathering| gathering.phase == StepPhase::Barrier) {
+        if state
+            .gatherings
+            .iter()
+            .all(|gathering| gathering.phase == StepPhase::Barrier)
+        {
             self.steps.remove(&step);
         }
     }
@@ -275,7 +347,9 @@ impl StepState {
                 barrier.waiting.remove_all(&contribution.idle);
             }
         }
-        let Some(gathering) = self.find(phase) else { return Some(contribution) };
+        let Some(gathering) = self.find(phase) else {
+            return Some(contribution);
+        };
         gathering.waiting.remove_all(&contribution.ranks);
         gathering.contribution.merge(contribution);
         None

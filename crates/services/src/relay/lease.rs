@@ -43,16 +43,19 @@ json_body!(GetContact, Contact);
 rpc!(GetContact => Contact, "shell-relay.contact");
 
 pub(super) fn methods(methods: &mut Methods<Relay>) {
-    methods.defer(Access::Owner, |relay: &mut Relay, GetContact { max_age }, caller, cx| {
-        let age = relay.leases.contact_age(cx.now());
-        if age <= max_age {
-            cx.reply(caller, Contact { age });
-        } else {
-            relay.leases.children.push(caller.clone());
-            relay.leases.ask_parent(max_age, cx);
-        }
-        Ok(())
-    });
+    methods.defer(
+        Access::Owner,
+        |relay: &mut Relay, GetContact { max_age }, caller, cx| {
+            let age = relay.leases.contact_age(cx.now());
+            if age <= max_age {
+                cx.reply(caller, Contact { age });
+            } else {
+                relay.leases.children.push(caller.clone());
+                relay.leases.ask_parent(max_age, cx);
+            }
+            Ok(())
+        },
+    );
 }
 
 pub(super) struct RenewedLeases {
@@ -84,7 +87,11 @@ impl RenewedLeases {
     }
 
     fn contact_age(&self, now: Timestamp) -> Duration {
-        if self.parent.is_some() { now.since(self.contact) } else { Duration::ZERO }
+        if self.parent.is_some() {
+            now.since(self.contact)
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// Prepares orders for the host, and tells whether they may be sent now. Each lease among them becomes the time until
@@ -119,7 +126,12 @@ impl RenewedLeases {
         if mem::take(&mut self.is_renewal_due) {
             for (&step, &lease) in &self.steps {
                 let action = Action::RunUntil(cx.to_wall(contact + lease));
-                orders.push(Order { step, ranks: Idset::single(self.rank.0), query: None, action });
+                orders.push(Order {
+                    step,
+                    ranks: Idset::single(self.rank.0),
+                    query: None,
+                    action,
+                });
             }
         }
         true
@@ -139,12 +151,15 @@ impl RenewedLeases {
         if let Some((_, timer)) = self.next_renewal.take_if(|(planned, _)| *planned > time) {
             cx.cancel(timer);
         }
-        self.next_renewal.get_or_insert_with(|| (time, cx.at(time, |relay, cx| relay.leases.renew(cx))));
+        self.next_renewal
+            .get_or_insert_with(|| (time, cx.at(time, |relay, cx| relay.leases.renew(cx))));
     }
 
     fn renew(&mut self, cx: &mut Context<Relay>) {
         self.next_renewal = None;
-        let Some(period) = self.steps.values().min().copied().map(renewal_period) else { return };
+        let Some(period) = self.steps.values().min().copied().map(renewal_period) else {
+            return;
+        };
         self.renew_at(cx.now() + period, cx);
         if self.parent.is_some() {
             self.ask_parent(period, cx);
@@ -154,7 +169,9 @@ impl RenewedLeases {
     }
 
     fn ask_parent(&mut self, max_age: Duration, cx: &mut Context<Relay>) {
-        let Some(parent) = self.parent.filter(|_| !self.is_asking) else { return };
+        let Some(parent) = self.parent.filter(|_| !self.is_asking) else {
+            return;
+        };
         self.is_asking = true;
         let asked_at = cx.now();
         cx.to(parent).call(GetContact { max_age }, move |relay, result, cx| {
@@ -168,7 +185,9 @@ impl RenewedLeases {
                 cx.after(SHORTEST_PERIOD, |relay, _| relay.leases.is_asking = false);
             }
             for child in mem::take(&mut leases.children) {
-                let contact = Contact { age: leases.contact_age(cx.now()) };
+                let contact = Contact {
+                    age: leases.contact_age(cx.now()),
+                };
                 cx.respond(&child, result.as_ref().map(|_| contact).map_err(Clone::clone));
             }
         });

@@ -170,13 +170,16 @@ impl Service for Relay {
         methods.event(|relay: &mut Relay, KeepJobs, _| relay.keeps_jobs = true);
         methods.defer(Access::Owner, |_, WatchRelay, _, _| Ok(()));
         methods.defer(Access::Owner, Relay::follow);
-        methods.defer(Access::Owner, |relay: &mut Relay, FollowNotices, caller, _| match relay.exec {
-            Some(_) => Err(Error::new(Errno::EBUSY, "another execution service is running")),
-            None => {
-                relay.exec = Some(caller.clone());
-                Ok(())
-            }
-        });
+        methods.defer(
+            Access::Owner,
+            |relay: &mut Relay, FollowNotices, caller, _| match relay.exec {
+                Some(_) => Err(Error::new(Errno::EBUSY, "another execution service is running")),
+                None => {
+                    relay.exec = Some(caller.clone());
+                    Ok(())
+                }
+            },
+        );
         methods.defer(Access::Owner, |relay: &mut Relay, PauseNotices, _, cx| {
             if let Some(exec) = relay.exec.take() {
                 cx.end(&exec);
@@ -187,7 +190,9 @@ impl Service for Relay {
             relay.deposit = Raw(jobs);
             Ok(())
         });
-        methods.answer(Access::Owner, |relay: &mut Relay, TakeExecState, _, _| Ok(mem::take(&mut relay.deposit)));
+        methods.answer(Access::Owner, |relay: &mut Relay, TakeExecState, _, _| {
+            Ok(mem::take(&mut relay.deposit))
+        });
         lease::methods(methods);
     }
 
@@ -229,7 +234,12 @@ impl Service for Relay {
     /// broker's is removed.
     fn stop(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         self.state = RelayState::Stopping;
-        let Some(host) = self.host.as_mut().filter(|_| !self.keeps_jobs).and_then(|host| host.follower.take()) else {
+        let Some(host) = self
+            .host
+            .as_mut()
+            .filter(|_| !self.keeps_jobs)
+            .and_then(|host| host.follower.take())
+        else {
             return PhaseStatus::Done;
         };
         cx.end(&host);

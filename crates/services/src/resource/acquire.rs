@@ -36,7 +36,11 @@ pub fn begin(service: &mut ResourceService, _: Acquire, caller: &Caller<Acquire>
     if service.acquirer.is_some() {
         return Err(Error::new(Errno::EBUSY, "another scheduler holds the resources"));
     }
-    service.acquirer = Some(Acquirer { caller: caller.clone(), told: None, muted: false });
+    service.acquirer = Some(Acquirer {
+        caller: caller.clone(),
+        told: None,
+        muted: false,
+    });
     service.announce(cx);
     Ok(())
 }
@@ -44,7 +48,11 @@ pub fn begin(service: &mut ResourceService, _: Acquire, caller: &Caller<Acquire>
 impl ResourceService {
     /// The ranks that a scheduler may count on, up or not.
     pub(super) fn offered(&self) -> Idset {
-        self.inventory.resources.ranks().difference(&self.excluded).difference(self.monitor.lost())
+        self.inventory
+            .resources
+            .ranks()
+            .difference(&self.excluded)
+            .difference(self.monitor.lost())
     }
 
     pub(super) fn has_built_in_scheduler(&self) -> bool {
@@ -71,12 +79,23 @@ impl ResourceService {
 
     /// Brings the scheduler up to date on which ranks there are, and which are up.
     pub(super) fn announce(&mut self, cx: &mut Cx) {
-        let expected = self.absences.update(&self.monitor.brokers().difference(&self.monitor.usable()), cx);
+        let expected = self
+            .absences
+            .update(&self.monitor.brokers().difference(&self.monitor.usable()), cx);
         let ready = self.restored && self.discovery.is_none() && !self.is_in_recovery;
-        let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| ready && !acquirer.muted) else { return };
-        let mut now = SchedulerView { ranks: self.offered(), up: self.up(), away: Idset::new() };
+        let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| ready && !acquirer.muted) else {
+            return;
+        };
+        let mut now = SchedulerView {
+            ranks: self.offered(),
+            up: self.up(),
+            away: Idset::new(),
+        };
         if acquirer.is_built_in() {
-            now.away = expected.intersection(&now.ranks).difference(&now.up).difference(&self.admin_state.drained());
+            now.away = expected
+                .intersection(&now.ranks)
+                .difference(&now.up)
+                .difference(&self.admin_state.drained());
         }
         let some = |ranks: Idset| (!ranks.is_empty()).then_some(ranks);
         match &acquirer.told {
@@ -87,7 +106,16 @@ impl ResourceService {
                 let down = some(before.up.difference(&now.up).union(&shrink));
                 let up = some(now.up.difference(&before.up));
                 let away = (before.away != now.away).then(|| now.away.clone());
-                cx.reply(&acquirer.caller, Acquired { up, down, away, shrink: some(shrink), ..Acquired::default() });
+                cx.reply(
+                    &acquirer.caller,
+                    Acquired {
+                        up,
+                        down,
+                        away,
+                        shrink: some(shrink),
+                        ..Acquired::default()
+                    },
+                );
             }
         }
         if let Some(acquirer) = &mut self.acquirer {
@@ -102,15 +130,30 @@ impl ResourceService {
         // jobs hold that were running there when the ranks were excluded.
         if !self.has_built_in_scheduler() && shrink.take().is_some() {
             resources = Arc::new(resources.restrict(&now.ranks));
-            graph = resources.graph().unwrap_or(&graph).fit(&resources).map_err(Error::invalid)?;
+            graph = resources
+                .graph()
+                .unwrap_or(&graph)
+                .fit(&resources)
+                .map_err(Error::invalid)?;
         }
         let (up, away) = (Some(now.up.clone()), Some(now.away.clone()));
-        Ok(Acquired { resources: Some(resources), graph: Some(graph), up, away, shrink, ..Acquired::default() })
+        Ok(Acquired {
+            resources: Some(resources),
+            graph: Some(graph),
+            up,
+            away,
+            shrink,
+            ..Acquired::default()
+        })
     }
 
     /// Sends a change of the inventory to a scheduler that has had the inventory.
     pub(super) fn announce_change(&self, change: Acquired, cx: &mut Cx) {
-        if let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| acquirer.told.is_some() && !acquirer.muted) {
+        if let Some(acquirer) = self
+            .acquirer
+            .as_ref()
+            .filter(|acquirer| acquirer.told.is_some() && !acquirer.muted)
+        {
             cx.reply(&acquirer.caller, change);
         }
     }

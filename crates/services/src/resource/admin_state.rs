@@ -61,8 +61,21 @@ impl AdminState {
     /// The admin state that a checkpoint stands for, among the ranks of `resources`.
     pub fn from_checkpoint(checkpoint: AdminCheckpoint, resources: &ResourceSet) -> Self {
         let mut admin_state = Self::default();
-        for (idset, CheckpointedDrain { timestamp, reason, nodelist }) in checkpoint.drain_state {
-            let event = DrainEvent { idset, nodelist, reason: Some(reason), overwrite: 0 };
+        for (
+            idset,
+            CheckpointedDrain {
+                timestamp,
+                reason,
+                nodelist,
+            },
+        ) in checkpoint.drain_state
+        {
+            let event = DrainEvent {
+                idset,
+                nodelist,
+                reason: Some(reason),
+                overwrite: 0,
+            };
             admin_state.drain(&ranks_now(&event.idset, &event.nodelist, resources), &event, timestamp);
         }
         for event in &checkpoint.added_properties {
@@ -77,7 +90,14 @@ impl AdminState {
     pub fn checkpoint(&self, timestamp: Timestamp, resources: &ResourceSet) -> AdminCheckpoint {
         let drain = |(DrainInfo { timestamp, reason }, ranks): (&DrainInfo, &Idset)| {
             let nodelist = resources.hosts_of(ranks);
-            (ranks.clone(), CheckpointedDrain { timestamp: *timestamp, reason: reason.clone(), nodelist })
+            (
+                ranks.clone(),
+                CheckpointedDrain {
+                    timestamp: *timestamp,
+                    reason: reason.clone(),
+                    nodelist,
+                },
+            )
         };
         let property = |(name, ranks): (&String, &Idset)| PropertyEvent {
             property: name.clone(),
@@ -94,25 +114,40 @@ impl AdminState {
 
     /// Whether an event is one that [`AdminState::replay`] applies.
     pub fn is_changed_by(entry: &Entry) -> bool {
-        ["drain", "undrain", PropertyChange::Add.event(), PropertyChange::Remove.event()].contains(&&*entry.name)
+        [
+            "drain",
+            "undrain",
+            PropertyChange::Add.event(),
+            PropertyChange::Remove.event(),
+        ]
+        .contains(&&*entry.name)
     }
 
     /// Applies an event of an earlier run. Those that say nothing of the admin state are passed over.
     pub fn replay(&mut self, entry: &Entry, resources: &ResourceSet) -> Result<(), JsonError> {
-        if let Some(change) =
-            [PropertyChange::Add, PropertyChange::Remove].into_iter().find(|change| change.event() == entry.name)
+        if let Some(change) = [PropertyChange::Add, PropertyChange::Remove]
+            .into_iter()
+            .find(|change| change.event() == entry.name)
         {
             self.replay_property(change, &entry.context_as()?, resources);
         } else if entry.name == "drain" || entry.name == "undrain" {
             let event: DrainEvent = entry.context_as()?;
             let ranks = ranks_now(&event.idset, &event.nodelist, resources);
-            if entry.name == "drain" { self.drain(&ranks, &event, entry.timestamp) } else { self.undrain(&ranks) }
+            if entry.name == "drain" {
+                self.drain(&ranks, &event, entry.timestamp)
+            } else {
+                self.undrain(&ranks)
+            }
         }
         Ok(())
     }
 
     fn replay_property(&mut self, change: PropertyChange, event: &PropertyEvent, resources: &ResourceSet) {
-        self.change_property(change, &event.property, &ranks_now(&event.idset, &event.nodelist, resources));
+        self.change_property(
+            change,
+            &event.property,
+            &ranks_now(&event.idset, &event.nodelist, resources),
+        );
     }
 
     pub fn drained(&self) -> Idset {
@@ -120,17 +155,26 @@ impl AdminState {
     }
 
     pub fn drains(&self) -> BTreeMap<Idset, DrainInfo> {
-        self.drains.iter().map(|(drained, ranks)| (ranks.clone(), drained.clone())).collect()
+        self.drains
+            .iter()
+            .map(|(drained, ranks)| (ranks.clone(), drained.clone()))
+            .collect()
     }
 
     /// Drains `ranks`, with the reason of `event` and its rule for those that are drained already.
     pub fn drain(&mut self, ranks: &Idset, event: &DrainEvent, time: Timestamp) {
-        let new = DrainInfo { timestamp: time, reason: event.reason.clone().unwrap_or_default() };
+        let new = DrainInfo {
+            timestamp: time,
+            reason: event.reason.clone().unwrap_or_default(),
+        };
         let mut changed = vec![(new.clone(), ranks.difference(&self.drained()))];
         for (old, holders) in self.drains.iter().filter(|(_, holders)| !holders.is_disjoint(ranks)) {
             let replaced = match event.overwrite {
                 0 if !old.reason.is_empty() => old.clone(),
-                0 | 1 => DrainInfo { timestamp: old.timestamp, ..new.clone() },
+                0 | 1 => DrainInfo {
+                    timestamp: old.timestamp,
+                    ..new.clone()
+                },
                 _ => new.clone(),
             };
             changed.push((replaced, holders.intersection(ranks)));

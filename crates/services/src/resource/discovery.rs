@@ -42,7 +42,10 @@ pub struct NestedMemory {
 
 impl Discovery {
     pub fn of_share(share: NestedMemory) -> Self {
-        Self { share: Some(share), ..Self::default() }
+        Self {
+            share: Some(share),
+            ..Self::default()
+        }
     }
 
     pub fn is_nested(&self) -> bool {
@@ -58,17 +61,28 @@ impl Discovery {
 
     /// The ranks of `expected_nodes` that have not reported.
     pub fn missing(&self, expected_nodes: &ResourceSet) -> Idset {
-        self.found.kinds.iter().fold(expected_nodes.ranks().clone(), |missing, found| missing.difference(&found.ranks))
+        self.found
+            .kinds
+            .iter()
+            .fold(expected_nodes.ranks().clone(), |missing, found| {
+                missing.difference(&found.ranks)
+            })
     }
 
     fn topology(&self, rank: Rank) -> Option<&Topology> {
-        self.found.kinds.iter().find(|found| found.ranks.contains(rank.0)).map(|found| &*found.topology)
+        self.found
+            .kinds
+            .iter()
+            .find(|found| found.ranks.contains(rank.0))
+            .map(|found| &*found.topology)
     }
 
     fn memory(&self, rank: Rank) -> u64 {
         match &self.share {
             Some(share) if !share.whole.contains(rank.0) => 0,
-            Some(NestedMemory { memory: Some(sizes), .. }) => sizes.of(rank),
+            Some(NestedMemory {
+                memory: Some(sizes), ..
+            }) => sizes.of(rank),
             _ => self.topology(rank).map_or(0, Topology::total_memory),
         }
     }
@@ -76,11 +90,17 @@ impl Discovery {
     /// Whether there is no broker left to wait for. Those that are `lost` are not waited for.
     fn is_complete(&self, expected_nodes: &ResourceSet, lost: &Idset) -> bool {
         let known = |rank| self.is_nested() || self.remembered(rank, expected_nodes).is_some();
-        self.missing(expected_nodes).difference(lost).ranks().all(|rank| self.running && known(rank))
+        self.missing(expected_nodes)
+            .difference(lost)
+            .ranks()
+            .all(|rank| self.running && known(rank))
     }
 
     fn remembered(&self, rank: Rank, expected_nodes: &ResourceSet) -> Option<&Children> {
-        self.earlier.as_ref().filter(|earlier| earlier.host(rank) == expected_nodes.host(rank))?.children(rank)
+        self.earlier
+            .as_ref()
+            .filter(|earlier| earlier.host(rank) == expected_nodes.host(rank))?
+            .children(rank)
     }
 
     /// Gives the brokers that have not reported the hardware that they had in the earlier run.
@@ -118,15 +138,24 @@ impl Discovery {
             ));
         };
         // An instance that deals in whole nodes need not have listed what is in them.
-        let bare = expected_nodes.children_by_rank().filter(|(_, children)| children.is_empty()).map(|(rank, _)| rank);
+        let bare = expected_nodes
+            .children_by_rank()
+            .filter(|(_, children)| children.is_empty())
+            .map(|(rank, _)| rank);
         let filling = self.resources(&share.whole.intersection(&bare.collect()), expected_nodes);
-        let mut resources = expected_nodes.without_scheduling().union(&filling).map_err(Error::invalid)?;
+        let mut resources = expected_nodes
+            .without_scheduling()
+            .union(&filling)
+            .map_err(Error::invalid)?;
         resources.scheduling = expected_nodes.scheduling.clone();
         if let Some(graph) = expected_nodes.graph() {
             let refined = graph.refine(|rank, shape| {
                 let has_memory = shape.parts().iter().any(|part| part.pool.is(kind::MEMORY));
                 let topology = self.topology(rank).filter(|_| share.whole.contains(rank.0))?;
-                Some(topology.shape(resources.children(rank)?, if has_memory { 0 } else { self.memory(rank) }))
+                Some(topology.shape(
+                    resources.children(rank)?,
+                    if has_memory { 0 } else { self.memory(rank) },
+                ))
             });
             resources.scheduling = Some(Arc::new(refined.into()));
         }
@@ -139,7 +168,12 @@ impl ResourceService {
     pub(super) fn conclude_discovery(&mut self, cx: &mut Cx) {
         let expected_nodes = &self.inventory.resources;
         let complete = |discovery: &&mut Discovery| discovery.is_complete(expected_nodes, self.monitor.lost());
-        let Some(discovery) = self.discovery.as_mut().filter(|_| self.monitor.is_settled()).filter(complete) else {
+        let Some(discovery) = self
+            .discovery
+            .as_mut()
+            .filter(|_| self.monitor.is_settled())
+            .filter(complete)
+        else {
             return;
         };
         if !discovery.is_nested() && expected_nodes.node_count() > 1 {

@@ -11,13 +11,25 @@ use super::{Cx, ResourceService, journal};
 
 pub fn drain(service: &mut ResourceService, request: Drain, caller: &Caller<Drain>, cx: &mut Cx) -> Result<(), Error> {
     let event = service.drain_event(&request)?;
-    service.refuse(&event.idset.intersection(&service.excluded), Errno::EINVAL, "excluded by the configuration")?;
+    service.refuse(
+        &event.idset.intersection(&service.excluded),
+        Errno::EINVAL,
+        "excluded by the configuration",
+    )?;
     if request.mode.is_none() {
         // A drain that has no reason may be given one.
         let drains = service.admin_state.drains();
-        let settled = drains.iter().filter(|(_, old)| !old.reason.is_empty() || event.reason.is_none());
-        let again = event.idset.intersection(&settled.flat_map(|(ranks, _)| ranks.ranges()).collect());
-        service.refuse(&again, Errno::EEXIST, "already drained; --force replaces the reason, --update keeps it")?;
+        let settled = drains
+            .iter()
+            .filter(|(_, old)| !old.reason.is_empty() || event.reason.is_none());
+        let again = event
+            .idset
+            .intersection(&settled.flat_map(|(ranks, _)| ranks.ranges()).collect());
+        service.refuse(
+            &again,
+            Errno::EEXIST,
+            "already drained; --force replaces the reason, --update keeps it",
+        )?;
     }
     let (answer, has_scheduler) = (journal::answer(caller), service.has_built_in_scheduler());
     service.apply_drain(&event, cx, move |result: Result<Empty, Error>, cx: &mut Cx| {
@@ -25,7 +37,9 @@ pub fn drain(service: &mut ResourceService, request: Drain, caller: &Caller<Drai
             return answer(result, cx);
         }
         // The scheduler's thread may be giving these nodes away. Once it has answered, it has heard of the drain.
-        cx.to(Target::Any).service("sched").call(Ping::default(), |_, _, cx| answer(result, cx));
+        cx.to(Target::Any)
+            .service("sched")
+            .call(Ping::default(), |_, _, cx| answer(result, cx));
     });
     Ok(())
 }
@@ -54,7 +68,12 @@ impl ResourceService {
             Some(DrainMode::ForceOverwrite) => 2,
         };
         let reason = request.reason.clone().filter(|reason| !reason.is_empty());
-        Ok(DrainEvent { nodelist: self.inventory.resources.hosts_of(&idset), idset, reason, overwrite })
+        Ok(DrainEvent {
+            nodelist: self.inventory.resources.hosts_of(&idset),
+            idset,
+            reason,
+            overwrite,
+        })
     }
 
     /// Fails if there are any `ranks`, saying that they are in `state`.
@@ -62,7 +81,10 @@ impl ResourceService {
         if ranks.is_empty() {
             return Ok(());
         }
-        Err(Error::new(errno, format_args!("{} (rank {ranks}): {state}", self.inventory.resources.hosts_of(ranks))))
+        Err(Error::new(
+            errno,
+            format_args!("{} (rank {ranks}): {state}", self.inventory.resources.hosts_of(ranks)),
+        ))
     }
 
     /// An excluded node can't be drained, and so could never be undrained.
@@ -70,7 +92,12 @@ impl ResourceService {
         let idset = self.admin_state.drained().intersection(&self.excluded);
         if !idset.is_empty() {
             let nodelist = self.inventory.resources.hosts_of(&idset);
-            let event = DrainEvent { idset, nodelist, reason: Some("excluded".into()), overwrite: 0 };
+            let event = DrainEvent {
+                idset,
+                nodelist,
+                reason: Some("excluded".into()),
+                overwrite: 0,
+            };
             self.apply_undrain(&event, cx, journal::log_failure);
         }
     }
@@ -94,5 +121,8 @@ impl ResourceService {
 
 fn log(done: &str, event: &DrainEvent, cx: &mut Cx) {
     let reason = event.reason.as_deref().unwrap_or("no reason given");
-    cx.log(Level::Info, format_args!("{done} {} (rank {}): {reason}", event.nodelist, event.idset));
+    cx.log(
+        Level::Info,
+        format_args!("{done} {} (rank {}): {reason}", event.nodelist, event.idset),
+    );
 }

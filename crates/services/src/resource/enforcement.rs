@@ -49,7 +49,10 @@ impl WantedLimits {
             Some("none") => &[],
             _ => &[Controller::Memory],
         };
-        WantedLimits { owners, guests: if config.get("exec.imp").is_some() { &ALL } else { &[] } }
+        WantedLimits {
+            owners,
+            guests: if config.get("exec.imp").is_some() { &ALL } else { &[] },
+        }
     }
 }
 
@@ -90,30 +93,39 @@ impl Enforcement {
         for child in children {
             cx.to(child).call(UnenforcedGet, join.branch());
         }
-        join.wait_at_most(CHILDREN_TIMEOUT, cx, move |TopologyService { enforcement, .. }, parts, cx| {
-            if enforcement.round != round {
-                return;
-            }
-            for (limit, ranks) in parts.into_iter().flatten().flatten().flat_map(|part| part.limits) {
-                found.limits.entry(limit).or_default().insert_all(&ranks);
-            }
-            for caller in enforcement.waiting.drain(..) {
-                cx.reply(&caller, found.clone());
-            }
-            enforcement.found = Some(found);
-        });
+        join.wait_at_most(
+            CHILDREN_TIMEOUT,
+            cx,
+            move |TopologyService { enforcement, .. }, parts, cx| {
+                if enforcement.round != round {
+                    return;
+                }
+                for (limit, ranks) in parts.into_iter().flatten().flatten().flat_map(|part| part.limits) {
+                    found.limits.entry(limit).or_default().insert_all(&ranks);
+                }
+                for caller in enforcement.waiting.drain(..) {
+                    cx.reply(&caller, found.clone());
+                }
+                enforcement.found = Some(found);
+            },
+        );
     }
 
     fn check_this_node(&self, has_gpus: bool) -> Unenforced {
         let WantedLimits { owners, guests } = self.wanted;
         let mut found = Unenforced::default();
-        for (home, wanted, whose) in
-            [(OwnCgroups::find(self.owner), owners, "the owner's"), (OwnCgroups::of_imp(self.owner), guests, "guests'")]
-        {
-            for &controller in
-                wanted.iter().filter(|&&it| !home.enforces(it) && (has_gpus || it != Controller::Devices))
+        for (home, wanted, whose) in [
+            (OwnCgroups::find(self.owner), owners, "the owner's"),
+            (OwnCgroups::of_imp(self.owner), guests, "guests'"),
+        ] {
+            for &controller in wanted
+                .iter()
+                .filter(|&&it| !home.enforces(it) && (has_gpus || it != Controller::Devices))
             {
-                let what = format!("the {} of {whose} jobs", ["cores", "memory", "GPUs"][controller as usize]);
+                let what = format!(
+                    "the {} of {whose} jobs",
+                    ["cores", "memory", "GPUs"][controller as usize]
+                );
                 found.limits.entry(what).or_default().insert(self.rank.0);
             }
         }

@@ -39,7 +39,12 @@ impl InstanceInventory {
     }
 
     fn new(resources: ResourceSet, graph: Arc<Graph>, method: InventoryMethod) -> Self {
-        Self { resources: Arc::new(resources), memory: MemorySizes::of_graph(&graph), graph, method }
+        Self {
+            resources: Arc::new(resources),
+            memory: MemorySizes::of_graph(&graph),
+            graph,
+            method,
+        }
     }
 
     /// The inventory whose graph is generated. `describe` gives what is known of a rank's hardware and memory.
@@ -66,7 +71,9 @@ impl InstanceInventory {
         describe: impl Fn(Rank) -> (Option<&'a Topology>, u64),
     ) -> Result<Self, Error> {
         resources.scheduling.take_if(|scheduling| scheduling.is_shorthand());
-        let Some(graph) = resources.graph() else { return Ok(Self::generated(resources, method, describe)) };
+        let Some(graph) = resources.graph() else {
+            return Ok(Self::generated(resources, method, describe));
+        };
         let graph = graph.fit(&resources).map_err(Error::invalid)?;
         graph.export_properties(&mut resources);
         if let Some(scheduling) = &mut resources.scheduling {
@@ -88,14 +95,18 @@ impl InstanceInventory {
             (Some(fake), ..) => {
                 let (resources, topology) = made_up(fake).map_err(|error| error.context("fake-resources"))?;
                 let memory = topology.as_ref().map_or(0, Topology::total_memory);
-                Self::given(amended(resources)?, InventoryMethod::Kvs, |_| (topology.as_ref(), memory))
+                Self::given(amended(resources)?, InventoryMethod::Kvs, |_| {
+                    (topology.as_ref(), memory)
+                })
             }
             (None, Some(entries), _) => {
                 let configured = Configured::new(entries).map_err(Error::invalid)?;
                 let resources = ranked(configured.resources.clone())?;
                 let sizes = configured.memory_in(&resources);
                 if resources.whole_graph().is_some() && sizes != MemorySizes::default() {
-                    return Err(Error::invalid("resource.config gives memory beside a graph: put it in the graph"));
+                    return Err(Error::invalid(
+                        "resource.config gives memory beside a graph: put it in the graph",
+                    ));
                 }
                 Self::given(resources, InventoryMethod::Configuration, |rank| (None, sizes.of(rank)))
             }
@@ -113,7 +124,9 @@ impl InstanceInventory {
         let resources = ResourceSet::from_json(document).map_err(Error::invalid)?;
         let beyond = resources.ranks().difference(&Idset::below(brokers.len() as u32));
         if resources.is_empty() || resources.hosts().is_empty() || !beyond.is_empty() {
-            return Err(Error::invalid("expected resources with a nodelist, on ranks that have a broker"));
+            return Err(Error::invalid(
+                "expected resources with a nodelist, on ranks that have a broker",
+            ));
         }
         Self::given(resources, InventoryMethod::Kvs, |_| (None, 0))
     }
@@ -133,7 +146,9 @@ impl InstanceInventory {
         let resources = read_resources(&request.path, brokers)?;
         let beyond = resources.ranks().difference(&Idset::below(brokers.len() as u32));
         if !beyond.is_empty() && !request.force {
-            return Err(Error::invalid(format_args!("rank {beyond} has no broker; --force allows that")));
+            return Err(Error::invalid(format_args!(
+                "rank {beyond} has no broker; --force allows that"
+            )));
         }
         Self::given(resources, InventoryMethod::Reload, |_| (None, 0))
     }
@@ -164,7 +179,10 @@ fn at(key: &str, error: impl std::fmt::Display) -> Error {
 fn read_resources(path: &Path, brokers: &Hostlist) -> Result<ResourceSet, Error> {
     let mut resources: ResourceSet = read_json(path).map_err(Error::invalid)?;
     if resources.is_empty() {
-        return Err(Error::invalid(format_args!("{}: there are no resources in it", path.display())));
+        return Err(Error::invalid(format_args!(
+            "{}: there are no resources in it",
+            path.display()
+        )));
     }
     if resources.hosts().is_empty() {
         let host = |rank: Rank| match resources.graph() {
@@ -172,14 +190,19 @@ fn read_resources(path: &Path, brokers: &Hostlist) -> Result<ResourceSet, Error>
             None => brokers.get(rank.index()),
         };
         let hosts = resources.ranks().ranks().filter_map(host).collect();
-        resources.set_hosts(hosts).map_err(|error| at(&path.display().to_string(), error))?;
+        resources
+            .set_hosts(hosts)
+            .map_err(|error| at(&path.display().to_string(), error))?;
     }
     Ok(resources)
 }
 
 /// Gives each host the rank of its broker. Unless that is `required`, a set that names other hosts stays as it is.
 fn ranked_as_brokers(resources: ResourceSet, brokers: &Hostlist, required: bool) -> Result<ResourceSet, Error> {
-    if resources.targets().all(|target| target.host == brokers.get(target.rank.index())) {
+    if resources
+        .targets()
+        .all(|target| target.host == brokers.get(target.rank.index()))
+    {
         return Ok(resources);
     }
     match resources.rerank(brokers) {
@@ -189,10 +212,17 @@ fn ranked_as_brokers(resources: ResourceSet, brokers: &Hostlist, required: bool)
 }
 
 fn made_up(fake: &FakeTable) -> Result<(ResourceSet, Option<Topology>), Error> {
-    let topology = fake.hwloc_xml_path.as_deref().map(read_hwloc).transpose().map_err(Error::invalid)?;
+    let topology = fake
+        .hwloc_xml_path
+        .as_deref()
+        .map(read_hwloc)
+        .transpose()
+        .map_err(Error::invalid)?;
     let children = match &topology {
         Some(_) if fake.cores_per_node.is_some() || fake.gpus_per_node.is_some() => {
-            return Err(Error::invalid("hwloc-xml-path can't be used with cores-per-node or gpus-per-node"));
+            return Err(Error::invalid(
+                "hwloc-xml-path can't be used with cores-per-node or gpus-per-node",
+            ));
         }
         Some(topology) => topology.children(),
         None => Children {

@@ -54,7 +54,12 @@ impl ResourceJournal {
     pub fn set_capacity(&mut self, capacity: usize) {
         self.capacity = capacity;
         let excess = self.entries.len().saturating_sub(capacity);
-        self.truncated = self.entries.drain(..excess).next_back().map(|entry| entry.timestamp).or(self.truncated);
+        self.truncated = self
+            .entries
+            .drain(..excess)
+            .next_back()
+            .map(|entry| entry.timestamp)
+            .or(self.truncated);
     }
 
     /// Takes the events of earlier runs. Returns a time that is after all of them and not before `at_least`, from
@@ -95,7 +100,10 @@ impl ResourceJournal {
         let ops = also.into_iter().chain([Op::append(EVENTLOG_KEY, line)]).collect();
         let changes_admin_state = AdminState::is_changed_by(entry);
         let failed = if changes_admin_state {
-            format!("the {} holds, but is recorded only once the disk can be written", entry.name)
+            format!(
+                "the {} holds, but is recorded only once the disk can be written",
+                entry.name
+            )
         } else {
             format!("the {} holds for now, but a restart will lose it", entry.name)
         };
@@ -145,7 +153,13 @@ fn send(follower: &Caller<resource::Journal>, mut events: Vec<Entry>, resources:
         }
     }
     let defines = events.iter().any(|entry| entry.name == "resource-define");
-    cx.reply(follower, JournalEvents { events, resources: defines.then(|| Arc::new(resources.without_scheduling())) });
+    cx.reply(
+        follower,
+        JournalEvents {
+            events,
+            resources: defines.then(|| Arc::new(resources.without_scheduling())),
+        },
+    );
 }
 
 /// A continuation that runs once an event is in the KVS, or has failed to get there.

@@ -193,8 +193,10 @@ impl Service for ResourceService {
 
 impl ResourceService {
     fn new(setup: &Setup) -> Result<Self, Error> {
-        let settings =
-            ResourceSettings { arguments: setup.arguments.clone(), ..ResourceSettings::read(&setup.config)? };
+        let settings = ResourceSettings {
+            arguments: setup.arguments.clone(),
+            ..ResourceSettings::read(&setup.config)?
+        };
         let brokers = Idset::below(setup.tree.size());
         let configured = InstanceInventory::configured(&settings, &setup.hosts)?;
         let discovery = configured.is_none().then(Discovery::default);
@@ -231,9 +233,17 @@ impl ResourceService {
         if self.is_in_recovery {
             return Idset::new();
         }
-        let withheld = self.admin_state.drained().union(&self.excluded).union(self.monitor.lost());
+        let withheld = self
+            .admin_state
+            .drained()
+            .union(&self.excluded)
+            .union(self.monitor.lost());
         let ranks = self.inventory.resources.ranks().difference(&withheld);
-        if self.settings.is_all_online() { ranks } else { ranks.intersection(&self.monitor.usable()) }
+        if self.settings.is_all_online() {
+            ranks
+        } else {
+            ranks.intersection(&self.monitor.usable())
+        }
     }
 
     /// Makes `inventory` that of the instance, for as long as the instance has.
@@ -253,9 +263,20 @@ impl ResourceService {
         }
         Arc::make_mut(&mut self.inventory.resources).expiration = expiration;
         let expiration = expiration.unwrap_or_default();
-        self.announce_change(Acquired { expiration: Some(expiration), ..Acquired::default() }, cx);
+        self.announce_change(
+            Acquired {
+                expiration: Some(expiration),
+                ..Acquired::default()
+            },
+            cx,
+        );
         if self.restored && self.discovery.is_none() {
-            self.record_inventory("resource-update", &json!({"expiration": expiration}), cx, journal::log_failure);
+            self.record_inventory(
+                "resource-update",
+                &json!({"expiration": expiration}),
+                cx,
+                journal::log_failure,
+            );
         }
     }
 
@@ -265,13 +286,19 @@ impl ResourceService {
         let text = json!(resources.without_scheduling()).to_string();
         let entry = self.journal.post(event, context, resources, cx);
         // The machine on which an instance is recovered says nothing of the one that it ran on.
-        let keys = [INVENTORY_KEY, RECORDED_KEY].into_iter().filter(|_| !self.is_in_recovery);
-        self.journal.commit(&entry, keys.map(|key| Op::put(key, text.clone())), cx, then);
+        let keys = [INVENTORY_KEY, RECORDED_KEY]
+            .into_iter()
+            .filter(|_| !self.is_in_recovery);
+        self.journal
+            .commit(&entry, keys.map(|key| Op::put(key, text.clone())), cx, then);
     }
 
     fn reload(&mut self, request: ReloadResources, caller: &Caller<ReloadResources>, cx: &mut Cx) -> Result<(), Error> {
         if self.acquirer.is_some() {
-            return Err(Error::new(Errno::EBUSY, "a scheduler holds the resources: remove its module first"));
+            return Err(Error::new(
+                Errno::EBUSY,
+                "a scheduler holds the resources: remove its module first",
+            ));
         }
         let inventory = InstanceInventory::reloaded(&request, &self.hosts)?;
         self.define(inventory, cx, journal::answer(caller));

@@ -43,7 +43,11 @@ pub struct BrokerMonitor {
 
 impl BrokerMonitor {
     pub fn new(brokers: Idset, brokers_return: bool) -> Self {
-        Self { brokers, brokers_return, ..Self::default() }
+        Self {
+            brokers,
+            brokers_return,
+            ..Self::default()
+        }
     }
 
     pub fn brokers(&self) -> &Idset {
@@ -89,7 +93,10 @@ pub fn wait_up(
 ) -> Result<(), Error> {
     let size = service.monitor.brokers.len();
     if request.up > size {
-        return Err(Error::protocol(format_args!("up: {} is more than the {size} brokers", request.up)));
+        return Err(Error::protocol(format_args!(
+            "up: {} is more than the {size} brokers",
+            request.up
+        )));
     }
     service.monitor.waiters.push((request.up, caller.clone()));
     service.wake_waiters(cx);
@@ -136,12 +143,15 @@ impl ResourceService {
 
     fn post_change(&mut self, event: &str, ranks: &Idset, cx: &mut Cx) {
         if !ranks.is_empty() {
-            self.journal.post(event, &json!({"idset": ranks}), &self.inventory.resources, cx);
+            self.journal
+                .post(event, &json!({"idset": ranks}), &self.inventory.resources, cx);
         }
     }
 
     fn wake_waiters(&mut self, cx: &mut Cx) {
-        let Some(online) = self.monitor.online.as_ref().map(Idset::len) else { return };
+        let Some(online) = self.monitor.online.as_ref().map(Idset::len) else {
+            return;
+        };
         for (_, caller) in self.monitor.waiters.extract_if(.., |(wanted, _)| *wanted == online) {
             cx.reply(&caller, Empty);
         }
@@ -160,7 +170,9 @@ impl ResourceService {
         if self.discovery.is_none() && self.settings.verification().is_none() {
             return self.monitor.examined.insert_all(ranks);
         }
-        let ranks = ranks.difference(&self.monitor.examined).difference(&self.monitor.surveying);
+        let ranks = ranks
+            .difference(&self.monitor.examined)
+            .difference(&self.monitor.surveying);
         if ranks.is_empty() {
             return;
         }
@@ -171,17 +183,23 @@ impl ResourceService {
             service.monitor.awaited.remove_all(&overdue);
             service.conclude_discovery(cx);
         });
-        cx.call(HardwareSurvey { ranks: ranks.clone() }, move |service: &mut Self, result, cx| {
-            cx.cancel(timer);
-            service.on_survey(&ranks, result.unwrap_or_default(), cx);
-        });
+        cx.call(
+            HardwareSurvey { ranks: ranks.clone() },
+            move |service: &mut Self, result, cx| {
+                cx.cancel(timer);
+                service.on_survey(&ranks, result.unwrap_or_default(), cx);
+            },
+        );
     }
 
     fn on_survey(&mut self, asked: &Idset, surveyed: Surveyed, cx: &mut Cx) {
         self.monitor.awaited.remove_all(asked);
         let mut silent = asked.clone();
         for hardware in surveyed.kinds {
-            let hardware = Hardware { ranks: hardware.ranks.intersection(asked), ..hardware };
+            let hardware = Hardware {
+                ranks: hardware.ranks.intersection(asked),
+                ..hardware
+            };
             silent.remove_all(&hardware.ranks);
             self.monitor.surveying.remove_all(&hardware.ranks);
             let present = self.monitor.online().union(&Idset::single(Rank::LEADER.0));
@@ -195,7 +213,10 @@ impl ResourceService {
             }
         }
         if !silent.is_empty() {
-            cx.log(Level::Warning, format_args!("rank {silent} did not report its hardware"));
+            cx.log(
+                Level::Warning,
+                format_args!("rank {silent} did not report its hardware"),
+            );
             cx.after(SURVEY_TIMEOUT, move |service: &mut Self, cx| {
                 service.monitor.surveying.remove_all(&silent);
                 service.examine(&silent.intersection(&service.monitor.online()), cx);
@@ -210,29 +231,52 @@ impl ResourceService {
         let resources = self.inventory.resources.clone();
         let (children, memory) = (hardware.topology.children(), hardware.topology.total_memory());
         let mut faults = BTreeMap::<String, Idset>::new();
-        for rank in hardware.ranks.difference(&self.excluded).difference(&self.admin_state.drained()).ranks() {
-            let Some(offered) = resources.children(rank) else { continue };
+        for rank in hardware
+            .ranks
+            .difference(&self.excluded)
+            .difference(&self.admin_state.drained())
+            .ranks()
+        {
+            let Some(offered) = resources.children(rank) else {
+                continue;
+            };
             let (named, actual) = (resources.host(rank), self.hosts.get(rank.index()));
-            let expected =
-                NodeHardware { host: named.as_deref(), children: offered, memory: self.inventory.memory.of(rank) };
-            if let Some(reason) =
-                policy.compare(expected, NodeHardware { host: actual.as_deref(), children: &children, memory })
-            {
+            let expected = NodeHardware {
+                host: named.as_deref(),
+                children: offered,
+                memory: self.inventory.memory.of(rank),
+            };
+            if let Some(reason) = policy.compare(
+                expected,
+                NodeHardware {
+                    host: actual.as_deref(),
+                    children: &children,
+                    memory,
+                },
+            ) {
                 faults.entry(reason).or_default().insert(rank.0);
             }
         }
         for (reason, idset) in faults {
             let nodelist = resources.hosts_of(&idset);
             cx.log(Level::Error, format_args!("draining {nodelist}: {reason}"));
-            let event = DrainEvent { idset, nodelist, reason: Some(reason), overwrite: 0 };
+            let event = DrainEvent {
+                idset,
+                nodelist,
+                reason: Some(reason),
+                overwrite: 0,
+            };
             self.apply_drain(&event, cx, journal::log_failure);
         }
     }
 }
 
 fn watch_group(name: &'static str, on_change: fn(&mut ResourceService, Idset, &mut Cx), cx: &mut Cx) {
-    cx.stream(GroupGet { name: name.into() }, move |service, result, cx| match result {
-        Ok(GroupMembers { members }) => on_change(service, members, cx),
-        Err(error) => cx.fail(format_args!("can't follow the group {name}: {error}")),
-    });
+    cx.stream(
+        GroupGet { name: name.into() },
+        move |service, result, cx| match result {
+            Ok(GroupMembers { members }) => on_change(service, members, cx),
+            Err(error) => cx.fail(format_args!("can't follow the group {name}: {error}")),
+        },
+    );
 }

@@ -32,25 +32,32 @@ pub fn follow(job: JobId, cx: &mut Cx) {
 
 /// `ranks` are the job's ranks at the start, once they are known. The position of each is its rank here.
 fn watch(job: JobId, mut ranks: Option<Idset>, cx: &mut Cx) {
-    cx.enclosing().stream(UpdateWatch { id: job, key: "R".into(), flags: 0 }, move |service, response, cx| {
-        let update =
-            response.and_then(|update: Json| json::from_value::<EnclosingUpdate>(&update).map_err(Error::protocol));
-        match (update, &ranks) {
-            (Ok(EnclosingUpdate { resources }), None) => {
-                ranks = Some(resources.ranks().clone());
-                service.adopt(resources, cx);
+    cx.enclosing().stream(
+        UpdateWatch {
+            id: job,
+            key: "R".into(),
+            flags: 0,
+        },
+        move |service, response, cx| {
+            let update =
+                response.and_then(|update: Json| json::from_value::<EnclosingUpdate>(&update).map_err(Error::protocol));
+            match (update, &ranks) {
+                (Ok(EnclosingUpdate { resources }), None) => {
+                    ranks = Some(resources.ranks().clone());
+                    service.adopt(resources, cx);
+                }
+                (Ok(EnclosingUpdate { resources }), Some(ranks)) => service.update(ranks, &resources, cx),
+                (Err(error), _) if error.errno == Errno::ECONNRESET => watch(job, ranks.clone(), cx),
+                (Err(error), None) => cx.fail(format_args!("can't read the R of the enclosing job {job}: {error}")),
+                (Err(error), Some(_)) if error.errno == Errno::ENOSYS => {
+                    let ranks = ranks.clone();
+                    cx.after(RETRY, move |_, cx| watch(job, ranks, cx));
+                }
+                (Err(error), Some(_)) if error.is_end() => {}
+                (Err(error), Some(_)) => cx.log(Level::Warning, format_args!("no longer following job {job}: {error}")),
             }
-            (Ok(EnclosingUpdate { resources }), Some(ranks)) => service.update(ranks, &resources, cx),
-            (Err(error), _) if error.errno == Errno::ECONNRESET => watch(job, ranks.clone(), cx),
-            (Err(error), None) => cx.fail(format_args!("can't read the R of the enclosing job {job}: {error}")),
-            (Err(error), Some(_)) if error.errno == Errno::ENOSYS => {
-                let ranks = ranks.clone();
-                cx.after(RETRY, move |_, cx| watch(job, ranks, cx));
-            }
-            (Err(error), Some(_)) if error.is_end() => {}
-            (Err(error), Some(_)) => cx.log(Level::Warning, format_args!("no longer following job {job}: {error}")),
-        }
-    });
+        },
+    );
 }
 
 impl ResourceService {
@@ -82,8 +89,12 @@ impl ResourceService {
         let graph = &inventory.graph;
         let lacks_detail =
             |node| graph.vertex(node).pool.exclusive && graph.shape_of(node).is_some_and(Shape::is_coarse);
-        let whole: Idset =
-            graph.nodes().iter().filter(|(_, node)| lacks_detail(*node)).map(|(rank, _)| *rank).collect();
+        let whole: Idset = graph
+            .nodes()
+            .iter()
+            .filter(|(_, node)| lacks_detail(*node))
+            .map(|(rank, _)| *rank)
+            .collect();
         self.discovery = (!whole.is_empty()).then(|| Discovery::of_share(NestedMemory { whole, memory: None }));
         self.inventory = inventory;
         restore::begin(cx);
@@ -93,7 +104,12 @@ impl ResourceService {
     fn update(&mut self, ranks: &Idset, job: &ResourceSet, cx: &mut Cx) {
         if ranks.len() == self.hosts.len() {
             let gone = ranks.difference(job.ranks());
-            self.monitor.lose(&gone.iter().filter_map(|rank| Some(ranks.position(rank)? as u32)).collect());
+            self.monitor.lose(
+                &gone
+                    .iter()
+                    .filter_map(|rank| Some(ranks.position(rank)? as u32))
+                    .collect(),
+            );
             self.announce(cx);
         }
         self.set_expiration(job.expiration, cx);
@@ -113,7 +129,10 @@ fn discover_share(job: ResourceSet, cx: &mut Cx) {
 /// Works out from the enclosing instance's inventory which nodes the job has in full.
 fn share(job: &ResourceSet, enclosing: Option<ResourceStatus>) -> NestedMemory {
     let Some(ResourceStatus { resources, memory, .. }) = enclosing else {
-        return NestedMemory { whole: Idset::new(), memory: None };
+        return NestedMemory {
+            whole: Idset::new(),
+            memory: None,
+        };
     };
     let renumbered = job.children_by_rank().zip((0..).map(Rank));
     let whole = renumbered.filter(|((theirs, children), _)| resources.children(*theirs) == Some(children));

@@ -40,19 +40,30 @@ impl ResourceService {
         check_property(&name).map_err(Error::invalid)?;
         let idset = self.inventory.resolve(&targets)?;
         self.admin_state.change_property(change, &name, &idset);
-        self.admin_state.apply_properties(Arc::make_mut(&mut self.inventory.resources));
+        self.admin_state
+            .apply_properties(Arc::make_mut(&mut self.inventory.resources));
 
         let offered = idset.intersection(&self.offered());
         if !offered.is_empty() {
             let properties = Properties::from([(name.clone(), offered)]);
             let update = match change {
-                PropertyChange::Add => Acquired { property_add: properties, ..Acquired::default() },
-                PropertyChange::Remove => Acquired { property_remove: properties, ..Acquired::default() },
+                PropertyChange::Add => Acquired {
+                    property_add: properties,
+                    ..Acquired::default()
+                },
+                PropertyChange::Remove => Acquired {
+                    property_remove: properties,
+                    ..Acquired::default()
+                },
             };
             self.announce_change(update, cx);
         }
         let resources = &self.inventory.resources;
-        let event = PropertyEvent { property: name, nodelist: resources.hosts_of(&idset), idset };
+        let event = PropertyEvent {
+            property: name,
+            nodelist: resources.hosts_of(&idset),
+            idset,
+        };
         let entry = self.journal.post(change.event(), &event, resources, cx);
         self.journal.commit(&entry, None, cx, then);
         Ok(())

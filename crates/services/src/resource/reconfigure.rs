@@ -72,7 +72,10 @@ impl ResourceService {
             None => new.excluded_from(&InstanceInventory::of_brokers(&self.hosts)?)?,
         };
         if self.has_outside_scheduler() {
-            return Err(refusal(key, "the scheduler can't be given another inventory: remove its module first"));
+            return Err(refusal(
+                key,
+                "the scheduler can't be given another inventory: remove its module first",
+            ));
         }
         let caller = caller.clone();
         cx.call(GetAllocated, move |service, answer, cx| {
@@ -99,7 +102,9 @@ impl ResourceService {
             return;
         }
         // It can only fail for an inventory from a file that has changed, and then a reload follows too.
-        let Ok(excluded) = new.excluded_from(&self.inventory) else { return };
+        let Ok(excluded) = new.excluded_from(&self.inventory) else {
+            return;
+        };
         let old = std::mem::replace(&mut self.settings, new);
         self.journal.set_capacity(self.settings.table.journal_max);
         if !self.restored {
@@ -132,7 +137,10 @@ fn altered_ranks(busy: &Idset, old: &InstanceInventory, new: Option<&InstanceInv
     }
     let is_altered = |&rank: &Rank| {
         let [old, new] = [old, new].map(|inventory| {
-            let shape = inventory.graph.node(rank).and_then(|node| inventory.graph.shape_of(node));
+            let shape = inventory
+                .graph
+                .node(rank)
+                .and_then(|node| inventory.graph.shape_of(node));
             (inventory.resources.host(rank), shape)
         });
         old != new

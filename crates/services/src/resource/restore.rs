@@ -55,7 +55,8 @@ impl ResourceService {
         }
         self.excluded = self.settings.excluded_from(&self.inventory)?;
         self.replay(&checkpoint, &log, cx);
-        self.admin_state.apply_properties(Arc::make_mut(&mut self.inventory.resources));
+        self.admin_state
+            .apply_properties(Arc::make_mut(&mut self.inventory.resources));
 
         let context = json!({"ranks": self.monitor.brokers(), "online": "", "nodelist": self.hosts});
         self.journal.post("restart", &context, &self.inventory.resources, cx);
@@ -84,7 +85,10 @@ impl ResourceService {
         let mut damaged = false;
         let mut report = |place: &str, error: json::JsonError| {
             damaged = true;
-            cx.log(Level::Error, format_args!("{place} is damaged and was passed over: {error}"));
+            cx.log(
+                Level::Error,
+                format_args!("{place} is damaged and was passed over: {error}"),
+            );
         };
         let checkpoint = (!checkpoint.is_empty()).then(|| json::parse::<AdminCheckpoint>(checkpoint));
         let checkpoint = checkpoint.and_then(|read| read.map_err(|error| report(CHECKPOINT_KEY, error)).ok());
@@ -121,17 +125,25 @@ impl ResourceService {
         cx.after(RETRY_DELAY, |service, cx| {
             service.journal.is_checkpoint_due = false;
             let time = service.journal.boundary();
-            cx.call(Apply { ops: vec![service.checkpoint(time)] }, |service, result, cx| {
-                if result.is_err() {
-                    service.checkpoint_soon(cx);
-                }
-            });
+            cx.call(
+                Apply {
+                    ops: vec![service.checkpoint(time)],
+                },
+                |service, result, cx| {
+                    if result.is_err() {
+                        service.checkpoint_soon(cx);
+                    }
+                },
+            );
         });
     }
 
     /// Stores the admin state, in place of all events before `time`.
     fn checkpoint(&self, time: Timestamp) -> Op {
-        Op::put(CHECKPOINT_KEY, json!(self.admin_state.checkpoint(time, &self.inventory.resources)).to_string())
+        Op::put(
+            CHECKPOINT_KEY,
+            json!(self.admin_state.checkpoint(time, &self.inventory.resources)).to_string(),
+        )
     }
 
     /// Cuts the eventlog down to `kept`, and puts the admin state in the checkpoint.
@@ -142,7 +154,12 @@ impl ResourceService {
         }
         let ops = vec![self.checkpoint(now), Op::put(EVENTLOG_KEY, log)];
         cx.call(Apply { ops }, |_, result, cx| {
-            journal::log_failure(result.map(|_| Empty).map_err(|error| error.context("can't drop old events")), cx);
+            journal::log_failure(
+                result
+                    .map(|_| Empty)
+                    .map_err(|error| error.context("can't drop old events")),
+                cx,
+            );
         });
     }
 }

@@ -69,7 +69,11 @@ impl Default for ResourceTable {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table with the key `nnodes`")]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "kebab-case",
+    expecting = "a table with the key `nnodes`"
+)]
 pub struct FakeTable {
     pub nnodes: NonZeroU32,
     pub cores_per_node: Option<NonZeroU32>,
@@ -91,13 +95,22 @@ struct VerifyTable {
 fn verification<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Policy>, D::Error> {
     let table: VerifyTable = match Json::deserialize(deserializer)? {
         Json::Bool(strict) => {
-            return Ok(Some(Policy::all(if strict { VerifyMode::Strict } else { VerifyMode::Ignore })));
+            return Ok(Some(Policy::all(if strict {
+                VerifyMode::Strict
+            } else {
+                VerifyMode::Ignore
+            })));
         }
         table => json::from_value(&table).map_err(D::Error::custom)?,
     };
     let modes = [table.hostname, table.core, table.gpu, table.memory];
     let [hostname, core, gpu, memory] = modes.map(|mode| mode.or(table.default).unwrap_or(VerifyMode::Strict));
-    Ok(Some(Policy { hostname, core, gpu, memory }))
+    Ok(Some(Policy {
+        hostname,
+        core,
+        gpu,
+        memory,
+    }))
 }
 
 impl ResourceSettings {
@@ -118,7 +131,9 @@ impl ResourceSettings {
             }
             _ => {
                 let entries = table.config.as_deref().map(Configured::new).transpose();
-                return entries.map(|_| settings).map_err(|error| Error::invalid(error).context("configuration"));
+                return entries
+                    .map(|_| settings)
+                    .map_err(|error| Error::invalid(error).context("configuration"));
             }
         };
         Err(Error::invalid(fault).context("configuration"))
@@ -126,7 +141,10 @@ impl ResourceSettings {
 
     /// The settings under another configuration, with the same arguments.
     pub fn renewed(&self, config: &Config) -> Result<Self, Error> {
-        Ok(Self { arguments: self.arguments.clone(), ..Self::read(config)? })
+        Ok(Self {
+            arguments: self.arguments.clone(),
+            ..Self::read(config)?
+        })
     }
 
     /// The first key that decides the inventory and has another value in `new`.
@@ -138,7 +156,9 @@ impl ResourceSettings {
             ("resource.rediscover", self.table.rediscover != new.table.rediscover),
             ("fake-resources", self.fake != new.fake),
         ];
-        changes.into_iter().find_map(|(key, is_changed)| is_changed.then_some(key))
+        changes
+            .into_iter()
+            .find_map(|(key, is_changed)| is_changed.then_some(key))
     }
 
     /// The keys that name the files from which the inventory is read, in words, unless it is read from none.
@@ -157,7 +177,9 @@ impl ResourceSettings {
         if self.table.exclude.is_empty() {
             return Ok(Idset::new());
         }
-        inventory.resolve(&self.table.exclude).map_err(|error| error.context("configuration: resource.exclude"))
+        inventory
+            .resolve(&self.table.exclude)
+            .map_err(|error| error.context("configuration: resource.exclude"))
     }
 
     /// Whether every rank of the inventory counts as online.
@@ -173,7 +195,11 @@ impl ResourceSettings {
     /// How nodes are checked against the inventory as they join, if they are.
     pub fn verification(&self) -> Option<Policy> {
         let default = self.has_inventory().then_some(Policy::all(VerifyMode::AllowExtra));
-        let policy = self.table.verify.or(default).filter(|&policy| policy != Policy::all(VerifyMode::Ignore));
+        let policy = self
+            .table
+            .verify
+            .or(default)
+            .filter(|&policy| policy != Policy::all(VerifyMode::Ignore));
         let noverify = self.table.noverify || self.arguments.iter().any(|word| word == NOVERIFY);
         policy.filter(|_| !noverify && self.fake.is_none())
     }

@@ -19,7 +19,11 @@ pub fn nodes(
 ) -> Result<(), Error> {
     let resources = service.inventory.resources.without_scheduling();
     let ranks = resources.ranks();
-    let online = if service.settings.is_all_online() { ranks.clone() } else { service.monitor.online() };
+    let online = if service.settings.is_all_online() {
+        ranks.clone()
+    } else {
+        service.monitor.online()
+    };
     let mut drain = service.admin_state.drains();
     if !caller.cred().sees_all() {
         for drained in drain.values_mut() {
@@ -52,7 +56,11 @@ pub fn allocations(
             Err(error) if error.errno == Errno::ENOSYS => Ok(ResourceSet::default()),
             other => other.map(|reply| reply.allocated),
         };
-        let all = service.inventory.resources.without_scheduling().restrict(&service.offered());
+        let all = service
+            .inventory
+            .resources
+            .without_scheduling()
+            .restrict(&service.offered());
         let status = allocated.map(|allocated| SchedStatus {
             down: all.without(&service.up()),
             allocated: all.intersection(&allocated),
@@ -72,22 +80,35 @@ pub fn inventory(
     service.require_inventory()?;
     cx.reply(
         caller,
-        InventoryReply { resources: service.inventory.resources.clone(), method: service.inventory.method },
+        InventoryReply {
+            resources: service.inventory.resources.clone(),
+            method: service.inventory.method,
+        },
     );
     Ok(())
 }
 
 pub fn graph(service: &mut ResourceService, _: GraphGet, caller: &Caller<GraphGet>, cx: &mut Cx) -> Result<(), Error> {
     service.require_inventory()?;
-    cx.reply(caller, NodeMachine { graph: service.inventory.graph.clone() });
+    cx.reply(
+        caller,
+        NodeMachine {
+            graph: service.inventory.graph.clone(),
+        },
+    );
     Ok(())
 }
 
 impl ResourceService {
     fn require_inventory(&self) -> Result<(), Error> {
-        let Some(discovery) = &self.discovery else { return Ok(()) };
+        let Some(discovery) = &self.discovery else {
+            return Ok(());
+        };
         let expected_nodes = &self.inventory.resources;
         let hosts = expected_nodes.hosts_of(&discovery.missing(expected_nodes));
-        Err(Error::new(Errno::EAGAIN, format_args!("the resources are not known until these hosts join: {hosts}")))
+        Err(Error::new(
+            Errno::EAGAIN,
+            format_args!("the resources are not known until these hosts join: {hosts}"),
+        ))
     }
 }

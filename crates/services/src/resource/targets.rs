@@ -19,12 +19,18 @@ impl InstanceInventory {
         let ranks = match targets.trim().parse::<Idset>() {
             Ok(ranks) if !ranks.is_subset(all) => {
                 let unknown = ranks.difference(all);
-                return Err(Error::invalid(format_args!("there is no rank {unknown}: the ranks are {all}")));
+                return Err(Error::invalid(format_args!(
+                    "there is no rank {unknown}: the ranks are {all}"
+                )));
             }
             Ok(ranks) => ranks,
             Err(_) => self.resolve_names(&targets.parse().map_err(Error::invalid)?)?,
         };
-        if ranks.is_empty() { Err(Error::invalid(format_args!("{targets:?} names no node"))) } else { Ok(ranks) }
+        if ranks.is_empty() {
+            Err(Error::invalid(format_args!("{targets:?} names no node")))
+        } else {
+            Ok(ranks)
+        }
     }
 
     fn resolve_names(&self, names: &Hostlist) -> Result<Idset, Error> {
@@ -34,7 +40,11 @@ impl InstanceInventory {
         let mut ranks = self.resources.ranks_on(names);
         let hosts: FxHashSet<String> = self.resources.hosts_of(&ranks).iter().collect();
         let mut others = names.iter().filter(|name| !hosts.contains(name)).peekable();
-        let vertices = if others.peek().is_some() { self.vertices_by_name() } else { FxHashMap::default() };
+        let vertices = if others.peek().is_some() {
+            self.vertices_by_name()
+        } else {
+            FxHashMap::default()
+        };
         let mut unknown = Hostlist::new();
         for name in others {
             match vertices.get(&name).map(Vec::as_slice) {
@@ -48,7 +58,11 @@ impl InstanceInventory {
                 _ => unknown.push(&name),
             }
         }
-        if unknown.is_empty() { Ok(ranks) } else { Err(Error::invalid(format_args!("there is no host {unknown}"))) }
+        if unknown.is_empty() {
+            Ok(ranks)
+        } else {
+            Err(Error::invalid(format_args!("there is no host {unknown}")))
+        }
     }
 
     /// The vertices outside the nodes, under their names and their paths.

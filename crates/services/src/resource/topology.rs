@@ -21,7 +21,10 @@ use super::enforcement::Enforcement;
 use super::settings::ResourceTable;
 
 /// The module.
-pub const MODULE: ModuleSpec = ModuleSpec { ranks: Ranks::All, ..ModuleSpec::new("topology", build) };
+pub const MODULE: ModuleSpec = ModuleSpec {
+    ranks: Ranks::All,
+    ..ModuleSpec::new("topology", build)
+};
 
 pub(super) struct TopologyService {
     pub enforcement: Enforcement,
@@ -52,7 +55,11 @@ fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
 
 impl Service for TopologyService {
     fn methods(methods: &mut Methods<Self>) {
-        methods.answer(Access::Anyone, |service, TopologyGet, _, _| Ok(LocalTopology { topology: service.local()? }));
+        methods.answer(Access::Anyone, |service, TopologyGet, _, _| {
+            Ok(LocalTopology {
+                topology: service.local()?,
+            })
+        });
         methods.defer(Access::Owner, Self::survey);
         // The scope decides how cores are numbered, and jobs hold cores by their numbers.
         methods.answer(Access::Owner, |service, ConfigCheck { config, .. }, _, _| {
@@ -65,7 +72,9 @@ impl Service for TopologyService {
         });
         methods.defer(Access::Anyone, |service, UnenforcedGet, caller, cx| {
             let has_gpus = service.local().is_ok_and(|topology| !topology.gpus.is_empty());
-            service.enforcement.ask(caller, service.tree.children(service.rank), has_gpus, cx);
+            service
+                .enforcement
+                .ask(caller, service.tree.children(service.rank), has_gpus, cx);
             Ok(())
         });
     }
@@ -77,7 +86,11 @@ impl Service for TopologyService {
 
 impl TopologyService {
     fn local(&mut self) -> Result<Arc<Topology>, Error> {
-        let found = || discover(self.scope).map(Arc::new).map_err(|error| Error::from(error).context("discovery"));
+        let found = || {
+            discover(self.scope)
+                .map(Arc::new)
+                .map_err(|error| Error::from(error).context("discovery"))
+        };
         let topology = self.topology.clone().map_or_else(found, Ok)?;
         Ok(self.topology.insert(topology).clone())
     }
@@ -90,7 +103,10 @@ impl TopologyService {
     ) -> Result<(), Error> {
         let mut found = Surveyed::default();
         if request.ranks.contains(self.rank.0) {
-            found.add(Hardware { ranks: Idset::single(self.rank.0), topology: self.local()? });
+            found.add(Hardware {
+                ranks: Idset::single(self.rank.0),
+                topology: self.local()?,
+            });
         }
         let mut by_child: BTreeMap<Rank, Idset> = BTreeMap::new();
         for rank in request.ranks.intersection(&Idset::below(self.tree.size())).ranks() {

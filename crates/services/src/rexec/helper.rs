@@ -27,7 +27,13 @@ impl HelperLink {
         match self {
             HelperLink::Absent => {
                 *self = HelperLink::Starting(vec![order]);
-                cx.stream(HelperStart { program: None, arguments: vec![HELPER_COMMAND.into()] }, Rexec::watch_helper);
+                cx.stream(
+                    HelperStart {
+                        program: None,
+                        arguments: vec![HELPER_COMMAND.into()],
+                    },
+                    Rexec::watch_helper,
+                );
             }
             HelperLink::Starting(orders) => orders.push(order),
             HelperLink::Following(caller) => cx.reply(caller, order),
@@ -61,7 +67,10 @@ impl Rexec {
                 self.helper = HelperLink::Following(caller.clone());
                 Ok(())
             }
-            _ => Err(Error::new(Errno::EBUSY, "no helper is expected: only the broker starts this command")),
+            _ => Err(Error::new(
+                Errno::EBUSY,
+                "no helper is expected: only the broker starts this command",
+            )),
         }
     }
 
@@ -86,9 +95,19 @@ impl Rexec {
             HelperLink::Absent | HelperLink::Starting(_) => {}
         }
         let lost = self.processes.values().filter(|process| !process.is_over());
-        for (serial, target) in lost.map(|process| (process.serial(), process.target())).collect::<Vec<_>>() {
+        for (serial, target) in lost
+            .map(|process| (process.serial(), process.target()))
+            .collect::<Vec<_>>()
+        {
             if let Some((pid, group)) = target {
-                cx.call(HelperSignal { pid, group, signum: libc::SIGKILL }, |_, _, _| {});
+                cx.call(
+                    HelperSignal {
+                        pid,
+                        group,
+                        signum: libc::SIGKILL,
+                    },
+                    |_, _, _| {},
+                );
             }
             self.fail(serial, error.clone(), cx);
         }

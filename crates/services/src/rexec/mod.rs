@@ -28,7 +28,9 @@ type Cx = Context<Rexec>;
 /// The module.
 pub const MODULE: ModuleSpec = ModuleSpec {
     ranks: Ranks::All,
-    ..ModuleSpec::new("rexec", |setup| Ok(Hosted::boxed(Rexec::new(setup.rank, &setup.config))))
+    ..ModuleSpec::new("rexec", |setup| {
+        Ok(Hosted::boxed(Rexec::new(setup.rank, &setup.config)))
+    })
 };
 
 const LAST_SIGNAL: i32 = 64;
@@ -61,7 +63,12 @@ impl Service for Rexec {
     }
 
     fn disconnect(&mut self, sender: &Sender, cx: &mut Cx) {
-        let ended: Vec<_> = self.foreground.iter().filter(|(key, _)| key.sender == *sender).map(|(_, s)| *s).collect();
+        let ended: Vec<_> = self
+            .foreground
+            .iter()
+            .filter(|(key, _)| key.sender == *sender)
+            .map(|(_, s)| *s)
+            .collect();
         for serial in ended {
             self.remove(serial);
             self.helper.order(HelperOrder(serial, HelperAction::Abandon), cx);
@@ -102,17 +109,24 @@ impl Rexec {
         if let Some(label) = &plan.command.label
             && self.processes.values().any(|process| process.label() == Some(label))
         {
-            return Err(Error::new(Errno::EEXIST, format_args!("another process has the label {label:?}")));
+            return Err(Error::new(
+                Errno::EEXIST,
+                format_args!("another process has the label {label:?}"),
+            ));
         }
         if caller.is_streaming() && self.foreground.contains_key(caller.key()) {
             return Err(Error::protocol("the matchtag is that of a process that still runs"));
         }
         self.last.0 += 1;
-        self.helper.order(HelperOrder(self.last, HelperAction::Spawn(plan.spawn())), cx);
+        self.helper
+            .order(HelperOrder(self.last, HelperAction::Spawn(plan.spawn())), cx);
         if caller.is_streaming() {
             self.foreground.insert(caller.key().clone(), self.last);
         }
-        self.processes.insert(self.last, ManagedProcess::new(self.last, self.rank, plan, caller.clone(), cx));
+        self.processes.insert(
+            self.last,
+            ManagedProcess::new(self.last, self.rank, plan, caller.clone(), cx),
+        );
         Ok(())
     }
 
@@ -127,7 +141,9 @@ impl Rexec {
 
     /// There is no response to carry an error, so one ends the process: its input would have a hole.
     fn write(&mut self, request: Write, caller: &Caller<Write>, cx: &mut Cx) -> Result<(), Error> {
-        let Some(&serial) = self.foreground.get(&caller.key_of(request.matchtag)) else { return Ok(()) };
+        let Some(&serial) = self.foreground.get(&caller.key_of(request.matchtag)) else {
+            return Ok(());
+        };
         match self.processes.get_mut(&serial).map(|process| process.write(request.io)) {
             Some(Ok(actions)) => {
                 for action in actions {
@@ -173,7 +189,10 @@ impl Rexec {
 
     fn list(&mut self, _: List, caller: &Caller<List>, _: &mut Cx) -> Result<ProcessList, Error> {
         self.admit(caller)?;
-        Ok(ProcessList { rank: self.rank, procs: self.processes.values().filter_map(ManagedProcess::listed).collect() })
+        Ok(ProcessList {
+            rank: self.rank,
+            procs: self.processes.values().filter_map(ManagedProcess::listed).collect(),
+        })
     }
 
     fn report(
@@ -182,7 +201,11 @@ impl Rexec {
         caller: &Caller<HelperReport>,
         cx: &mut Cx,
     ) -> Result<(), Error> {
-        if let Some(process) = self.processes.get_mut(&serial).filter(|_| self.helper.is(caller.sender())) {
+        if let Some(process) = self
+            .processes
+            .get_mut(&serial)
+            .filter(|_| self.helper.is(caller.sender()))
+        {
             match process.on_report(news, cx) {
                 Ok(()) => self.settle(serial, cx),
                 Err(error) => self.fail(serial, error, cx),
@@ -193,22 +216,30 @@ impl Rexec {
 
     fn admit<R: Rpc>(&self, caller: &Caller<R>) -> Result<(), Error> {
         if self.local_only && !caller.cred().roles.contains(Roles::LOCAL) {
-            return Err(Error::denied("in a multi-user instance, rank 0 runs commands only for its own clients"));
+            return Err(Error::denied(
+                "in a multi-user instance, rank 0 runs commands only for its own clients",
+            ));
         }
         Ok(())
     }
 
     fn find(&mut self, which: &Which, errno: Errno) -> Result<&mut ManagedProcess, Error> {
         // The newest first: one that is over may have had the same id.
-        self.processes.values_mut().rev().find(|process| process.is(which)).ok_or_else(|| match &which.label {
-            Some(label) => Error::new(errno, format_args!("no process has the label {label:?}")),
-            None => Error::new(errno, format_args!("the broker has started no process {}", which.pid)),
-        })
+        self.processes
+            .values_mut()
+            .rev()
+            .find(|process| process.is(which))
+            .ok_or_else(|| match &which.label {
+                Some(label) => Error::new(errno, format_args!("no process has the label {label:?}")),
+                None => Error::new(errno, format_args!("the broker has started no process {}", which.pid)),
+            })
     }
 
     /// Tells those who wait for a process that it is over, if it is.
     fn settle(&mut self, serial: Serial, cx: &mut Cx) {
-        let Some(process) = self.processes.get_mut(&serial).filter(|process| process.is_over()) else { return };
+        let Some(process) = self.processes.get_mut(&serial).filter(|process| process.is_over()) else {
+            return;
+        };
         if let Some(key) = process.foreground_key() {
             self.foreground.remove(key);
         }

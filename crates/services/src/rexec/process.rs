@@ -68,7 +68,11 @@ impl ManagedProcess {
             retained: VecDeque::new(),
             uncredited: 0,
         };
-        let rooms = process.plan.streams.iter().filter_map(|stream| Some((stream.name.clone(), stream.room?)));
+        let rooms = process
+            .plan
+            .streams
+            .iter()
+            .filter_map(|stream| Some((stream.name.clone(), stream.room?)));
         process.grant(rooms.collect(), cx);
         process
     }
@@ -108,7 +112,12 @@ impl ManagedProcess {
 
     pub fn listed(&self) -> Option<Listed> {
         let (cmd, label) = (self.program().to_owned(), self.label().cloned().unwrap_or_default());
-        Some(Listed { pid: self.pid?, cmd, label, state: if self.status.is_some() { "Z" } else { "R" }.to_owned() })
+        Some(Listed {
+            pid: self.pid?,
+            cmd,
+            label,
+            state: if self.status.is_some() { "Z" } else { "R" }.to_owned(),
+        })
     }
 
     pub fn attach(&mut self, caller: Caller<RexecAttach>, flags: u32, cx: &mut Cx) -> Result<(), Error> {
@@ -117,7 +126,13 @@ impl ManagedProcess {
         }
         self.watcher = Some(ProgressClient::Attached(caller, flags));
         let cmd = Box::new(self.plan.command.clone());
-        self.tell(RexecProgress::Attached { pid: self.pid.unwrap_or_default(), cmd }, cx);
+        self.tell(
+            RexecProgress::Attached {
+                pid: self.pid.unwrap_or_default(),
+                cmd,
+            },
+            cx,
+        );
         for stream in (HelperStream::STDOUT.0..self.plan.streams.len()).filter(|n| !self.plan.streams[*n].is_open) {
             self.forward(HelperStream(stream), &[], cx);
         }
@@ -139,22 +154,38 @@ impl ManagedProcess {
 
     /// Drops the requests of a client that has gone.
     pub fn forget(&mut self, sender: &Sender) {
-        self.watcher.take_if(|watcher| with_caller!(watcher, |caller| caller.sender() == sender));
+        self.watcher
+            .take_if(|watcher| with_caller!(watcher, |caller| caller.sender() == sender));
         self.waiter.take_if(|caller| caller.sender() == sender);
     }
 
     /// The helper's actions for some input. RFC 42 lets input for an unknown stream be dropped.
     pub fn write(&mut self, mut io: Io) -> Result<Vec<HelperAction>, Error> {
-        let mut streams = self.plan.streams.iter_mut().enumerate().filter(|(_, stream)| stream.name == io.stream);
-        let Some((stream, Some(room))) = streams.next().map(|(n, stream)| (HelperStream(n), stream.room.as_mut()))
+        let mut streams = self
+            .plan
+            .streams
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, stream)| stream.name == io.stream);
+        let Some((stream, Some(room))) = streams
+            .next()
+            .map(|(n, stream)| (HelperStream(n), stream.room.as_mut()))
         else {
             return Ok(Vec::new());
         };
         let bytes = io.take_bytes()?;
-        let overrun = || Error::new(Errno::ENOSPC, format_args!("more was written to {} than had credit", io.stream));
+        let overrun = || {
+            Error::new(
+                Errno::ENOSPC,
+                format_args!("more was written to {} than had credit", io.stream),
+            )
+        };
         *room = room.checked_sub(bytes.len()).ok_or_else(overrun)?;
         let write = (!bytes.is_empty()).then(|| HelperAction::Write(stream, bytes.into()));
-        Ok(write.into_iter().chain(io.eof.then_some(HelperAction::Close(stream))).collect())
+        Ok(write
+            .into_iter()
+            .chain(io.eof.then_some(HelperAction::Close(stream)))
+            .collect())
     }
 
     /// Takes a report of the helper. An error is the end of the process.
@@ -192,7 +223,11 @@ impl ManagedProcess {
             with_caller!(&watcher, |caller| cx.end(caller));
         }
         if let Some((caller, status)) = self.waiter.take().zip(self.status) {
-            let output = self.retained.iter().map(|(stream, bytes)| self.io(*stream, bytes)).collect();
+            let output = self
+                .retained
+                .iter()
+                .map(|(stream, bytes)| self.io(*stream, bytes))
+                .collect();
             cx.reply(&caller, Waited { status, output });
         }
         collected || self.plan.flags & RexecStart::WAITABLE == 0
@@ -216,7 +251,11 @@ impl ManagedProcess {
         }
         self.credit(count, cx);
         if self.plan.background {
-            let level = if stream == HelperStream::STDERR { Level::Warning } else { Level::Info };
+            let level = if stream == HelperStream::STDERR {
+                Level::Warning
+            } else {
+                Level::Info
+            };
             let kept = pieces.concat();
             let text = String::from_utf8_lossy(&kept);
             let lines = text.lines().skip(text.lines().count().saturating_sub(LOGGED_LINES));
@@ -240,7 +279,13 @@ impl ManagedProcess {
             _ => RexecStart::CHANNELS,
         };
         if flags & flag != 0 {
-            self.tell(RexecProgress::Output { pid: self.pid.unwrap_or_default(), io: self.io(stream, bytes) }, cx);
+            self.tell(
+                RexecProgress::Output {
+                    pid: self.pid.unwrap_or_default(),
+                    io: self.io(stream, bytes),
+                },
+                cx,
+            );
         }
     }
 
@@ -253,7 +298,9 @@ impl ManagedProcess {
         let (serial, count) = (self.serial, mem::take(&mut self.uncredited));
         let renew = move |service: &mut Rexec, cx: &mut Cx| {
             if service.processes.get(&serial).is_some_and(|process| !process.is_over()) {
-                service.helper.order(HelperOrder(serial, HelperAction::Credit(count)), cx);
+                service
+                    .helper
+                    .order(HelperOrder(serial, HelperAction::Credit(count)), cx);
             }
         };
         match &self.watcher {
@@ -266,7 +313,10 @@ impl ManagedProcess {
         if bytes.is_empty() {
             return;
         }
-        self.retained.push_back((stream, Bytes::copy_from_slice(&bytes[bytes.len().saturating_sub(RETAINED_BYTES)..])));
+        self.retained.push_back((
+            stream,
+            Bytes::copy_from_slice(&bytes[bytes.len().saturating_sub(RETAINED_BYTES)..]),
+        ));
         let mut total: usize = self.retained.iter().map(|(_, bytes)| bytes.len()).sum();
         while let Some((_, oldest)) = self.retained.pop_front_if(|_| total > RETAINED_BYTES) {
             total -= oldest.len();
@@ -294,6 +344,9 @@ impl ManagedProcess {
     }
 
     fn log(&self, level: Level, text: impl std::fmt::Display, cx: &mut Cx) {
-        cx.log(level, format_args!("{}[{}]: {text}", self.program(), self.pid.unwrap_or_default()));
+        cx.log(
+            level,
+            format_args!("{}[{}]: {text}", self.program(), self.pid.unwrap_or_default()),
+        );
     }
 }

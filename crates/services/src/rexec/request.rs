@@ -43,24 +43,46 @@ pub(super) struct StreamPlan {
 }
 
 pub(super) fn check(request: RexecStart, streaming: bool) -> Result<ExecPlan, Error> {
-    let RexecStart { cmd: command, flags, local_flags, signature } = request;
+    let RexecStart {
+        cmd: command,
+        flags,
+        local_flags,
+        signature,
+    } = request;
     if signature.is_some() {
         return Err(Error::denied("the broker's subprocess server takes no signed requests"));
     }
-    let names: Vec<&str> =
-        HelperStream::STANDARD.into_iter().chain(command.channels.iter().map(String::as_str)).collect();
+    let names: Vec<&str> = HelperStream::STANDARD
+        .into_iter()
+        .chain(command.channels.iter().map(String::as_str))
+        .collect();
     let is_variable = |name: &str| !name.is_empty() && !name.contains('=');
     for (holds, problem) in [
         (flags & !FLAGS == 0, "unknown flags"),
-        (local_flags & !LOCAL_FLAGS == 0, "of the local flags, only no-setpgrp and fork-exec are supported"),
-        (streaming || flags & RexecStart::CREDIT == 0, "a background process has no input, and so no write-credit"),
+        (
+            local_flags & !LOCAL_FLAGS == 0,
+            "of the local flags, only no-setpgrp and fork-exec are supported",
+        ),
+        (
+            streaming || flags & RexecStart::CREDIT == 0,
+            "a background process has no input, and so no write-credit",
+        ),
         (!command.cmdline.is_empty(), "the command is empty"),
         (command.label.as_deref() != Some(""), "the label is empty"),
         (command.msgchan.is_empty(), "message channels are not supported"),
         (command.channels.len() <= MAX_CHANNELS, "too many channels"),
-        (names.iter().collect::<BTreeSet<_>>().len() == names.len(), "two streams have the same name"),
-        (names.iter().all(|name| is_variable(name)), "the name of a channel is empty or holds ="),
-        (command.env.keys().all(|name| is_variable(name)), "the name of a variable is empty or holds ="),
+        (
+            names.iter().collect::<BTreeSet<_>>().len() == names.len(),
+            "two streams have the same name",
+        ),
+        (
+            names.iter().all(|name| is_variable(name)),
+            "the name of a channel is empty or holds =",
+        ),
+        (
+            command.env.keys().all(|name| is_variable(name)),
+            "the name of a variable is empty or holds =",
+        ),
     ] {
         if !holds {
             return Err(Error::invalid(problem));
@@ -87,7 +109,9 @@ pub(super) fn check(request: RexecStart, streaming: bool) -> Result<ExecPlan, Er
 
 /// Output needs no buffer of a chosen size, since the process is held back for a slow reader.
 fn apply(streams: &mut [StreamPlan], option: &str, value: &str) -> Result<(), Error> {
-    let mut named = streams.iter_mut().filter_map(|stream| Some((option.strip_prefix(&stream.name)?, stream)));
+    let mut named = streams
+        .iter_mut()
+        .filter_map(|stream| Some((option.strip_prefix(&stream.name)?, stream)));
     match named.find(|(rest, _)| ["_BUFSIZE", "_LINE_BUFFER"].contains(rest)) {
         Some(("_BUFSIZE", StreamPlan { room: Some(room), .. })) => {
             let bytes = usize::try_from(size::parse(value).map_err(Error::invalid)?).unwrap_or(usize::MAX);
@@ -108,7 +132,9 @@ impl StreamPlan {
     /// Cuts the process's output into the pieces to send. Empty `bytes` end the stream, and the last piece is then
     /// empty too.
     pub fn pieces(&mut self, bytes: Bytes) -> Vec<Bytes> {
-        let Some(partial) = &mut self.partial_line else { return vec![bytes] };
+        let Some(partial) = &mut self.partial_line else {
+            return vec![bytes];
+        };
         let mut pieces = Vec::new();
         for part in bytes.split_inclusive(|byte| *byte == b'\n') {
             partial.extend_from_slice(part);
@@ -126,8 +152,21 @@ impl StreamPlan {
 
 impl ExecPlan {
     pub fn spawn(&self) -> Spawn {
-        let RexecCommand { cwd, cmdline: arguments, env: environment, channels, .. } = self.command.clone();
-        Spawn { cwd, arguments, environment, channels, own_group: self.own_group, has_input: !self.background }
+        let RexecCommand {
+            cwd,
+            cmdline: arguments,
+            env: environment,
+            channels,
+            ..
+        } = self.command.clone();
+        Spawn {
+            cwd,
+            arguments,
+            environment,
+            channels,
+            own_group: self.own_group,
+            has_input: !self.background,
+        }
     }
 }
 
@@ -157,10 +196,20 @@ mod tests {
             ("/flags", json!(32), "unknown flags"),
             ("/cmd/cmdline", json!([]), "the command is empty"),
             ("/cmd/channels", json!(["stdin"]), "two streams have the same name"),
-            ("/cmd/env", json!({"A=B": ""}), "the name of a variable is empty or holds ="),
-            ("/cmd/opts", json!({"Y_BUFSIZE": "1"}), "option Y_BUFSIZE: expected STREAM_BUFSIZE or STREAM_LINE_BUFFER"),
+            (
+                "/cmd/env",
+                json!({"A=B": ""}),
+                "the name of a variable is empty or holds =",
+            ),
+            (
+                "/cmd/opts",
+                json!({"Y_BUFSIZE": "1"}),
+                "option Y_BUFSIZE: expected STREAM_BUFSIZE or STREAM_LINE_BUFFER",
+            ),
         ] {
-            let refusal = plan(|request| *request.pointer_mut(pointer).unwrap() = value).err().unwrap();
+            let refusal = plan(|request| *request.pointer_mut(pointer).unwrap() = value)
+                .err()
+                .unwrap();
             assert_eq!(refusal.text, problem);
         }
     }

@@ -47,7 +47,10 @@ impl<'a> Excluded<'a> {
 
 impl ExclusionCheck {
     pub fn new(setup: &Setup) -> ExclusionCheck {
-        ExclusionCheck { hosts: setup.hosts.clone(), is_nested: setup.enclosing_job.is_some() }
+        ExclusionCheck {
+            hosts: setup.hosts.clone(),
+            is_nested: setup.enclosing_job.is_some(),
+        }
     }
 
     pub fn check(&self, constraint: &Constraint, inventory: &ResourceSet) -> Result<(), Error> {
@@ -56,7 +59,10 @@ impl ExclusionCheck {
         }
         let mut excluded = Excluded::default();
         excluded.collect(constraint, false);
-        let unknown = excluded.ranks.difference(inventory.ranks()).difference(&Idset::below(self.hosts.len() as u32));
+        let unknown = excluded
+            .ranks
+            .difference(inventory.ranks())
+            .difference(&Idset::below(self.hosts.len() as u32));
         if !unknown.is_empty() {
             return Err(Error::invalid(format_args!(
                 "the job excludes rank {unknown}, which the instance does not have"
@@ -67,7 +73,11 @@ impl ExclusionCheck {
         }
         let known: FxHashSet<String> = self.hosts.iter().chain(inventory.hosts().iter()).collect();
         // A few bytes of hostlist can repeat known hosts almost without end, so only so many names are looked at.
-        let mut named = excluded.hosts.iter().flat_map(|list| list.iter()).take(16 * known.len());
+        let mut named = excluded
+            .hosts
+            .iter()
+            .flat_map(|list| list.iter())
+            .take(16 * known.len());
         match named.find(|host| !known.contains(host)) {
             Some(host) => Err(Error::invalid(format_args!(
                 "the job excludes the host {host:?}, which the instance does not have"

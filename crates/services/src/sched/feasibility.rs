@@ -25,7 +25,11 @@ pub(super) struct Checks {
 
 impl Checks {
     pub fn new(setup: &Setup) -> Checks {
-        Checks { exclusions: ExclusionCheck::new(setup), until_resources: Gate::default(), has_timed_out: false }
+        Checks {
+            exclusions: ExclusionCheck::new(setup),
+            until_resources: Gate::default(),
+            has_timed_out: false,
+        }
     }
 }
 
@@ -34,7 +38,10 @@ pub(super) fn methods(methods: &mut Methods<Sched>) {
         Access::Anyone,
         |sched, Feasibility { jobspec }: Feasibility, _, _| {
             if let Some(scheduler) = &mut sched.scheduler {
-                sched.checks.exclusions.check(&jobspec.constraints, scheduler.inventory())?;
+                sched
+                    .checks
+                    .exclusions
+                    .check(&jobspec.constraints, scheduler.inventory())?;
                 scheduler.check(&jobspec).map_err(Error::invalid)?;
             }
             Ok(Empty)
@@ -49,7 +56,10 @@ fn closed_until_resources<'a>(sched: &'a mut Sched, cx: &mut Cx) -> Option<&'a m
     if sched.checks.until_resources.is_empty() {
         cx.after(RESOURCES_TIMEOUT, |sched, cx| {
             if sched.scheduler.is_none() {
-                cx.log(Level::Warning, "no job runs until the resources are known; `flux resource list` says why");
+                cx.log(
+                    Level::Warning,
+                    "no job runs until the resources are known; `flux resource list` says why",
+                );
             }
             sched.checks.has_timed_out = true;
             release(sched, cx);

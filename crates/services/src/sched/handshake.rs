@@ -46,9 +46,11 @@ impl Sched {
         }
         // The service's updates come before this answer, and one with a new inventory starts a hello.
         let caller = caller.clone();
-        cx.to(Target::Any).service("resource").call(CatchUp, move |sched, _, _| {
-            sched.until_hello_ends.wait(move |_, _, cx| cx.reply(&caller, Empty));
-        });
+        cx.to(Target::Any)
+            .service("resource")
+            .call(CatchUp, move |sched, _, _| {
+                sched.until_hello_ends.wait(move |_, _, cx| cx.reply(&caller, Empty));
+            });
         Ok(())
     }
 
@@ -97,7 +99,11 @@ impl Sched {
                 Err(error) => error,
             };
             sched.hello = None;
-            if error.is_end() { sched.get_ready(mem::take(&mut held), cx) } else { give_up("saying hello", error, cx) }
+            if error.is_end() {
+                sched.get_ready(mem::take(&mut held), cx)
+            } else {
+                give_up("saying hello", error, cx)
+            }
         }));
     }
 
@@ -108,12 +114,23 @@ impl Sched {
             restore(scheduler, job, cx);
         }
         let limit = self.configured.queue_depth.map(|depth| depth.get());
-        let mode = if limit.is_some() { ReadyMode::Limited } else { ReadyMode::Unlimited };
-        cx.call(SchedReady { mode, limit, demand_only: true }, |_, answer, cx| {
-            if let Err(error) = answer {
-                give_up("getting ready", error, cx);
-            }
-        });
+        let mode = if limit.is_some() {
+            ReadyMode::Limited
+        } else {
+            ReadyMode::Unlimited
+        };
+        cx.call(
+            SchedReady {
+                mode,
+                limit,
+                demand_only: true,
+            },
+            |_, answer, cx| {
+                if let Err(error) = answer {
+                    give_up("getting ready", error, cx);
+                }
+            },
+        );
         self.ready = true;
         mem::take(&mut self.until_ready).release(self, cx);
     }
@@ -133,27 +150,52 @@ enum Certainty {
 
 impl Certainty {
     fn of(resources: &ResourceSet) -> Certainty {
-        let Some(graph) = resources.graph() else { return Certainty::NoGraph };
-        let is_held_above = graph.vertices().iter().any(|vertex| vertex.node.is_none() && vertex.pool.exclusive);
-        if is_held_above { Certainty::AboveNodes } else { Certainty::Exact }
+        let Some(graph) = resources.graph() else {
+            return Certainty::NoGraph;
+        };
+        let is_held_above = graph
+            .vertices()
+            .iter()
+            .any(|vertex| vertex.node.is_none() && vertex.pool.exclusive);
+        if is_held_above {
+            Certainty::AboveNodes
+        } else {
+            Certainty::Exact
+        }
     }
 }
 
 fn graph_of(inventory: &ResourceSet) -> Result<Arc<Graph>, GraphError> {
-    inventory.graph().map_or_else(|| Ok(Arc::new(Graph::flat(inventory))), |graph| graph.fit(inventory))
+    inventory
+        .graph()
+        .map_or_else(|| Ok(Arc::new(Graph::flat(inventory))), |graph| graph.fit(inventory))
 }
 
 /// A job whose resources can't be set aside again is ended, since they may be given to another.
-fn restore(scheduler: &mut Scheduler, HeldResources { id, free, resources, .. }: HeldResources, cx: &mut Cx) {
+fn restore(
+    scheduler: &mut Scheduler,
+    HeldResources {
+        id, free, resources, ..
+    }: HeldResources,
+    cx: &mut Cx,
+) {
     let result = match resources {
-        Some(resources) => scheduler.restore(id, &resources, &free.unwrap_or_default()).map_err(|it| it.to_string()),
+        Some(resources) => scheduler
+            .restore(id, &resources, &free.unwrap_or_default())
+            .map_err(|it| it.to_string()),
         None => Err("the job manager did not pass its R".to_owned()),
     };
     if let Err(cause) = result {
         let note = format!("the scheduler cannot restore the job's resources: {cause}");
         cx.log(Level::Error, format_args!("job {id}: {note}"));
         // The request fails if the job is over already, and then there is nothing to do.
-        cx.call(Raise { id: id.job, exception: Exception::fatal("scheduler-restart", note) }, |_, _, _| {});
+        cx.call(
+            Raise {
+                id: id.job,
+                exception: Exception::fatal("scheduler-restart", note),
+            },
+            |_, _, _| {},
+        );
     }
 }
 

@@ -115,7 +115,9 @@ impl Service for Sched {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
-        let Ok(configured) = SchedConfig::read(config) else { return };
+        let Ok(configured) = SchedConfig::read(config) else {
+            return;
+        };
         let before = std::mem::replace(&mut self.configured, configured);
         if let Some(scheduler) = &mut self.scheduler {
             scheduler.configure(self.configured.settings.clone());

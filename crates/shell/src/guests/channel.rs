@@ -20,8 +20,17 @@ impl FramedSocket {
     /// It takes no frame that is longer than `longest`.
     pub fn new(socket: UnixStream, longest: usize, registry: &Registry, token: Token) -> io::Result<FramedSocket> {
         socket.set_nonblocking(true)?;
-        registry.register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(FramedSocket { socket, inbox: BytesMut::new(), outbox: BytesMut::new(), longest })
+        registry.register(
+            &mut SourceFd(&socket.as_raw_fd()),
+            token,
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
+        Ok(FramedSocket {
+            socket,
+            inbox: BytesMut::new(),
+            outbox: BytesMut::new(),
+            longest,
+        })
     }
 
     pub fn push(&mut self, frame: &[u8]) {

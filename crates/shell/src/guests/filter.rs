@@ -67,7 +67,11 @@ struct StepProgress {
 
 impl NoticeFilter {
     pub fn new(attempt: AttemptId, rank: Rank, leads_others: bool) -> NoticeFilter {
-        let files = if leads_others { SharedFileGuard::Possible } else { SharedFileGuard::None };
+        let files = if leads_others {
+            SharedFileGuard::Possible
+        } else {
+            SharedFileGuard::None
+        };
         NoticeFilter {
             attempt,
             rank,
@@ -97,7 +101,12 @@ impl NoticeFilter {
     }
 
     /// Notes an order that goes to the shell.
-    pub fn note(&mut self, Order { step, query, action, .. }: &Order) {
+    pub fn note(
+        &mut self,
+        Order {
+            step, query, action, ..
+        }: &Order,
+    ) {
         self.other_bytes = 0;
         self.queries.extend(query.map(|query| (*step, query)));
         match (action, self.steps.get_mut(&step.number)) {
@@ -126,7 +135,10 @@ impl NoticeFilter {
             return Err("spoke of another job");
         }
         let (rank, cost) = (self.rank, size + OVERHEAD);
-        let is_stored = matches!(news, StepEvent::Output(_) | StepEvent::Log { .. } | StepEvent::Redirect { .. });
+        let is_stored = matches!(
+            news,
+            StepEvent::Output(_) | StepEvent::Log { .. } | StepEvent::Redirect { .. }
+        );
         self.other_bytes += if is_stored { 0 } else { cost };
         if self.other_bytes > WINDOW {
             return Err("sent too many notices");
@@ -174,7 +186,9 @@ impl NoticeFilter {
                 !mem::replace(&mut progress.has_opened, true)
             }
             (StepEvent::WantCredit(asker), Some(progress)) => {
-                progress.credit_requests.push_back(mem::take(&mut progress.unrequested_bytes));
+                progress
+                    .credit_requests
+                    .push_back(mem::take(&mut progress.unrequested_bytes));
                 *asker == rank
             }
             (StepEvent::Log { rank: claimed, .. } | StepEvent::Name { rank: claimed, .. }, _) if *claimed != rank => {
@@ -198,7 +212,11 @@ impl NoticeFilter {
             _ if is_stored => return Err("sent more output than it had credit for"),
             _ => false,
         };
-        if is_allowed { Ok(Some(Notice { step, news })) } else { Err("sent a notice that was not its to send") }
+        if is_allowed {
+            Ok(Some(Notice { step, news }))
+        } else {
+            Err("sent a notice that was not its to send")
+        }
     }
 
     /// The notices that rank 0 still waits for from a shell that has exited.
@@ -209,7 +227,10 @@ impl NoticeFilter {
         let rank = self.rank;
         let failure = || failure.clone().into_news(rank);
         if matches!(self.files, SharedFileGuard::Open | SharedFileGuard::Closing(_)) && !self.steps.contains_key(&0) {
-            notices.push(Notice { step: StepId::main(self.attempt), news: failure() });
+            notices.push(Notice {
+                step: StepId::main(self.attempt),
+                news: failure(),
+            });
         }
         for (number, progress) in mem::take(&mut self.steps) {
             let started = if is_idle {
@@ -219,7 +240,13 @@ impl NoticeFilter {
             };
             let start = (!progress.has_started).then_some(started);
             let news = [failure()].into_iter().chain(start).chain([super::finished(self.rank)]);
-            notices.extend(news.map(|news| Notice { step: StepId { attempt: self.attempt, number }, news }));
+            notices.extend(news.map(|news| Notice {
+                step: StepId {
+                    attempt: self.attempt,
+                    number,
+                },
+                news,
+            }));
         }
         let answer = |(step, query)| Notice {
             step,
@@ -244,18 +271,31 @@ mod tests {
     const HERE: Rank = Rank(3);
 
     fn order(filter: &mut NoticeFilter, query: Option<u32>, action: Action) {
-        filter.note(&Order { step: STEP, ranks: Idset::new(), query, action });
+        filter.note(&Order {
+            step: STEP,
+            ranks: Idset::new(),
+            query,
+            action,
+        });
     }
 
     fn say(filter: &mut NoticeFilter, news: StepEvent) -> Result<bool, &'static str> {
-        filter.check(Notice { step: STEP, news }, 1 << 20).map(|notice| notice.is_some())
+        filter
+            .check(Notice { step: STEP, news }, 1 << 20)
+            .map(|notice| notice.is_some())
     }
 
     fn running(leads_others: bool) -> NoticeFilter {
         let mut filter = NoticeFilter::new(STEP.attempt, HERE, leads_others);
         order(&mut filter, None, Action::Launch(Arc::new(Launch::default())));
-        let outline = StepInfo { sinks: [Sink::SharedFile; 2], ..StepInfo::default() };
-        assert_eq!([StepEvent::Opened(outline.into()), idle(HERE)].map(|news| say(&mut filter, news)), [Ok(true); 2]);
+        let outline = StepInfo {
+            sinks: [Sink::SharedFile; 2],
+            ..StepInfo::default()
+        };
+        assert_eq!(
+            [StepEvent::Opened(outline.into()), idle(HERE)].map(|news| say(&mut filter, news)),
+            [Ok(true); 2]
+        );
         filter
     }
 
@@ -265,22 +305,46 @@ mod tests {
             finished(Rank(4)),
             idle(HERE),
             StepEvent::Reached(StepPhase::Answer(1), Contribution::of(HERE)),
-            StepEvent::Lost { ranks: Idset::single(HERE.0), cause: Loss::Node },
+            StepEvent::Lost {
+                ranks: Idset::single(HERE.0),
+                cause: Loss::Node,
+            },
             StepEvent::WantCredit(Rank(0)),
-            StepEvent::Log { rank: Rank(0), level: 3, message: String::new() },
+            StepEvent::Log {
+                rank: Rank(0),
+                level: 3,
+                message: String::new(),
+            },
         ] {
             assert!(say(&mut running(false), news.clone()).is_err(), "{news:?}");
         }
         for step in [StepId::main(AttemptId::first(JobId(8))), StepId { number: 1, ..STEP }] {
-            assert!(running(false).check(Notice { step, news: finished(HERE) }, 0).is_err());
+            assert!(
+                running(false)
+                    .check(
+                        Notice {
+                            step,
+                            news: finished(HERE)
+                        },
+                        0
+                    )
+                    .is_err()
+            );
         }
     }
 
     /// The brokers keep the data of a barrier until it ends.
     #[test]
     fn a_shell_is_in_one_barrier_at_a_time() {
-        let enter =
-            |barrier| StepEvent::Reached(StepPhase::Barrier, Contribution { barrier, ..Contribution::of(HERE) });
+        let enter = |barrier| {
+            StepEvent::Reached(
+                StepPhase::Barrier,
+                Contribution {
+                    barrier,
+                    ..Contribution::of(HERE)
+                },
+            )
+        };
         let mut filter = running(false);
         assert_eq!(say(&mut filter, enter(0)), Ok(true));
         order(&mut filter, None, Action::LeaveBarrier("".into()));
@@ -291,10 +355,19 @@ mod tests {
 
     #[test]
     fn output_needs_credit_that_was_asked_for_after_it() {
-        let output = || StepEvent::Output(Output { stream: Stream::Stdout, task: 0, data: "".into() });
+        let output = || {
+            StepEvent::Output(Output {
+                stream: Stream::Stdout,
+                task: 0,
+                data: "".into(),
+            })
+        };
         let mut honest = running(false);
         for _ in 0..200 {
-            assert_eq!([output(), StepEvent::WantCredit(HERE)].map(|news| say(&mut honest, news)), [Ok(true); 2]);
+            assert_eq!(
+                [output(), StepEvent::WantCredit(HERE)].map(|news| say(&mut honest, news)),
+                [Ok(true); 2]
+            );
             order(&mut honest, None, Action::Credit);
         }
         let mut greedy = running(false);
@@ -319,15 +392,31 @@ mod tests {
         assert!(alone.is_done() && !leader.is_done());
         order(&mut leader, Some(5), Action::Close);
         assert!(!leader.is_done());
-        assert_eq!(say(&mut leader, StepEvent::Reached(StepPhase::Answer(5), Contribution::of(HERE))), Ok(true));
+        assert_eq!(
+            say(
+                &mut leader,
+                StepEvent::Reached(StepPhase::Answer(5), Contribution::of(HERE))
+            ),
+            Ok(true)
+        );
         assert!(leader.is_done() && leader.missing_notices(&StepFailure::new("gone")).is_empty());
     }
 
     #[test]
     fn a_guest_can_only_cast_doubt_on_its_own_node() {
-        let news = StepEvent::Failed { note: String::new(), exit_code: 1, blame: Blame::Node(Rank(0)) };
+        let news = StepEvent::Failed {
+            note: String::new(),
+            exit_code: 1,
+            blame: Blame::Node(Rank(0)),
+        };
         let passed = running(false).check(Notice { step: STEP, news }, 0).unwrap().unwrap();
-        assert!(matches!(passed.news, StepEvent::Failed { blame: Blame::MaybeNode(HERE), .. }));
+        assert!(matches!(
+            passed.news,
+            StepEvent::Failed {
+                blame: Blame::MaybeNode(HERE),
+                ..
+            }
+        ));
     }
 
     #[test]
@@ -335,8 +424,13 @@ mod tests {
         for (fault, is_idle) in [(FaultOf::Job, false), (FaultOf::Node, true)] {
             let mut filter = NoticeFilter::new(STEP.attempt, HERE, false);
             order(&mut filter, None, Action::Launch(Arc::new(Launch::default())));
-            let notices = filter.missing_notices(&StepFailure { fault, ..StepFailure::new("gone") });
-            let StepEvent::Reached(StepPhase::Started, contribution) = &notices[1].news else { panic!("{notices:?}") };
+            let notices = filter.missing_notices(&StepFailure {
+                fault,
+                ..StepFailure::new("gone")
+            });
+            let StepEvent::Reached(StepPhase::Started, contribution) = &notices[1].news else {
+                panic!("{notices:?}")
+            };
             assert_eq!(contribution.idle.contains(HERE.0), is_idle);
         }
     }
@@ -345,9 +439,15 @@ mod tests {
     fn a_shell_that_has_gone_leaves_nothing_awaited() {
         let mut filter = running(false);
         order(&mut filter, Some(2), Action::ListTasks);
-        let news: Vec<StepEvent> =
-            filter.missing_notices(&StepFailure::new("gone")).into_iter().map(|notice| notice.news).collect();
+        let news: Vec<StepEvent> = filter
+            .missing_notices(&StepFailure::new("gone"))
+            .into_iter()
+            .map(|notice| notice.news)
+            .collect();
         use {StepEvent::*, StepPhase::*};
-        assert!(matches!(news[..], [Failed { .. }, Reached(Finished, _), Reached(Answer(2), _)]), "{news:?}");
+        assert!(
+            matches!(news[..], [Failed { .. }, Reached(Finished, _), Reached(Answer(2), _)]),
+            "{news:?}"
+        );
     }
 }

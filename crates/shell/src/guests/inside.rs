@@ -60,13 +60,20 @@ pub fn run() -> Result<u8> {
         }
     };
     let mut host = ShellHost::new(describe_node(shell_settings, &shell_input)?, poll.registry())?;
-    poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
-    let mut verifier = LaunchVerifier { shell_input, settings: SignSettings::of_site()?, admitted: BTreeSet::new() };
+    poll.registry()
+        .register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
+    let mut verifier = LaunchVerifier {
+        shell_input,
+        settings: SignSettings::of_site()?,
+        admitted: BTreeSet::new(),
+    };
     let mut serve = || -> Result<u8> {
         while !host.is_exiting {
             let mut orders = Vec::new();
             loop {
-                let Ok(frame) = channel.receive(&mut buffer) else { return Ok(0) };
+                let Ok(frame) = channel.receive(&mut buffer) else {
+                    return Ok(0);
+                };
                 let Some(frame) = frame else { break };
                 orders.extend(Orders::decode(Some(frame))?.0);
             }
@@ -98,7 +105,13 @@ pub fn run() -> Result<u8> {
 }
 
 fn describe_node(shell_settings: ShellSettings, shell_input: &ShellInput) -> Result<LocalNode> {
-    let ShellSettings { versions, settings, uri, topology, interface_hint } = shell_settings;
+    let ShellSettings {
+        versions,
+        settings,
+        uri,
+        topology,
+        interface_hint,
+    } = shell_settings;
     if !PROTOCOL.overlaps(versions) {
         return Err(format!("this job shell speaks protocol {PROTOCOL}, and the node's shell host {versions}").into());
     }
@@ -106,11 +119,18 @@ fn describe_node(shell_settings: ShellSettings, shell_input: &ShellInput) -> Res
     if !uri.starts_with("local:///") {
         return Err(format!("the broker's address {uri:?} is not a local socket's").into());
     }
-    if !settings.jobid_path.split('/').all(|id| id.is_empty() || id.parse::<JobId>().is_ok()) {
+    if !settings
+        .jobid_path
+        .split('/')
+        .all(|id| id.is_empty() || id.parse::<JobId>().is_ok())
+    {
         return Err("the path of enclosing jobs is malformed".into());
     }
     Ok(LocalNode {
-        settings: HostSettings { rundir: shell_input.directory.clone(), ..settings },
+        settings: HostSettings {
+            rundir: shell_input.directory.clone(),
+            ..settings
+        },
         uri,
         program: crate::node::own_program(),
         topology,
@@ -137,12 +157,25 @@ impl LaunchVerifier {
     }
 
     /// Checks a launch, and returns a copy without the jobspec, limits and job shell that the owner has added.
-    fn admit(&mut self, step: StepId, Launch { signed, resources, appends_output, .. }: &Launch) -> Result<Launch> {
+    fn admit(
+        &mut self,
+        step: StepId,
+        Launch {
+            signed,
+            resources,
+            appends_output,
+            ..
+        }: &Launch,
+    ) -> Result<Launch> {
         let ShellInput { request, owner, .. } = &self.shell_input;
         if step.job() != request.job || (step.is_main() && request.signed != *signed) {
             return Err("this shell was started for another request".into());
         }
-        let purpose = if step.is_main() { Purpose::Job } else { Purpose::AddTo(step.job()) };
+        let purpose = if step.is_main() {
+            Purpose::Job
+        } else {
+            Purpose::AddTo(step.job())
+        };
         let verified = self.settings.verify(signed, purpose, *owner, SystemTime::now())?;
         verified.check_host(&ferroflux_sys::hostname())?;
         if verified.userid != UserId(rustix::process::getuid().as_raw()) {
@@ -155,7 +188,11 @@ impl LaunchVerifier {
         let is_plain = |host: &str| {
             host.starts_with(char::is_alphanumeric) && host.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
         };
-        if let Some(host) = ResourceSet::from_json(resources)?.hosts().iter().find(|host| !is_plain(host)) {
+        if let Some(host) = ResourceSet::from_json(resources)?
+            .hosts()
+            .iter()
+            .find(|host| !is_plain(host))
+        {
             return Err(format!("R has the malformed host name {host:?}").into());
         }
         Ok(Launch {

@@ -34,12 +34,17 @@ pub use shell::StartedImp;
 const FIRST_TOKEN: usize = 16;
 
 /// The host's descriptors for a shell: its socket, its errors and its pidfd, and three more while it starts.
-pub const SHELL_NEED: DescriptorNeed = DescriptorNeed { count: 6, is_multi_node: false };
+pub const SHELL_NEED: DescriptorNeed = DescriptorNeed {
+    count: 6,
+    is_multi_node: false,
+};
 
 /// The path of the IMP and the job's containment, if a launch is a guest's.
 pub fn imp_of(launch: &Launch) -> Option<(&str, &Containment)> {
     let containment = launch.containment.as_deref()?;
-    let Rule::Guest { imp } = &containment.rule else { return None };
+    let Rule::Guest { imp } = &containment.rule else {
+        return None;
+    };
     Some((imp, containment))
 }
 
@@ -86,9 +91,21 @@ impl Guests {
                 Ok(shell) => self.shells.insert(step.attempt, shell),
                 Err(error) => {
                     // The node may be out of descriptors or memory.
-                    let fault = if error.is::<std::io::Error>() { FaultOf::Either } else { FaultOf::Job };
+                    let fault = if error.is::<std::io::Error>() {
+                        FaultOf::Either
+                    } else {
+                        FaultOf::Job
+                    };
                     let note = format!("can't start the guest's shell: {error}");
-                    return refuse(step, StepFailure { note, exit_code: 1, fault }, cx);
+                    return refuse(
+                        step,
+                        StepFailure {
+                            note,
+                            exit_code: 1,
+                            fault,
+                        },
+                        cx,
+                    );
                 }
             };
             self.attempts.insert(token, step.attempt);
@@ -96,12 +113,19 @@ impl Guests {
                 self.leases.insert(step.attempt, lease);
             }
         }
-        self.obey(Order { step, ranks: Idset::single(cx.rank.0), query: None, action: Action::Launch(launch) });
+        self.obey(Order {
+            step,
+            ranks: Idset::single(cx.rank.0),
+            query: None,
+            action: Action::Launch(launch),
+        });
     }
 
     /// Takes an order if its job has a guest's shell, and otherwise returns it.
     pub fn obey(&mut self, order: Order) -> Option<Order> {
-        let Some(shell) = self.shells.get_mut(&order.step.attempt) else { return Some(order) };
+        let Some(shell) = self.shells.get_mut(&order.step.attempt) else {
+            return Some(order);
+        };
         self.changed.push(order.step.attempt);
         shell.obey(order);
         None
@@ -109,13 +133,18 @@ impl Guests {
 
     /// Returns whether an event is ours.
     pub fn event(&mut self, token: Token) -> bool {
-        let Some(&attempt) = self.attempts.get(&token) else { return false };
+        let Some(&attempt) = self.attempts.get(&token) else {
+            return false;
+        };
         self.changed.push(attempt);
         true
     }
 
     pub fn started(&mut self, attempt: AttemptId, started: StartedImp, cx: &HostContext) {
-        self.shells.get_mut(&attempt).expect("a shell stays until its IMP has ended").started(started, cx);
+        self.shells
+            .get_mut(&attempt)
+            .expect("a shell stays until its IMP has ended")
+            .started(started, cx);
         self.changed.push(attempt);
     }
 
@@ -152,7 +181,13 @@ fn refuse(step: StepId, failure: StepFailure, cx: &mut HostContext) {
 }
 
 fn idle(rank: Rank) -> StepEvent {
-    StepEvent::Reached(StepPhase::Started, Contribution { idle: Idset::single(rank.0), ..Contribution::of(rank) })
+    StepEvent::Reached(
+        StepPhase::Started,
+        Contribution {
+            idle: Idset::single(rank.0),
+            ..Contribution::of(rank)
+        },
+    )
 }
 
 fn finished(rank: Rank) -> StepEvent {

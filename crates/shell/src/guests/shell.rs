@@ -72,13 +72,25 @@ impl GuestShell {
         cx: &mut HostContext,
     ) -> Result<GuestShell, Box<dyn Error>> {
         let resources = ResourceSet::from_json(&launch.resources)?;
-        let (signed, limits) =
-            (str::from_utf8(&launch.signed)?.into(), containment::limits(node, &resources, containment));
-        let request =
-            serde_json::to_vec(&ExecRequest { signed, job: step.job(), adds_tasks: !step.is_main(), limits })?;
+        let (signed, limits) = (
+            str::from_utf8(&launch.signed)?.into(),
+            containment::limits(node, &resources, containment),
+        );
+        let request = serde_json::to_vec(&ExecRequest {
+            signed,
+            job: step.job(),
+            adds_tasks: !step.is_main(),
+            limits,
+        })?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut channel = FramedSocket::new(ours, LONGEST_NOTICE, &cx.registry, token)?;
-        let LocalNode { settings, uri, topology, interface_hint, .. } = node;
+        let LocalNode {
+            settings,
+            uri,
+            topology,
+            interface_hint,
+            ..
+        } = node;
         let (settings, uri, topology) = (settings.clone(), uri.clone(), topology.clone());
         channel.push(&serde_json::to_vec(&ShellSettings {
             versions: PROTOCOL,
@@ -110,8 +122,15 @@ impl GuestShell {
         cx.workers.submit(move |spawner| {
             let started = spawn(spawner).map_err(|error| {
                 // Nothing of the guest's goes into this command, so it would fail for any job.
-                let fault = if error.is::<SpawnError>() { FaultOf::Node } else { FaultOf::Either };
-                StepFailure { fault, ..StepFailure::new(format_args!("can't run the IMP: {error}")) }
+                let fault = if error.is::<SpawnError>() {
+                    FaultOf::Node
+                } else {
+                    FaultOf::Either
+                };
+                StepFailure {
+                    fault,
+                    ..StepFailure::new(format_args!("can't run the IMP: {error}"))
+                }
             });
             WorkResult::Guest(step.attempt, started)
         });
@@ -133,7 +152,9 @@ impl GuestShell {
 
     pub fn started(&mut self, started: StartedImp, cx: &HostContext) {
         let watch = |(child, pidfd): (Child, OwnedFd)| {
-            let watched = cx.registry.register(&mut SourceFd(&pidfd.as_raw_fd()), self.token, Interest::READABLE);
+            let watched = cx
+                .registry
+                .register(&mut SourceFd(&pidfd.as_raw_fd()), self.token, Interest::READABLE);
             watched
                 .map(|()| (child, pidfd))
                 .map_err(|error| StepFailure::new(format_args!("can't watch the IMP: {error}")))
@@ -167,7 +188,11 @@ impl GuestShell {
     pub fn advance(&mut self, cx: &mut HostContext) -> Option<Vec<Order>> {
         // This comes before the last read, which must find every notice that the shell sent.
         let ending = match &self.imp {
-            Some(Ok((imp, _))) => imp.try_wait().ok().flatten().map(|status| Ok(WaitStatus(status.into_raw()))),
+            Some(Ok((imp, _))) => imp
+                .try_wait()
+                .ok()
+                .flatten()
+                .map(|status| Ok(WaitStatus(status.into_raw()))),
             Some(Err(why)) => Some(Err(why.clone())),
             None => None,
         };
@@ -192,19 +217,32 @@ impl GuestShell {
             Ok(status) => {
                 let note = match self.violation {
                     Some(violation) => format!("the guest's shell {violation}"),
-                    None => self.last_error_line().unwrap_or_else(|| format!("the guest's shell {status}")),
+                    None => self
+                        .last_error_line()
+                        .unwrap_or_else(|| format!("the guest's shell {status}")),
                 };
                 let fault = match status.exit_code() {
                     NODE_FAULT => FaultOf::Node,
                     POSSIBLE_NODE_FAULT => FaultOf::Either,
                     _ => FaultOf::Job,
                 };
-                StepFailure { note, exit_code: status.exit_code().max(1), fault }
+                StepFailure {
+                    note,
+                    exit_code: status.exit_code().max(1),
+                    fault,
+                }
             }
             Err(failure) if self.has_imp_path => failure,
-            Err(failure) => StepFailure { fault: FaultOf::Job, ..failure },
+            Err(failure) => StepFailure {
+                fault: FaultOf::Job,
+                ..failure
+            },
         };
-        let context = if failure.fault == FaultOf::Node { "can't run the jobs of guests: " } else { "" };
+        let context = if failure.fault == FaultOf::Node {
+            "can't run the jobs of guests: "
+        } else {
+            ""
+        };
         failure.note = format!("{}: {context}{}", self.host, failure.note);
         failure
     }
@@ -221,7 +259,9 @@ impl GuestShell {
             && let Some(frame) = channel.receive(&mut cx.buffer).map_err(violation)?
         {
             let size = frame.len();
-            let notices = Notices::decode(Some(frame)).ok().and_then(|Notices(all)| all.try_into().ok());
+            let notices = Notices::decode(Some(frame))
+                .ok()
+                .and_then(|Notices(all)| all.try_into().ok());
             let [notice]: [Notice; 1] = notices.ok_or(Some("sent a malformed notice"))?;
             match self.filter.check(notice, size)? {
                 Some(notice) if self.filter.is_done() => self.held.push(notice),
@@ -235,8 +275,10 @@ impl GuestShell {
     /// The last line that the IMP or the shell wrote to its standard error.
     fn last_error_line(&self) -> Option<String> {
         let mut end = [0; LAST_BYTES as usize];
-        let count =
-            self.errors.read_at(&mut end, self.errors.metadata().ok()?.len().saturating_sub(LAST_BYTES)).ok()?;
+        let count = self
+            .errors
+            .read_at(&mut end, self.errors.metadata().ok()?.len().saturating_sub(LAST_BYTES))
+            .ok()?;
         String::from_utf8_lossy(&end[..count]).lines().last().map(str::to_owned)
     }
 }

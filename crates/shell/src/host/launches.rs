@@ -28,16 +28,24 @@ pub(super) struct Launching {
 impl ShellHost {
     pub(super) fn launch(&mut self, id: StepId, launch: Arc<Launch>) {
         let shared =
-            self.serials.range(steps_of(id.attempt)).find_map(|(_, serial)| match self.launching.get(serial) {
-                Some(launching) => Some(launching.directory.clone()),
-                None => self.steps.get(serial)?.directory.clone(),
-            });
+            self.serials
+                .range(steps_of(id.attempt))
+                .find_map(|(_, serial)| match self.launching.get(serial) {
+                    Some(launching) => Some(launching.directory.clone()),
+                    None => self.steps.get(serial)?.directory.clone(),
+                });
         let directory = shared.unwrap_or_else(|| Arc::new(JobDirectory::of(id.attempt, &self.node.settings)));
         let serial = self.next_serial();
         let is_guests = guests::imp_of(&launch).is_some();
         self.serials.insert(id, serial);
-        let launching =
-            Launching { id, launch, has_waited: false, gate: Arc::default(), directory, orders: Vec::new() };
+        let launching = Launching {
+            id,
+            launch,
+            has_waited: false,
+            gate: Arc::default(),
+            directory,
+            orders: Vec::new(),
+        };
         if self.pauses.contains_key(&id.attempt) {
             launching.gate.set_paused(true);
         }
@@ -54,15 +62,27 @@ impl ShellHost {
 
     /// Hands a launch to a worker, or a guest's to the shell of its job.
     pub(super) fn start(&mut self, serial: StepSerial, lease: Option<DescriptorLease>) {
-        let Some(launching) = self.launching.get(&serial) else { return };
+        let Some(launching) = self.launching.get(&serial) else {
+            return;
+        };
         let (step, launch, node) = (launching.id, launching.launch.clone(), self.node.clone());
         if guests::imp_of(&launch).is_some() {
             self.serials.remove(&step);
             self.guests.launch(step, launch, lease, &node, &mut self.cx);
             if self.pauses.contains_key(&step.attempt) {
-                self.obey(Order { step, ranks: Idset::new(), query: None, action: Action::Pause });
+                self.obey(Order {
+                    step,
+                    ranks: Idset::new(),
+                    query: None,
+                    action: Action::Pause,
+                });
             }
-            for order in self.launching.remove(&serial).into_iter().flat_map(|launching| launching.orders) {
+            for order in self
+                .launching
+                .remove(&serial)
+                .into_iter()
+                .flat_map(|launching| launching.orders)
+            {
                 self.obey(order);
             }
             return;
@@ -91,10 +111,13 @@ impl ShellHost {
 
     /// Lets rank 0 keep the wait out of the job's time limit.
     pub(super) fn report_wait(&mut self, serial: StepSerial, is_waiting: bool) {
-        let Some(launching) = self.launching.get_mut(&serial) else { return };
+        let Some(launching) = self.launching.get_mut(&serial) else {
+            return;
+        };
         launching.has_waited = true;
         if launching.id.is_main() {
-            self.cx.tell(launching.id, StepEvent::LaunchWaits(self.cx.rank, is_waiting));
+            self.cx
+                .tell(launching.id, StepEvent::LaunchWaits(self.cx.rank, is_waiting));
         }
     }
 
@@ -113,7 +136,16 @@ impl ShellHost {
         if self.waiting.remove(serial) {
             self.report_wait(serial, false);
         }
-        let Some(Launching { id, has_waited, directory, orders, .. }) = self.launching.remove(&serial) else { return };
+        let Some(Launching {
+            id,
+            has_waited,
+            directory,
+            orders,
+            ..
+        }) = self.launching.remove(&serial)
+        else {
+            return;
+        };
         if has_waited && launched.outline.is_some() {
             let host = ferroflux_sys::hostname();
             let note =

@@ -71,11 +71,17 @@ pub(crate) struct ShellHost {
 /// Serves the broker in `FLUX_URI`, and in a resumable instance its successors. The process must have no other thread.
 pub fn run(settings: HostSettings) -> Result<(), Error> {
     let mut poll = Poll::new()?;
-    let Some(mut uplink) = Uplink::open(settings, poll.registry(), BROKER)? else { return Ok(()) };
+    let Some(mut uplink) = Uplink::open(settings, poll.registry(), BROKER)? else {
+        return Ok(());
+    };
     let signals = Signals::catch()?;
     reap::adopt_orphans()?;
-    let mut host = ShellHost::new(uplink.take_node().expect("an uplink begins with a broker"), poll.registry())?;
-    poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
+    let mut host = ShellHost::new(
+        uplink.take_node().expect("an uplink begins with a broker"),
+        poll.registry(),
+    )?;
+    poll.registry()
+        .register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
     let has_saved_ledger = host.serve(&mut poll, &signals, &mut uplink);
     host.end_all(&mut poll, &signals);
     if !has_saved_ledger? {
@@ -123,7 +129,11 @@ impl ShellHost {
             if self.serials.is_empty() && self.guests.is_empty() && uplink.save_if_idle() {
                 return Ok(true);
             }
-            wait(poll, &mut events, uplink.timeout().into_iter().chain(self.timeout()).min())?;
+            wait(
+                poll,
+                &mut events,
+                uplink.timeout().into_iter().chain(self.timeout()).min(),
+            )?;
             self.take_events(&events, signals);
             let orders = uplink.receive(events.iter().any(|event| event.token() == BROKER));
             if let Some(node) = uplink.take_node() {
@@ -142,7 +152,11 @@ impl ShellHost {
     pub fn timeout(&mut self) -> Option<Duration> {
         // A launch that `end_turn` has started has notices for rank 0.
         let has_work = !self.cx.notices.is_empty();
-        let timeouts = [has_work.then_some(Duration::ZERO), self.cx.workers.grow_if_stalled(), self.cx.exits.timeout()];
+        let timeouts = [
+            has_work.then_some(Duration::ZERO),
+            self.cx.workers.grow_if_stalled(),
+            self.cx.exits.timeout(),
+        ];
         timeouts.into_iter().flatten().min()
     }
 
@@ -163,7 +177,12 @@ impl ShellHost {
         self.is_exiting = true;
         self.guests.end_all();
         for step in self.serials.keys().copied().collect::<Vec<_>>() {
-            self.obey(Order { step, ranks: Idset::new(), query: None, action: Action::Abandon });
+            self.obey(Order {
+                step,
+                ranks: Idset::new(),
+                query: None,
+                action: Action::Abandon,
+            });
         }
         let mut events = Events::with_capacity(256);
         let deadline = Instant::now() + LAST_WAIT;
@@ -262,7 +281,10 @@ impl ShellHost {
         }
         let Some(&serial) = self.serials.get(&order.step) else {
             if let Some(query) = order.query {
-                self.cx.tell(order.step, StepEvent::Reached(StepPhase::Answer(query), Contribution::of(self.cx.rank)));
+                self.cx.tell(
+                    order.step,
+                    StepEvent::Reached(StepPhase::Answer(query), Contribution::of(self.cx.rank)),
+                );
             }
             return match order.action {
                 Action::Launch(launch) => self.launch(order.step, launch),
@@ -297,7 +319,9 @@ impl ShellHost {
         }
         self.changed.dedup();
         for serial in self.changed.drain(..) {
-            let Some(step) = self.steps.get_mut(&serial) else { continue };
+            let Some(step) = self.steps.get_mut(&serial) else {
+                continue;
+            };
             let was_running = step.is_running();
             step.advance(&mut self.cx);
             self.needs_sweep |= was_running && !step.is_running();
@@ -312,7 +336,12 @@ impl ShellHost {
         }
         // An orphan of unknown origin may belong to any running step, so it is killed only when there is none.
         if mem::take(&mut self.needs_sweep) {
-            let ShellHost { serials, steps, orphans, .. } = self;
+            let ShellHost {
+                serials,
+                steps,
+                orphans,
+                ..
+            } = self;
             let runs = |serial: &StepSerial| steps.get(serial).is_none_or(Step::is_running);
             orphans.sweep(|origin| match origin {
                 Some(attempt) => !serials.range(steps_of(attempt)).any(|(_, serial)| runs(serial)),
@@ -323,7 +352,10 @@ impl ShellHost {
 }
 
 fn steps_of(attempt: AttemptId) -> RangeInclusive<StepId> {
-    StepId::main(attempt)..=StepId { attempt, number: u32::MAX }
+    StepId::main(attempt)..=StepId {
+        attempt,
+        number: u32::MAX,
+    }
 }
 
 pub(crate) fn wait(poll: &mut Poll, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {

@@ -37,7 +37,9 @@ impl ShellHost {
     }
 
     pub(super) fn unpause(&mut self, attempt: AttemptId) {
-        let Some(pause) = self.pauses.remove(&attempt) else { return };
+        let Some(pause) = self.pauses.remove(&attempt) else {
+            return;
+        };
         pause.end();
         for (_, serial) in self.serials.range(steps_of(attempt)) {
             if let Some(launching) = self.launching.get(serial) {

@@ -44,7 +44,10 @@ impl LockHeader {
     }
 
     fn is_compatible(&self) -> bool {
-        PROTOCOL.overlaps(VersionRange { oldest: self.protocol, newest: self.protocol })
+        PROTOCOL.overlaps(VersionRange {
+            oldest: self.protocol,
+            newest: self.protocol,
+        })
     }
 }
 
@@ -54,7 +57,11 @@ pub(super) fn path(rundir: &Path, rank: Rank) -> PathBuf {
 }
 
 pub(super) fn write(file: &File, ledger: Option<&Ledger>) -> io::Result<()> {
-    let header = LockHeader { pid: process::id(), boot: boot_id(), protocol: PROTOCOL.newest };
+    let header = LockHeader {
+        pid: process::id(),
+        boot: boot_id(),
+        protocol: PROTOCOL.newest,
+    };
     let bytes = postcard::to_extend(&(header, ledger), Vec::new()).map_err(io::Error::other)?;
     file.write_all_at(&bytes, 0)?;
     file.set_len(bytes.len() as u64)
@@ -118,8 +125,11 @@ pub(super) fn load_ledger(mut file: &File, request: &AttachRequest) -> io::Resul
             return Ok(ledger);
         }
         // An empty ledger means the same in every version.
-        if let Ok(Some(LedgerStart { incarnation: Some(incarnation), entry_count: 0, .. })) =
-            postcard::from_bytes(saved)
+        if let Ok(Some(LedgerStart {
+            incarnation: Some(incarnation),
+            entry_count: 0,
+            ..
+        })) = postcard::from_bytes(saved)
         {
             return Ok(Ledger::new(rank, Some(incarnation)));
         }
@@ -146,7 +156,12 @@ mod tests {
     fn a_ledger_starts_as_other_releases_expect() {
         let mut ledger = Ledger::new(Rank(3), Some(Incarnation(7)));
         let step = StepId::main(AttemptId::first(JobId(1)));
-        ledger.admit(Order { step, ranks: Idset::new(), query: None, action: Action::Abandon });
+        ledger.admit(Order {
+            step,
+            ranks: Idset::new(),
+            query: None,
+            action: Action::Abandon,
+        });
         let bytes = postcard::to_extend(&Some(ledger), Vec::new()).unwrap();
         assert_eq!(bytes[..5], [1, 3, 1, 7, 1]);
         let start = postcard::from_bytes::<Option<LedgerStart>>(&bytes).unwrap().unwrap();

@@ -53,12 +53,21 @@ struct HostPaths {
 
 impl HostPaths {
     fn of(HostSettings { rundir, rank, .. }: &HostSettings) -> io::Result<HostPaths> {
-        Ok(HostPaths { rundir: File::open(rundir)?, rank: *rank, lock: lock_file::path(rundir, *rank) })
+        Ok(HostPaths {
+            rundir: File::open(rundir)?,
+            rank: *rank,
+            lock: lock_file::path(rundir, *rank),
+        })
     }
 
     /// The path goes through the directory's descriptor, because the path of a socket must be short.
     fn socket(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/shell-host-{}.socket", self.rundir.as_raw_fd(), self.rank).into()
+        format!(
+            "/proc/self/fd/{}/shell-host-{}.socket",
+            self.rundir.as_raw_fd(),
+            self.rank
+        )
+        .into()
     }
 
     /// Whether an open file is still the lock file, and has not been removed or replaced.
@@ -69,7 +78,9 @@ impl HostPaths {
 
     /// Asks the running host to serve a broker, and waits for as long as it does. Returns whether it accepted.
     fn stand_in(&self, request: &AttachRequest) -> bool {
-        let Ok(mut socket) = UnixStream::connect(self.socket()) else { return false };
+        let Ok(mut socket) = UnixStream::connect(self.socket()) else {
+            return false;
+        };
         let line = serde_json::to_string(request).unwrap_or_default();
         writeln!(socket, "{line}").is_ok() && wait_for_host(&socket).unwrap_or(false)
     }
@@ -100,8 +111,13 @@ impl HostFiles {
         check_rundir(&request.settings.rundir, request.settings.rank)?;
         let paths = HostPaths::of(&request.settings)?;
         let lock = loop {
-            let file =
-                File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&paths.lock)?;
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(&paths.lock)?;
             match file.try_lock() {
                 Ok(()) if paths.is_lock(&file) => break file,
                 // The last host removed the file after it was opened here.

@@ -76,7 +76,11 @@ impl LedgerEntry {
                         Some(action)
                     }
                     // The writer of a repeated piece still waits for an answer, so the step gets an empty one.
-                    Action::Input { .. } => Some(Action::Input { tasks: None, data: Bytes::new(), eof: false }),
+                    Action::Input { .. } => Some(Action::Input {
+                        tasks: None,
+                        data: Bytes::new(),
+                        eof: false,
+                    }),
                     _ => None,
                 };
             }
@@ -136,7 +140,11 @@ impl LedgerEntry {
 
     /// Keeps the first fact of its kind.
     fn note(&mut self, fact: StepEvent) {
-        if !self.facts.iter().any(|other| mem::discriminant(other) == mem::discriminant(&fact)) {
+        if !self
+            .facts
+            .iter()
+            .any(|other| mem::discriminant(other) == mem::discriminant(&fact))
+        {
             self.facts.push(fact);
         }
     }
@@ -145,8 +153,10 @@ impl LedgerEntry {
     pub fn replay(&mut self, rank: Rank) -> impl Iterator<Item = StepEvent> {
         self.awaits_resume = false;
         self.limit_action = None;
-        let barriers =
-            self.barriers.iter().map(|contribution| StepEvent::Reached(StepPhase::Barrier, contribution.clone()));
+        let barriers = self
+            .barriers
+            .iter()
+            .map(|contribution| StepEvent::Reached(StepPhase::Barrier, contribution.clone()));
         (self.outline.clone().map(StepEvent::Opened).into_iter())
             .chain(self.unstored.iter().cloned())
             .chain(iter::repeat_n(StepEvent::WantCredit(rank), self.wanted_credits))
@@ -171,21 +181,31 @@ impl LedgerEntry {
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.limit_action.map(|(LimitAction::Warn(time, _) | LimitAction::Alarm(time) | LimitAction::Kill(time))| time)
+        self.limit_action
+            .map(|(LimitAction::Warn(time, _) | LimitAction::Alarm(time) | LimitAction::Kill(time))| time)
     }
 
     pub fn expire(&mut self, now: Timestamp) -> Option<Action> {
-        let (limit_action, limit) = self.limit_action.zip(self.limit).filter(|_| self.deadline() <= Some(now))?;
+        let (limit_action, limit) = self
+            .limit_action
+            .zip(self.limit)
+            .filter(|_| self.deadline() <= Some(now))?;
         let (fact, next, action) = match limit_action {
-            LimitAction::Warn(_, signum) => {
-                (StepEvent::Warned, LimitAction::Alarm(limit.expiration), Action::Signal(signum))
-            }
-            LimitAction::Alarm(_) => {
-                (StepEvent::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGALRM))
-            }
-            LimitAction::Kill(_) => {
-                (StepEvent::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGKILL))
-            }
+            LimitAction::Warn(_, signum) => (
+                StepEvent::Warned,
+                LimitAction::Alarm(limit.expiration),
+                Action::Signal(signum),
+            ),
+            LimitAction::Alarm(_) => (
+                StepEvent::Expired,
+                LimitAction::Kill(now + limit.kill_timeout),
+                Action::Terminate(libc::SIGALRM),
+            ),
+            LimitAction::Kill(_) => (
+                StepEvent::Expired,
+                LimitAction::Kill(now + limit.kill_timeout),
+                Action::Terminate(libc::SIGKILL),
+            ),
         };
         self.note(fact);
         self.limit_action = Some(next);

@@ -29,7 +29,10 @@ impl RunLeases {
 
     /// When [`RunLeases::expire`] next has something to do.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.0.values().map(|lease| if lease.is_new { Timestamp::ZERO } else { lease.until }).min()
+        self.0
+            .values()
+            .map(|lease| if lease.is_new { Timestamp::ZERO } else { lease.until })
+            .min()
     }
 
     /// Returns the attempts to pause or to continue.

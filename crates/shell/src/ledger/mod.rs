@@ -57,7 +57,11 @@ impl Ledger {
     pub fn follow(&mut self) -> FollowOrders {
         self.notices.clear();
         let attempts = self.entries.keys().copied().collect();
-        FollowOrders { versions: PROTOCOL, incarnation: self.incarnation, attempts }
+        FollowOrders {
+            versions: PROTOCOL,
+            incarnation: self.incarnation,
+            attempts,
+        }
     }
 
     /// Takes an order from the broker, and returns the orders for the steps. It may move [`Ledger::deadline`].
@@ -82,7 +86,10 @@ impl Ledger {
             Action::Resume(resume) => return self.resume(step, resume),
             Action::Forget => self.entries.remove(&step.attempt).map(|_| Action::Abandon),
             Action::Abandon => {
-                self.entries.entry(step.attempt).or_default().lose(lost(self.rank, "its tasks were given up"));
+                self.entries
+                    .entry(step.attempt)
+                    .or_default()
+                    .lose(lost(self.rank, "its tasks were given up"));
                 Some(Action::Abandon)
             }
             // An entry means that the attempt was launched or given up here before.
@@ -110,8 +117,14 @@ impl Ledger {
             Some(launch) => action = Action::Launch(launch),
             None => entry.lose(lost(self.rank, "the shell host has died, or the node has restarted")),
         }
-        let replay = [StepEvent::Replaying(self.rank, round)].into_iter().chain(entry.replay(self.rank));
-        self.notices.extend(replay.chain([StepEvent::Resumed(self.rank, round)]).map(|news| Notice { step, news }));
+        let replay = [StepEvent::Replaying(self.rank, round)]
+            .into_iter()
+            .chain(entry.replay(self.rank));
+        self.notices.extend(
+            replay
+                .chain([StepEvent::Resumed(self.rank, round)])
+                .map(|news| Notice { step, news }),
+        );
         vec![own_order(step, action)]
     }
 
@@ -157,21 +170,37 @@ impl Ledger {
 
     /// When [`Ledger::expire`] next has something to do.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.entries.values().filter_map(LedgerEntry::deadline).chain(self.leases.deadline()).min()
+        self.entries
+            .values()
+            .filter_map(LedgerEntry::deadline)
+            .chain(self.leases.deadline())
+            .min()
     }
 
     /// Returns the orders that enforce leases, and the time limits of the jobs that rank 0 can't reach.
     pub fn expire(&mut self, now: Timestamp) -> Vec<Order> {
-        let limits = self.entries.iter_mut().filter_map(|(&attempt, entry)| Some((attempt, entry.expire(now)?)));
+        let limits = self
+            .entries
+            .iter_mut()
+            .filter_map(|(&attempt, entry)| Some((attempt, entry.expire(now)?)));
         let due = limits.chain(self.leases.expire(now));
-        due.map(|(attempt, action)| own_order(StepId::main(attempt), action)).collect()
+        due.map(|(attempt, action)| own_order(StepId::main(attempt), action))
+            .collect()
     }
 }
 
 fn own_order(step: StepId, action: Action) -> Order {
-    Order { step, ranks: Idset::new(), query: None, action }
+    Order {
+        step,
+        ranks: Idset::new(),
+        query: None,
+        action,
+    }
 }
 
 fn lost(rank: Rank, why: &str) -> StepEvent {
-    StepEvent::Lost { ranks: Idset::single(rank.0), cause: Loss::Host(why.to_owned()) }
+    StepEvent::Lost {
+        ranks: Idset::single(rank.0),
+        cause: Loss::Host(why.to_owned()),
+    }
 }

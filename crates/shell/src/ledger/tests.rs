@@ -21,7 +21,10 @@ fn resume(launch: Option<Arc<Launch>>) -> Action {
 }
 
 fn first_word(value: impl std::fmt::Debug) -> String {
-    format!("{value:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+    format!("{value:?}")
+        .chars()
+        .take_while(char::is_ascii_alphabetic)
+        .collect()
 }
 
 fn names(orders: Vec<Order>) -> Vec<String> {
@@ -40,7 +43,14 @@ impl Ledger {
     }
 
     fn write(&mut self) {
-        self.tell(STEP, StepEvent::Output(Output { stream: Stream::Stdout, task: 0, data: "x".into() }));
+        self.tell(
+            STEP,
+            StepEvent::Output(Output {
+                stream: Stream::Stdout,
+                task: 0,
+                data: "x".into(),
+            }),
+        );
     }
 
     fn said(&mut self) -> String {
@@ -50,7 +60,11 @@ impl Ledger {
             StepEvent::Reached(phase, _) => first_word(phase),
             other => first_word(other),
         };
-        self.take_notices().into_iter().map(describe).collect::<Vec<_>>().join(" ")
+        self.take_notices()
+            .into_iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -71,7 +85,10 @@ fn what_is_not_stored_is_said_again() {
     ledger.tell(STEP, StepEvent::Reached(StepPhase::Finished, Contribution::default()));
     assert_eq!((ledger.said(), ledger.obey(Action::Signal(1))), (String::new(), vec![]));
     assert_eq!(ledger.obey(resume(Some(launch()))), ["Spool"]);
-    assert_eq!(ledger.said(), "Replaying 3 4 WantCredit Barrier2 Barrier3 Finished Resumed");
+    assert_eq!(
+        ledger.said(),
+        "Replaying 3 4 WantCredit Barrier2 Barrier3 Finished Resumed"
+    );
     ledger.obey(Action::Forget);
     assert!(ledger.follow().attempts.is_empty());
 }
@@ -91,7 +108,11 @@ fn nothing_is_done_twice() {
 fn only_the_latest_writers_of_input_are_remembered() {
     let mut ledger = Ledger::running();
     let mut is_taken = |writer| {
-        let input = Box::new(Action::Input { tasks: None, data: "x".into(), eof: false });
+        let input = Box::new(Action::Input {
+            tasks: None,
+            data: "x".into(),
+            eof: false,
+        });
         let orders = ledger.admit(own_order(STEP, Action::Once(Series::Input(writer), 1, input)));
         matches!(&orders[0].action, Action::Input { data, .. } if !data.is_empty())
     };
@@ -112,21 +133,36 @@ fn an_unknown_job_is_launched_only_if_it_never_was() {
 fn the_time_limit_is_kept_only_while_the_broker_is_away() {
     let mut ledger = Ledger::running();
     let at = Timestamp::from_secs;
-    ledger.obey(Action::Limit(Some(TimeLimit { expiration: at(10), kill_timeout: Duration::from_secs(5) })));
+    ledger.obey(Action::Limit(Some(TimeLimit {
+        expiration: at(10),
+        kill_timeout: Duration::from_secs(5),
+    })));
     assert_eq!(ledger.deadline(), None);
     ledger.detach(at(1));
     assert!(ledger.expire(at(9)).is_empty());
-    assert_eq!((names(ledger.expire(at(10))), ledger.deadline()), (vec!["Terminate".to_owned()], Some(at(15))));
+    assert_eq!(
+        (names(ledger.expire(at(10))), ledger.deadline()),
+        (vec!["Terminate".to_owned()], Some(at(15)))
+    );
     ledger.obey(resume(None));
-    assert_eq!((ledger.said().as_str(), ledger.deadline()), ("Replaying Expired Resumed", None));
+    assert_eq!(
+        (ledger.said().as_str(), ledger.deadline()),
+        ("Replaying Expired Resumed", None)
+    );
 }
 
 #[test]
 fn two_attempts_of_a_job_have_separate_entries() {
     let mut ledger = Ledger::running();
-    let second = StepId::main(AttemptId { number: AttemptNumber(1), ..STEP.attempt });
+    let second = StepId::main(AttemptId {
+        number: AttemptNumber(1),
+        ..STEP.attempt
+    });
     ledger.obey(Action::Abandon);
-    assert_eq!(names(ledger.admit(own_order(second, Action::Launch(launch())))), ["Launch"]);
+    assert_eq!(
+        names(ledger.admit(own_order(second, Action::Launch(launch())))),
+        ["Launch"]
+    );
     ledger.obey(Action::Forget);
     assert_eq!(ledger.follow().attempts, [second.attempt]);
 }
@@ -142,7 +178,11 @@ fn tasks_are_paused_from_the_end_of_their_lease_until_its_renewal() {
         assert_eq!(names(ledger.expire(at(10))), ["Pause"]);
         assert_eq!(ledger.deadline(), None);
         ledger.obey(Action::RunUntil(at(15)));
-        assert_eq!(names(ledger.expire(at(20))), ["Pause"], "a renewal that comes too late continues nothing");
+        assert_eq!(
+            names(ledger.expire(at(20))),
+            ["Pause"],
+            "a renewal that comes too late continues nothing"
+        );
         ledger.obey(Action::RunUntil(at(30)));
         assert_eq!(names(ledger.expire(at(20))), ["Continue"]);
     }

@@ -42,10 +42,18 @@ pub fn show_gpus(gpus: &Idset, hidden: &Idset, topology: &Topology, environment:
     let is_amd = |id: u32| topology.gpu(id).is_some_and(|gpu| gpu.vendor == Vendor::Amd);
     // R numbers all of a node's GPUs together, and each vendor's library numbers only its own.
     let list = |amd: bool| {
-        let others = topology.gpus.iter().map(|gpu| gpu.id).filter(|&id| is_amd(id) != amd).collect();
+        let others = topology
+            .gpus
+            .iter()
+            .map(|gpu| gpu.id)
+            .filter(|&id| is_amd(id) != amd)
+            .collect();
         let uncounted = hidden.union(&others);
         let others_below = |id: u32| uncounted.intersection(&Idset::below(id)).len();
-        let numbers = gpus.iter().filter(|&id| is_amd(id) == amd).map(|id| id as usize - others_below(id));
+        let numbers = gpus
+            .iter()
+            .filter(|&id| is_amd(id) == amd)
+            .map(|id| id as usize - others_below(id));
         let list = numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(",");
         if list.is_empty() { "-1".to_owned() } else { list }
     };
@@ -71,13 +79,23 @@ mod tests {
     #[test]
     fn each_vendor_is_told_of_its_own_gpus() {
         let shown = |vendors: &[Vendor], gpus: &str| {
-            let all = (0..).zip(vendors).map(|(id, &vendor)| Gpu { id, vendor, domain: None }).collect();
+            let all = (0..)
+                .zip(vendors)
+                .map(|(id, &vendor)| Gpu {
+                    id,
+                    vendor,
+                    domain: None,
+                })
+                .collect();
             let mut environment = SpawnEnvironment::default();
             let (gpus, hidden) = gpus.split_once(" without ").unwrap_or((gpus, ""));
             show_gpus(
                 &gpus.parse().unwrap(),
                 &hidden.parse().unwrap(),
-                &Topology { gpus: all, ..Topology::default() },
+                &Topology {
+                    gpus: all,
+                    ..Topology::default()
+                },
                 &mut environment,
             );
             let value = |name| environment.get(name).map_or("unset".into(), String::from_utf8_lossy);

@@ -32,8 +32,11 @@ impl StepPlan<'_> {
                 environment.add(name.to_bytes(), value.to_bytes());
             }
         }
-        let (host, job, tmpdir) =
-            (&self.node.settings, self.step.job().to_string(), self.tmpdir.as_os_str().as_bytes());
+        let (host, job, tmpdir) = (
+            &self.node.settings,
+            self.step.job().to_string(),
+            self.tmpdir.as_os_str().as_bytes(),
+        );
         self.point_at_instance(&mut environment);
         local::correct_hostname(&mut environment);
         environment.set("FLUX_JOB_ID_PATH", format!("{}/{job}", host.jobid_path));
@@ -81,8 +84,11 @@ impl StepPlan<'_> {
         notes: &mut UserMessages,
     ) -> Result<SpawnEnvironment, String> {
         let mut environment = self.environment.clone();
-        for (name, value) in
-            self.jobspec.tasks[placement.program].attributes.environment.iter().flat_map(|own| own.iter())
+        for (name, value) in self.jobspec.tasks[placement.program]
+            .attributes
+            .environment
+            .iter()
+            .flat_map(|own| own.iter())
         {
             match value {
                 Some(value) => environment.set(name.to_bytes(), value.to_bytes()),

@@ -58,16 +58,24 @@ impl TaskLayout {
             let counts = node_counts(&shares, request.resources.node_count(), MAX_TASKS - first_rank)?;
             let map = request.map(task, &counts)?;
             let ranks = map.tasks_on(node as u32);
-            let places = shares.iter().filter(|(part, _)| part.node == node).flat_map(|&(part, count)| {
-                (0..count as u32).map(move |position| (part.children.clone(), count as u32, position))
-            });
-            placements.extend(ranks.iter().zip(places).map(|(rank, (children, sharers, position))| TaskPlacement {
-                rank: first_rank + rank,
-                program,
-                children,
-                sharers,
-                position,
-            }));
+            let places = shares
+                .iter()
+                .filter(|(part, _)| part.node == node)
+                .flat_map(|&(part, count)| {
+                    (0..count as u32).map(move |position| (part.children.clone(), count as u32, position))
+                });
+            placements.extend(
+                ranks
+                    .iter()
+                    .zip(places)
+                    .map(|(rank, (children, sharers, position))| TaskPlacement {
+                        rank: first_rank + rank,
+                        program,
+                        children,
+                        sharers,
+                        position,
+                    }),
+            );
             if placements.len() as u64 > MAX_TASKS_ON_NODE {
                 return Err(too_many_tasks());
             }
@@ -77,14 +85,25 @@ impl TaskLayout {
         if first_rank == 0 {
             return Err("the job's resources have room for no task".into());
         }
-        Ok(TaskLayout { taskmap: join(maps), placements })
+        Ok(TaskLayout {
+            taskmap: join(maps),
+            placements,
+        })
     }
 
     /// One task on each node, as a job shell is run.
     pub fn one_on_each(node_count: usize, node: usize) -> TaskLayout {
-        let placement =
-            TaskPlacement { rank: node as u32, program: 0, children: Children::default(), sharers: 1, position: 0 };
-        TaskLayout { taskmap: Taskmap::block(&vec![1; node_count]), placements: vec![placement] }
+        let placement = TaskPlacement {
+            rank: node as u32,
+            program: 0,
+            children: Children::default(),
+            sharers: 1,
+            position: 0,
+        };
+        TaskLayout {
+            taskmap: Taskmap::block(&vec![1; node_count]),
+            placements: vec![placement],
+        }
     }
 }
 
@@ -120,7 +139,12 @@ impl<'a> LayoutInputs<'a> {
         };
         let mut shares = Vec::with_capacity(granted.len());
         for (Slots { parts, .. }, count) in granted.iter().zip(counts) {
-            shares.extend(parts.iter().enumerate().map(|(index, part)| (*part, even_share(count, parts.len(), index))));
+            shares.extend(
+                parts
+                    .iter()
+                    .enumerate()
+                    .map(|(index, part)| (*part, even_share(count, parts.len(), index))),
+            );
         }
         Ok(shares)
     }
@@ -137,9 +161,11 @@ impl<'a> LayoutInputs<'a> {
         mapped.resize(mapped.len().max(counts.len()), 0);
         let allotted = |node: usize| counts.get(node).copied().unwrap_or(0);
         match (0..mapped.len()).find(|&node| mapped[node] != allotted(node)) {
-            Some(node) => {
-                Err(format!("the task map puts {} tasks on node {node}, which has {}", mapped[node], allotted(node)))
-            }
+            Some(node) => Err(format!(
+                "the task map puts {} tasks on node {node}, which has {}",
+                mapped[node],
+                allotted(node)
+            )),
             None => Ok(map),
         }
     }
@@ -152,14 +178,18 @@ impl<'a> LayoutInputs<'a> {
         }
         let mut room = counts.to_vec();
         let place = |host: String| {
-            let nodes =
-                nodes_on.get(&host).ok_or_else(|| format!("the host file names {host:?}, which the job lacks"))?;
+            let nodes = nodes_on
+                .get(&host)
+                .ok_or_else(|| format!("the host file names {host:?}, which the job lacks"))?;
             let node = nodes.iter().copied().find(|&node| room[node] > 0).unwrap_or(nodes[0]);
             room[node] = room[node].saturating_sub(1);
             Ok((node as u32, 1))
         };
         let turns = hosts.iter().cycle().take(counts.iter().sum::<u32>() as usize);
-        turns.map(place).collect::<Result<Vec<_>, String>>().map(Taskmap::from_runs)
+        turns
+            .map(place)
+            .collect::<Result<Vec<_>, String>>()
+            .map(Taskmap::from_runs)
     }
 }
 
@@ -170,7 +200,10 @@ fn deal_to_slots(total: u64, granted: &[Slots]) -> Vec<u64> {
         by_node.entry(slots.parts[0].node).or_default().push(index);
     }
     let capacities = |indexes: &Vec<usize>| indexes.iter().map(|&index| granted[index].count).collect::<Vec<_>>();
-    let node_capacities: Vec<u64> = by_node.values().map(|indexes| capacities(indexes).iter().sum()).collect();
+    let node_capacities: Vec<u64> = by_node
+        .values()
+        .map(|indexes| capacities(indexes).iter().sum())
+        .collect();
     let mut counts = vec![0; granted.len()];
     for (indexes, on_node) in by_node.values().zip(deal(total, &node_capacities)) {
         for (&index, count) in indexes.iter().zip(deal(on_node, &capacities(indexes))) {
@@ -200,6 +233,8 @@ fn join(mut maps: Vec<Taskmap>) -> Taskmap {
     if maps.len() == 1 {
         return maps.remove(0);
     }
-    let nodes = maps.iter().flat_map(|map| (0..map.task_count()).filter_map(|task| map.node_of(task)));
+    let nodes = maps
+        .iter()
+        .flat_map(|map| (0..map.task_count()).filter_map(|task| map.node_of(task)));
     Taskmap::from_runs(nodes.map(|node| (node, 1)))
 }

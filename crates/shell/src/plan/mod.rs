@@ -80,8 +80,10 @@ impl<'a> StepPlan<'a> {
         let jobspec = parsed.jobspec.clone();
         let resources = ResourceSet::from_json(&launch.resources).map_err(StepFailure::new)?;
         let rank = node.settings.rank;
-        let position =
-            resources.ranks().position(rank.0).ok_or_else(|| StepFailure::new("R does not have this rank"))?;
+        let position = resources
+            .ranks()
+            .position(rank.0)
+            .ok_or_else(|| StepFailure::new("R does not have this rank"))?;
         let job_shell = launch.job_shell.as_deref();
         let cwd = jobspec.attributes.system.cwd.as_ref().filter(|_| job_shell.is_none());
         let directory = cwd.map(|cwd| PathBuf::from(cwd.to_os_string()));
@@ -91,10 +93,16 @@ impl<'a> StepPlan<'a> {
             let options = parsed.options().map_err(StepFailure::new)?;
             let fault = Cell::new(FaultOf::Job);
             let read_hosts = |path: &str| read_hosts(&resolve(directory.as_deref(), &ByteString::decode(path)), &fault);
-            let request =
-                LayoutInputs { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts };
-            let layout = TaskLayout::new(&request, position)
-                .map_err(|why| StepFailure { fault: fault.get(), ..StepFailure::new(why) })?;
+            let request = LayoutInputs {
+                jobspec: &jobspec,
+                options: &options,
+                resources: &resources,
+                read_hosts: &read_hosts,
+            };
+            let layout = TaskLayout::new(&request, position).map_err(|why| StepFailure {
+                fault: fault.get(),
+                ..StepFailure::new(why)
+            })?;
             (options, layout)
         };
         let mut plan = StepPlan {
@@ -113,7 +121,9 @@ impl<'a> StepPlan<'a> {
             appends_output: launch.appends_output,
             tmpdir,
         };
-        let submitted = split.environment.map(|object| redact::parse_environment(object.get().as_bytes()));
+        let submitted = split
+            .environment
+            .map(|object| redact::parse_environment(object.get().as_bytes()));
         plan.environment = match job_shell {
             Some(_) => plan.job_shell_environment(),
             None => plan.common_environment(&submitted.transpose().map_err(StepFailure::new)?.unwrap_or_default()),
@@ -141,30 +151,50 @@ impl<'a> StepPlan<'a> {
         let placement = &self.layout.placements[local_id as usize];
         let rank = placement.rank;
         if let Some(shell) = self.job_shell {
-            let arguments =
-                Strings::from_iter([ByteString::decode(shell), self.step.job().0.to_string().into_bytes().into()]);
-            return Ok(PlannedTask { rank, arguments, environment: self.environment.clone(), processors: None });
+            let arguments = Strings::from_iter([
+                ByteString::decode(shell),
+                self.step.job().0.to_string().into_bytes().into(),
+            ]);
+            return Ok(PlannedTask {
+                rank,
+                arguments,
+                environment: self.environment.clone(),
+                processors: None,
+            });
         }
         let tags = self.tags(rank, local_id);
         let program = &self.jobspec.tasks[placement.program];
         let mut arguments = program.command.iter().map(|word| tags.expand(word.as_str())).collect();
-        let processors = self.processors(placement, local_id, notes).map_err(|why| format!("cpu-affinity: {why}"))?;
+        let processors = self
+            .processors(placement, local_id, notes)
+            .map_err(|why| format!("cpu-affinity: {why}"))?;
         let environment = self.task_environment(placement, local_id, hides_gpus, notes)?;
         if program.is_broker() {
             arguments = self.broker_arguments(arguments, &environment);
         }
-        Ok(PlannedTask { rank, arguments, environment, processors })
+        Ok(PlannedTask {
+            rank,
+            arguments,
+            environment,
+            processors,
+        })
     }
 
     /// A nested instance runs this node's own `flux` if the one that it names is missing, or it has no `PATH` to
     /// search.
     fn broker_arguments(&self, arguments: Strings, environment: &SpawnEnvironment) -> Strings {
-        let command = Command { directory: self.directory.as_deref(), ..Command::new(&arguments, environment) };
+        let command = Command {
+            directory: self.directory.as_deref(),
+            ..Command::new(&arguments, environment)
+        };
         let is_chosen = environment.get("PATH").is_some() || arguments.iter().next() != Some(b"flux");
         if is_chosen && command.find_program().is_some() {
             return arguments;
         }
-        [self.node.program.as_os_str().as_bytes()].into_iter().chain(arguments.iter().skip(1)).collect()
+        [self.node.program.as_os_str().as_bytes()]
+            .into_iter()
+            .chain(arguments.iter().skip(1))
+            .collect()
     }
 
     /// The signal of `--signal`, if the tasks are brokers, which pass it on. No process can pass on the two that it
@@ -199,7 +229,11 @@ impl<'a> StepPlan<'a> {
         if affinity.verbose {
             notes.inform(format!("cpu-affinity: task {}: cpus: {cpus}", placement.rank));
         }
-        if affinity.dry_run { Ok(None) } else { cpu_set(&cpus).map(Some) }
+        if affinity.dry_run {
+            Ok(None)
+        } else {
+            cpu_set(&cpus).map(Some)
+        }
     }
 
     /// The limits in which the tasks differ from the host.
@@ -210,7 +244,10 @@ impl<'a> StepPlan<'a> {
             let wanted = u64::try_from(value).ok();
             let limit = self.node.limits[&kind].with_soft(wanted);
             if let Some(hard) = limit.hard.filter(|_| limit.soft != wanted) {
-                notes.warn(format!("rlimit: {kind} is held to {hard}, the hard limit on {}", self.host));
+                notes.warn(format!(
+                    "rlimit: {kind} is held to {hard}, the hard limit on {}",
+                    self.host
+                ));
             }
             limits.retain(|earlier| earlier.kind != kind);
             limits.push(limit);
@@ -252,7 +289,9 @@ impl<'a> StepPlan<'a> {
     /// The facts that rank 0 needs about the step.
     pub fn outline(&self) -> StepInfo {
         let options = &self.options;
-        let exit_timeout = options.exit_timeout.map_or(ShellOptions::DEFAULT_EXIT_TIMEOUT, |seconds| seconds.0);
+        let exit_timeout = options
+            .exit_timeout
+            .map_or(ShellOptions::DEFAULT_EXIT_TIMEOUT, |seconds| seconds.0);
         StepInfo {
             task_count: self.layout.taskmap.task_count(),
             taskmap: self.layout.taskmap.to_string(),
@@ -294,12 +333,20 @@ fn read_hosts(path: &Path, whose: &Cell<FaultOf>) -> Result<Hostlist, String> {
         fault(&describe(&error))
     })?;
     let mut hosts = Hostlist::new();
-    for line in text::decode(&bytes).map_err(|error| fault(&error))?.lines().map(str::trim) {
+    for line in text::decode(&bytes)
+        .map_err(|error| fault(&error))?
+        .lines()
+        .map(str::trim)
+    {
         if !line.is_empty() && !line.starts_with('#') {
             hosts.append(&line.parse().map_err(|error| fault(&error))?);
         }
     }
-    if hosts.is_empty() { Err(fault(&"it names no host")) } else { Ok(hosts) }
+    if hosts.is_empty() {
+        Err(fault(&"it names no host"))
+    } else {
+        Ok(hosts)
+    }
 }
 
 pub fn cpu_set(cpus: &Idset) -> Result<CpuSet, String> {

@@ -14,8 +14,14 @@ use super::StepPlan;
 use super::template::{TagScope, Tags};
 
 /// The tags that never have the same value on two nodes.
-const DISTINCT_TAGS: [&str; 6] =
-    ["{{node.id}}", "{{node.broker_rank}}", "{{tmpdir}}", "{{task.id}}", "{{task.rank}}", "{{taskid}}"];
+const DISTINCT_TAGS: [&str; 6] = [
+    "{{node.id}}",
+    "{{node.broker_rank}}",
+    "{{tmpdir}}",
+    "{{task.id}}",
+    "{{task.rank}}",
+    "{{taskid}}",
+];
 
 /// A file, and the tasks whose output goes to it.
 pub struct OutputFile {
@@ -28,7 +34,11 @@ impl StepPlan<'_> {
     /// The template of the file that a stream goes to, and whether its lines are labelled.
     pub fn file_of(&self, stream: Stream) -> Option<(&str, bool)> {
         let output = &self.options.output;
-        let destination = if stream == Stream::Stdout { &output.stdout } else { output.stderr_destination() };
+        let destination = if stream == Stream::Stdout {
+            &output.stdout
+        } else {
+            output.stderr_destination()
+        };
         let labelled = destination.label.0 || (stream == Stream::Stderr && output.stderr.label.0);
         Some((destination.path.as_deref()?, labelled))
     }
@@ -36,7 +46,9 @@ impl StepPlan<'_> {
     /// Whether the files of a stream are emptied when they are opened. Those of a later attempt keep the output of the
     /// earlier ones, unless each attempt has its own.
     pub fn truncates(&self, stream: Stream) -> bool {
-        let is_per_attempt = self.file_of(stream).is_some_and(|(template, _)| template.contains("{{attempt}}"));
+        let is_per_attempt = self
+            .file_of(stream)
+            .is_some_and(|(template, _)| template.contains("{{attempt}}"));
         self.options.output.mode == OpenMode::Truncate && (!self.appends_output || is_per_attempt)
     }
 
@@ -61,7 +73,9 @@ impl StepPlan<'_> {
 
     /// The files that this node writes a stream to. A path may come more than once.
     pub fn output_files(&self, stream: Stream) -> Vec<OutputFile> {
-        let Some((template, _)) = self.file_of(stream) else { return Vec::new() };
+        let Some((template, _)) = self.file_of(stream) else {
+            return Vec::new();
+        };
         let (own_tags, taskmap) = (self.tags(0, 0), &self.layout.taskmap);
         let is_shared = self.nodes_may_share(template);
         if is_shared && self.position > 0 {
@@ -77,7 +91,13 @@ impl StepPlan<'_> {
         let mut files = Vec::new();
         for (node, target) in (0..).zip(self.resources.targets()) {
             let host = target.host.as_deref().unwrap_or(&self.host);
-            let tags = Tags { node, host, broker: target.rank, children: target.children, ..own_tags };
+            let tags = Tags {
+                node,
+                host,
+                broker: target.rank,
+                children: target.children,
+                ..own_tags
+            };
             files.extend(files_on_node(template, scope, tags, taskmap.tasks_on(node)));
         }
         files
@@ -93,10 +113,18 @@ impl StepPlan<'_> {
 /// The files that a template names for some `tasks` of the node that `tags` describe.
 fn files_on_node(template: &str, scope: TagScope, tags: Tags, tasks: Idset) -> Vec<OutputFile> {
     if scope != TagScope::Task {
-        return vec![OutputFile { path: tags.expand(template).into_owned(), tasks }];
+        return vec![OutputFile {
+            path: tags.expand(template).into_owned(),
+            tasks,
+        }];
     }
     let file_of_task = |(local_id, rank)| OutputFile {
-        path: Tags { task: (rank, local_id), ..tags }.expand(template).into_owned(),
+        path: Tags {
+            task: (rank, local_id),
+            ..tags
+        }
+        .expand(template)
+        .into_owned(),
         tasks: Idset::single(rank),
     };
     (0..).zip(tasks.iter()).map(file_of_task).collect()

@@ -28,8 +28,10 @@ impl ParsedJobspec {
         let (key, parsed) = match LAST.take() {
             Some((key, parsed)) if *key == *text => (Some(key), parsed),
             _ => {
-                let parsed =
-                    ParsedJobspec { jobspec: Rc::new(Jobspec::from_stored_json(text)?), options: OnceCell::new() };
+                let parsed = ParsedJobspec {
+                    jobspec: Rc::new(Jobspec::from_stored_json(text)?),
+                    options: OnceCell::new(),
+                };
                 ((text.len() <= LARGEST_KEPT).then(|| text.into()), Rc::new(parsed))
             }
         };

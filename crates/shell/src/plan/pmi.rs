@@ -58,7 +58,11 @@ impl StepPlan<'_> {
                 },
                 universe_size,
                 appnums: placements.iter().map(|placement| placement.program as u32).collect(),
-                scope: if placements.len() == universe_size as usize { KeyScope::Whole } else { KeyScope::Part },
+                scope: if placements.len() == universe_size as usize {
+                    KeyScope::Whole
+                } else {
+                    KeyScope::Part
+                },
             },
             taskmap: (!self.options.pmi_simple.nomap.0).then(|| self.layout.taskmap.clone()),
             instance_level: self.node.settings.instance_level,
@@ -82,7 +86,10 @@ impl StepPlan<'_> {
                 let search_path: Vec<_> = [directory.as_os_str().as_bytes()].into_iter().chain(others).collect();
                 environment.set("LD_LIBRARY_PATH", search_path.join(&b':'));
             }
-            Err(why) => notes.warn(format!("pmi: {} has no libpmi.so, which Open MPI needs: {why}", self.host)),
+            Err(why) => notes.warn(format!(
+                "pmi: {} has no libpmi.so, which Open MPI needs: {why}",
+                self.host
+            )),
         }
     }
 

@@ -11,15 +11,25 @@ pub fn even_share(total: u64, takers: usize, index: usize) -> u64 {
 
 /// Deals `total` one at a time, passing over takers who are full. When all are, each has room for as many again.
 pub fn deal(total: u64, capacities: &[u64]) -> Vec<u64> {
-    let filled_to = |level: u64| capacities.iter().fold(0u64, |sum, &room| sum.saturating_add(room.min(level)));
+    let filled_to = |level: u64| {
+        capacities
+            .iter()
+            .fold(0u64, |sum, &room| sum.saturating_add(room.min(level)))
+    };
     let Some(rounds) = total.checked_div(filled_to(u64::MAX)) else {
-        return (0..capacities.len()).map(|index| even_share(total, capacities.len(), index)).collect();
+        return (0..capacities.len())
+            .map(|index| even_share(total, capacities.len(), index))
+            .collect();
     };
     let rest = total % filled_to(u64::MAX);
     let (mut level, mut too_high) = (0, rest + 1);
     while too_high - level > 1 {
         let middle = level.midpoint(too_high);
-        if filled_to(middle) <= rest { level = middle } else { too_high = middle }
+        if filled_to(middle) <= rest {
+            level = middle
+        } else {
+            too_high = middle
+        }
     }
     let mut extras = rest - filled_to(level);
     let share = |&room: &u64| {

@@ -92,7 +92,10 @@ impl Tags<'_> {
             "node.resources" => {
                 let Children { cores, gpus } = self.children;
                 let (ncores, ngpus) = (cores.len(), gpus.len());
-                (format!(r#"{{"ncores":{ncores},"cores":"{cores}","ngpus":{ngpus},"gpus":"{gpus}"}}"#), TagScope::Node)
+                (
+                    format!(r#"{{"ncores":{ncores},"cores":"{cores}","ngpus":{ngpus},"gpus":"{gpus}"}}"#),
+                    TagScope::Node,
+                )
             }
             "taskid" | "task.id" | "task.rank" => (self.task.0.to_string(), TagScope::Task),
             "task.index" | "task.localid" => (self.task.1.to_string(), TagScope::Task),
@@ -111,7 +114,10 @@ mod tests {
 
     #[test]
     fn tags_are_expanded_once_and_unknown_ones_stay() {
-        let children = Children { cores: "2-3".parse().unwrap(), ..Children::default() };
+        let children = Children {
+            cores: "2-3".parse().unwrap(),
+            ..Children::default()
+        };
         let tags = Tags {
             job: JobId(255),
             attempt: AttemptNumber(3),
@@ -131,11 +137,19 @@ mod tests {
             ("out.{{attempt}}", "out.3", TagScope::Job),
             ("{{name}}", "{{id}}", TagScope::Job),
             ("{{lbrace}}{id}}", "{{id}}", TagScope::Job),
-            ("{{nope}}{{id.nope}}{{{nnodes}}}", "{{nope}}{{id.nope}}{2}", TagScope::Job),
+            (
+                "{{nope}}{{id.nope}}{{{nnodes}}}",
+                "{{nope}}{{id.nope}}{2}",
+                TagScope::Job,
+            ),
             ("{{tmpdir}}/{{node.name}}-{{node.cores}}", "/t/n7-2-3", TagScope::Node),
             ("{{taskid}}.{{task.index}}.{{node.id}}", "5.1.1", TagScope::Task),
         ] {
-            assert_eq!((&*tags.expand(template), tags.scope_of(template)), (expected.as_bytes(), scope), "{template}");
+            assert_eq!(
+                (&*tags.expand(template), tags.scope_of(template)),
+                (expected.as_bytes(), scope),
+                "{template}"
+            );
         }
     }
 }

@@ -40,7 +40,13 @@ pub fn run() -> Result<(), Error> {
     let open_files = limits::raise_open_files()?;
     let mut flux = Client::connect()?;
     let orders = flux.send(&FollowOrders)?;
-    let mut host = RexecHost { flux, orders, signals, open_files, processes: BTreeMap::new() };
+    let mut host = RexecHost {
+        flux,
+        orders,
+        signals,
+        open_files,
+        processes: BTreeMap::new(),
+    };
     let result = host.serve();
     host.end_processes();
     result
@@ -52,12 +58,16 @@ impl RexecHost {
             // Receiving also sends the reports that were queued.
             while let Some(message) = self.flux.try_recv()? {
                 if self.orders.matches(&message) {
-                    let Some(order) = self.orders.decode(message)? else { return Ok(()) };
+                    let Some(order) = self.orders.decode(message)? else {
+                        return Ok(());
+                    };
                     self.obey(order)?;
                 }
             }
             for (serial, stream) in self.wait_for_streams() {
-                let Some(process) = self.processes.get_mut(&serial) else { continue };
+                let Some(process) = self.processes.get_mut(&serial) else {
+                    continue;
+                };
                 for news in process.pump(stream) {
                     self.report(serial, news)?;
                 }
@@ -116,9 +126,17 @@ impl RexecHost {
                 descriptors.push(descriptor);
             }
         }
-        descriptors.extend([PollFd::new(&self.flux, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)]);
+        descriptors.extend([
+            PollFd::new(&self.flux, PollFlags::IN),
+            PollFd::new(&self.signals, PollFlags::IN),
+        ]);
         let _ = poll(&mut descriptors, None);
-        streams.into_iter().zip(descriptors).filter(|(_, fd)| !fd.revents().is_empty()).map(|(key, _)| key).collect()
+        streams
+            .into_iter()
+            .zip(descriptors)
+            .filter(|(_, fd)| !fd.revents().is_empty())
+            .map(|(key, _)| key)
+            .collect()
     }
 
     fn reap(&mut self) -> Vec<(Serial, HelperEvent)> {
@@ -126,7 +144,9 @@ impl RexecHost {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             let pid = pid.as_raw_pid().cast_unsigned();
             let mut running = self.processes.iter_mut().filter(|(_, process)| process.is_running());
-            let Some((serial, process)) = running.find(|(_, process)| process.pid() == pid) else { continue };
+            let Some((serial, process)) = running.find(|(_, process)| process.pid() == pid) else {
+                continue;
+            };
             if status.stopped() {
                 changes.push((*serial, HelperEvent::Stopped));
             } else {
@@ -148,7 +168,10 @@ impl RexecHost {
         while self.processes.values().any(Subprocess::is_running)
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            let _ = poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], Timespec::try_from(left).ok().as_ref());
+            let _ = poll(
+                &mut [PollFd::new(&self.signals, PollFlags::IN)],
+                Timespec::try_from(left).ok().as_ref(),
+            );
             self.signals.take();
             self.reap();
         }

@@ -53,11 +53,21 @@ impl Subprocess {
             directory: spawn.cwd.as_deref().map(Path::new),
             descriptors: &descriptors,
             limits: &[open_files],
-            group: if spawn.own_group { ProcessGroup::Own } else { ProcessGroup::Inherit },
+            group: if spawn.own_group {
+                ProcessGroup::Own
+            } else {
+                ProcessGroup::Inherit
+            },
             ..Command::new(&arguments, &environment)
         };
         let pid = command.spawn().map_err(refusal)?.id();
-        let mut process = Subprocess { pid, own_group: spawn.own_group, is_running: true, ends, credit: OUTPUT_WINDOW };
+        let mut process = Subprocess {
+            pid,
+            own_group: spawn.own_group,
+            is_running: true,
+            ends,
+            credit: OUTPUT_WINDOW,
+        };
         if !spawn.has_input {
             for end in &mut process.ends {
                 end.end_input();
@@ -98,7 +108,12 @@ impl Subprocess {
     /// Queues input. If the process has closed the stream, the input is dropped and counts as taken.
     pub fn write(&mut self, stream: HelperStream, bytes: Bytes) -> Option<HelperEvent> {
         match self.ends.get_mut(stream.0)? {
-            StreamEnd { writer: Some(_), is_closing: false, unwritten, .. } => unwritten.push_back(bytes),
+            StreamEnd {
+                writer: Some(_),
+                is_closing: false,
+                unwritten,
+                ..
+            } => unwritten.push_back(bytes),
             _ => return Some(HelperEvent::Taken(stream, bytes.len())),
         }
         None
@@ -115,9 +130,15 @@ impl Subprocess {
     /// The descriptors to poll before the next [`Subprocess::pump`].
     pub fn descriptors(&self) -> impl Iterator<Item = (HelperStream, PollFd<'_>)> {
         self.ends.iter().enumerate().flat_map(|(number, end)| {
-            let reader = end.reader.as_ref().filter(|_| self.credit > 0).map(|fd| PollFd::new(fd, PollFlags::IN));
+            let reader = end
+                .reader
+                .as_ref()
+                .filter(|_| self.credit > 0)
+                .map(|fd| PollFd::new(fd, PollFlags::IN));
             let writer = end.writer.as_ref().filter(|_| !end.unwritten.is_empty());
-            let both = reader.into_iter().chain(writer.map(|fd| PollFd::new(fd, PollFlags::OUT)));
+            let both = reader
+                .into_iter()
+                .chain(writer.map(|fd| PollFd::new(fd, PollFlags::OUT)));
             both.map(move |descriptor| (HelperStream(number), descriptor))
         })
     }
@@ -125,10 +146,19 @@ impl Subprocess {
     /// Reads and writes a stream as far as that is possible without blocking.
     pub fn pump(&mut self, stream: HelperStream) -> Vec<HelperEvent> {
         let end = &mut self.ends[stream.0];
-        let taken = Some(end.flush()).filter(|count| *count > 0).map(|count| HelperEvent::Taken(stream, count));
-        let output = if self.credit > 0 { end.read(self.credit.min(READ_BYTES)) } else { None };
+        let taken = Some(end.flush())
+            .filter(|count| *count > 0)
+            .map(|count| HelperEvent::Taken(stream, count));
+        let output = if self.credit > 0 {
+            end.read(self.credit.min(READ_BYTES))
+        } else {
+            None
+        };
         self.credit = self.credit.saturating_sub(output.as_ref().map_or(0, Bytes::len));
-        taken.into_iter().chain(output.map(|bytes| HelperEvent::Output(stream, bytes))).collect()
+        taken
+            .into_iter()
+            .chain(output.map(|bytes| HelperEvent::Output(stream, bytes)))
+            .collect()
     }
 }
 
@@ -148,7 +178,14 @@ impl StreamEnd {
         for ours in reader.iter().chain(&writer) {
             ioctl_fionbio(ours, true)?;
         }
-        Ok((StreamEnd { reader, writer, ..StreamEnd::default() }, theirs))
+        Ok((
+            StreamEnd {
+                reader,
+                writer,
+                ..StreamEnd::default()
+            },
+            theirs,
+        ))
     }
 
     fn end_input(&mut self) {
@@ -195,8 +232,11 @@ impl StreamEnd {
 }
 
 fn environment(spawn: &Spawn) -> SpawnEnvironment {
-    let mut environment =
-        if spawn.environment.is_empty() { SpawnEnvironment::inherited() } else { SpawnEnvironment::default() };
+    let mut environment = if spawn.environment.is_empty() {
+        SpawnEnvironment::inherited()
+    } else {
+        SpawnEnvironment::default()
+    };
     for (name, value) in &spawn.environment {
         environment.add(name, value);
     }

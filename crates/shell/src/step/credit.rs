@@ -20,7 +20,11 @@ pub struct OutputCredit {
 impl OutputCredit {
     pub fn new(node_count: usize) -> OutputCredit {
         let quantum = (STEP_WINDOW / QUANTA / node_count.max(1)).clamp(SMALLEST_QUANTUM, LARGEST_QUANTUM);
-        OutputCredit { quantum, spent: 0, open_requests: 0 }
+        OutputCredit {
+            quantum,
+            spent: 0,
+            open_requests: 0,
+        }
     }
 
     /// The most that one read should take.

@@ -55,12 +55,18 @@ pub struct WriteBatch {
 impl OutputFiles {
     /// Opens the files that this node writes, if there are any.
     pub fn open(plan: &StepPlan) -> Result<Option<OutputFiles>, StepFailure> {
-        let mut opener = Opener { plan, files: Vec::new(), by_path: FxHashMap::default() };
+        let mut opener = Opener {
+            plan,
+            files: Vec::new(),
+            by_path: FxHashMap::default(),
+        };
         let mut routes = <[Route; 2]>::default();
         let mut redirects = Vec::new();
         let mut is_shared = false;
         for (stream, route) in Stream::BOTH.into_iter().zip(&mut routes) {
-            let Some((_, is_labelled)) = plan.file_of(stream) else { continue };
+            let Some((_, is_labelled)) = plan.file_of(stream) else {
+                continue;
+            };
             let files = plan.output_files(stream);
             route.is_labelled = is_labelled;
             is_shared |= !files.is_empty() && plan.sink_of(stream) == Sink::SharedFile;
@@ -95,8 +101,14 @@ impl OutputFiles {
     /// Queues output for its file, or returns it if that is not on this node.
     pub fn accept(&mut self, output: Output) -> Option<Output> {
         let route = &self.routes[output.stream as usize];
-        let Some(file) = route.common.or_else(|| route.by_task.get(&output.task).copied()) else { return Some(output) };
-        let data = if route.is_labelled { self.labeller.label(&output) } else { output.data };
+        let Some(file) = route.common.or_else(|| route.by_task.get(&output.task).copied()) else {
+            return Some(output);
+        };
+        let data = if route.is_labelled {
+            self.labeller.label(&output)
+        } else {
+            output.data
+        };
         self.enqueue(file, data);
         None
     }
@@ -105,7 +117,10 @@ impl OutputFiles {
     pub fn remark(&mut self, line: &str) {
         let route = &self.routes[Stream::Stderr as usize];
         if let Some(file) = route.common.or_else(|| route.by_task.values().copied().min()) {
-            self.enqueue(file, format!("flux-shell: {}\n", ferroflux_format::text::escape(line)).into());
+            self.enqueue(
+                file,
+                format!("flux-shell: {}\n", ferroflux_format::text::escape(line)).into(),
+            );
         }
     }
 
@@ -135,7 +150,10 @@ impl OutputFiles {
         }
         self.writing_since = Some(Instant::now());
         self.queued_bytes = 0;
-        Some(WriteBatch { files: self.files.clone(), writes: mem::take(&mut self.queue) })
+        Some(WriteBatch {
+            files: self.files.clone(),
+            writes: mem::take(&mut self.queue),
+        })
     }
 
     /// Notes that a batch is done. After a failure nothing more is written.
@@ -156,7 +174,10 @@ impl OutputFiles {
 
     /// The remaining writes. The files are closed when they are done.
     pub fn last_batch(self) -> WriteBatch {
-        WriteBatch { files: self.files, writes: self.queue }
+        WriteBatch {
+            files: self.files,
+            writes: self.queue,
+        }
     }
 }
 

@@ -37,7 +37,10 @@ impl TaskInput {
     }
 
     pub fn terminal(controller: OwnedFd) -> TaskInput {
-        TaskInput { is_terminal: true, ..TaskInput::pipe(controller) }
+        TaskInput {
+            is_terminal: true,
+            ..TaskInput::pipe(controller)
+        }
     }
 
     /// Adds to the input, unless it has ended.

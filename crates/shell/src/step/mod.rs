@@ -102,10 +102,17 @@ impl Step {
         cx: &mut HostContext,
     ) -> Step {
         let task_count = launched.outline.as_ref().map_or(0, |outline| outline.task_count);
-        let redirects = launched.files.as_mut().map(|files| mem::take(&mut files.redirects)).unwrap_or_default();
+        let redirects = launched
+            .files
+            .as_mut()
+            .map(|files| mem::take(&mut files.redirects))
+            .unwrap_or_default();
         let rank = cx.rank;
-        let logs =
-            launched.notes.0.into_iter().map(|(level, message)| StepEvent::Log { rank, level: level as u8, message });
+        let logs = launched.notes.0.into_iter().map(|(level, message)| StepEvent::Log {
+            rank,
+            level: level as u8,
+            message,
+        });
         let opened = launched.outline.map(|outline| StepEvent::Opened(Box::new(outline)));
         for news in opened.into_iter().chain(redirects).chain(logs) {
             cx.tell(id, news);
@@ -116,7 +123,10 @@ impl Step {
             serial,
             stage: StepStage::Running,
             running_tasks: processes.len(),
-            open_outputs: processes.iter().map(|process| process.outputs.iter().flatten().count()).sum(),
+            open_outputs: processes
+                .iter()
+                .map(|process| process.outputs.iter().flatten().count())
+                .sum(),
             processes,
             ready: VecDeque::new(),
             credit: OutputCredit::new(launched.node_count),
@@ -144,8 +154,21 @@ impl Step {
         if let Some(failure) = launched.failure.or(watched.err()) {
             step.fail(failure, cx);
         }
-        let idle = if step.processes.is_empty() { Idset::single(rank.0) } else { Idset::new() };
-        cx.tell(id, StepEvent::Reached(StepPhase::Started, Contribution { idle, ..Contribution::of(rank) }));
+        let idle = if step.processes.is_empty() {
+            Idset::single(rank.0)
+        } else {
+            Idset::new()
+        };
+        cx.tell(
+            id,
+            StepEvent::Reached(
+                StepPhase::Started,
+                Contribution {
+                    idle,
+                    ..Contribution::of(rank)
+                },
+            ),
+        );
         for task in 0..step.processes.len() {
             cx.exits.watch(step.processes[task].pid(), (serial, task));
             // Its SIGCHLD may have come while the worker still had the launch.
@@ -156,7 +179,17 @@ impl Step {
 
     fn watch_processes(&self, cx: &HostContext) -> io::Result<()> {
         for (task, process) in self.processes.iter().enumerate() {
-            let watch = |descriptor, channel| watch(cx, descriptor, EventSource { step: self.serial, task, channel });
+            let watch = |descriptor, channel| {
+                watch(
+                    cx,
+                    descriptor,
+                    EventSource {
+                        step: self.serial,
+                        task,
+                        channel,
+                    },
+                )
+            };
             if let Some(socket) = &process.pmi {
                 watch(socket.as_fd(), TaskChannel::Pmi)?;
             }
@@ -211,8 +244,22 @@ impl Step {
         let note = format!("task {} on {}: {message}", task.rank, ferroflux_sys::hostname());
         match task.status.map_or(0, |status| status.exit_code()) {
             0 if self.running_tasks > 0 || self.has_failed => {}
-            0 => cx.tell(self.id, StepEvent::Log { rank: cx.rank, level: Level::Warning as u8, message: note }),
-            exit_code => self.fail(StepFailure { note, exit_code, fault: FaultOf::Job }, cx),
+            0 => cx.tell(
+                self.id,
+                StepEvent::Log {
+                    rank: cx.rank,
+                    level: Level::Warning as u8,
+                    message: note,
+                },
+            ),
+            exit_code => self.fail(
+                StepFailure {
+                    note,
+                    exit_code,
+                    fault: FaultOf::Job,
+                },
+                cx,
+            ),
         }
     }
 
@@ -232,7 +279,14 @@ impl Step {
                 self.is_abandoned = true;
                 self.spool.clear();
                 self.terminate(libc::SIGKILL, cx);
-                return self.obey(Order { query, action: Action::Close, ..order }, cx);
+                return self.obey(
+                    Order {
+                        query,
+                        action: Action::Close,
+                        ..order
+                    },
+                    cx,
+                );
             }
             Action::LeaveBarrier(data) => self.leave_barrier(&data, cx),
             Action::Named { local_id, result } => self.answer_name(local_id, result, cx),
@@ -306,7 +360,10 @@ impl Step {
     }
 
     fn resize(&self, rows: u16, columns: u16) {
-        let outputs = self.processes.iter().flat_map(|process| process.outputs.iter().flatten());
+        let outputs = self
+            .processes
+            .iter()
+            .flat_map(|process| process.outputs.iter().flatten());
         for reader in outputs.filter(|reader| reader.is_terminal()) {
             let _ = pty::resize(reader, rows, columns);
         }
@@ -374,7 +431,10 @@ impl Step {
     }
 
     fn finish(&mut self, cx: &mut HostContext) {
-        let contribution = Contribution { tasks: self.final_tasks(cx.rank), ..Contribution::of(cx.rank) };
+        let contribution = Contribution {
+            tasks: self.final_tasks(cx.rank),
+            ..Contribution::of(cx.rank)
+        };
         for process in self.processes.drain(..) {
             process.dispose();
         }
@@ -419,6 +479,11 @@ impl Step {
 }
 
 fn watch(cx: &HostContext, descriptor: BorrowedFd, source: EventSource) -> io::Result<()> {
-    let interest = if source.channel == TaskChannel::Input { Interest::WRITABLE } else { Interest::READABLE };
-    cx.registry.register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
+    let interest = if source.channel == TaskChannel::Input {
+        Interest::WRITABLE
+    } else {
+        Interest::READABLE
+    };
+    cx.registry
+        .register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
 }

@@ -49,7 +49,10 @@ impl TaskOutput {
     }
 
     pub fn terminal(controller: OwnedFd) -> io::Result<TaskOutput> {
-        Ok(TaskOutput { is_terminal: true, ..TaskOutput::pipe(controller, false)? })
+        Ok(TaskOutput {
+            is_terminal: true,
+            ..TaskOutput::pipe(controller, false)?
+        })
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -70,7 +73,14 @@ impl TaskOutput {
         }
         // A short read has emptied a pipe, but a terminal gives only a little at a time.
         let is_empty = count < buffer.len() && !self.is_terminal && !self.is_hung_up;
-        (self.finished_lines(&buffer[..count]), if is_empty { ReadState::NothingYet } else { ReadState::More })
+        (
+            self.finished_lines(&buffer[..count]),
+            if is_empty {
+                ReadState::NothingYet
+            } else {
+                ReadState::More
+            },
+        )
     }
 
     fn finished_lines(&mut self, data: &[u8]) -> Bytes {

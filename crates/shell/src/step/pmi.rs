@@ -31,14 +31,20 @@ pub struct StepPmi {
 
 impl StepPmi {
     pub fn new(plan: PmiPlan) -> Box<StepPmi> {
-        Box::new(StepPmi { plan, server: None, has_reported_unfinalized: false })
+        Box::new(StepPmi {
+            plan,
+            server: None,
+            has_reported_unfinalized: false,
+        })
     }
 }
 
 impl Step {
     /// Reads a task's requests.
     pub(super) fn serve_pmi(&mut self, task: usize, cx: &mut HostContext) {
-        let (Some(pmi), Some(socket)) = (&mut self.pmi, &self.processes[task].pmi) else { return };
+        let (Some(pmi), Some(socket)) = (&mut self.pmi, &self.processes[task].pmi) else {
+            return;
+        };
         let mut buffer = [0; READ_BYTES];
         match recv(socket, &mut buffer, RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN) => {}
@@ -46,10 +52,19 @@ impl Step {
             Ok((count, _)) => {
                 if count == READ_BYTES {
                     // This brings another event if more is waiting.
-                    let token = EventSource { step: self.serial, task, channel: TaskChannel::Pmi }.into();
-                    let _ = cx.registry.reregister(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE);
+                    let token = EventSource {
+                        step: self.serial,
+                        task,
+                        channel: TaskChannel::Pmi,
+                    }
+                    .into();
+                    let _ = cx
+                        .registry
+                        .reregister(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE);
                 }
-                pmi.server.get_or_insert_with(|| pmi.plan.server()).receive(task, &buffer[..count]);
+                pmi.server
+                    .get_or_insert_with(|| pmi.plan.server())
+                    .receive(task, &buffer[..count]);
                 self.act_for_pmi(cx);
             }
         }
@@ -81,8 +96,16 @@ impl Step {
     /// Reports a task whose exit leaves the others without their peer: the one that has just `exited`, if it had not
     /// finalized, or any that a barrier here waits for. Rank 0 hears of a task that fails in any case.
     pub(super) fn check_finalized(&mut self, exited: Option<usize>, cx: &mut HostContext) {
-        let Some(pmi) = self.pmi.as_mut().filter(|pmi| !pmi.has_reported_unfinalized) else { return };
-        let Some(server) = pmi.server.as_ref().filter(|_| self.running_tasks < self.processes.len()) else { return };
+        let Some(pmi) = self.pmi.as_mut().filter(|pmi| !pmi.has_reported_unfinalized) else {
+            return;
+        };
+        let Some(server) = pmi
+            .server
+            .as_ref()
+            .filter(|_| self.running_tasks < self.processes.len())
+        else {
+            return;
+        };
         let exited_task = match exited.filter(|task| server.is_initialized(*task)) {
             Some(task) => self.processes.get(task),
             None if server.has_partial_barrier() => self.processes.iter().find(|process| process.status.is_some()),
@@ -97,7 +120,11 @@ impl Step {
 
     /// The server, while there are tasks for it to answer.
     fn pmi_server(&mut self) -> Option<&mut Server> {
-        self.pmi.as_mut().filter(|_| !self.processes.is_empty())?.server.as_mut()
+        self.pmi
+            .as_mut()
+            .filter(|_| !self.processes.is_empty())?
+            .server
+            .as_mut()
     }
 
     fn act_for_pmi(&mut self, cx: &mut HostContext) {
@@ -107,18 +134,41 @@ impl Step {
                 PmiAction::Send { process, line } => self.send_pmi(process, &line, cx),
                 PmiAction::Barrier { entries } => {
                     let data = postcard::to_extend(&entries, Vec::new()).expect("a list has a known length");
-                    let contribution = Contribution { data: Bytes::from(data).into(), ..Contribution::of(cx.rank) };
+                    let contribution = Contribution {
+                        data: Bytes::from(data).into(),
+                        ..Contribution::of(cx.rank)
+                    };
                     cx.tell(self.id, StepEvent::Reached(StepPhase::Barrier, contribution));
                 }
                 PmiAction::Name { process, request } => {
                     let (local_id, request) = (process as u32, PmiRequest::Name(request).to_string());
-                    cx.tell(self.id, StepEvent::Name { rank: cx.rank, local_id, request });
+                    cx.tell(
+                        self.id,
+                        StepEvent::Name {
+                            rank: cx.rank,
+                            local_id,
+                            request,
+                        },
+                    );
                 }
-                PmiAction::Abort { process, exit_code, message } => {
+                PmiAction::Abort {
+                    process,
+                    exit_code,
+                    message,
+                } => {
                     let message = message.map(|text| format!(": {text}")).unwrap_or_default();
-                    let note = format!("task {} aborted with code {exit_code}{message}", self.processes[process].rank);
+                    let note = format!(
+                        "task {} aborted with code {exit_code}{message}",
+                        self.processes[process].rank
+                    );
                     // As with `exit`, only the low byte counts. But an abort is never a success.
-                    self.fail(StepFailure { exit_code: (exit_code as u8).max(1), ..StepFailure::new(note) }, cx);
+                    self.fail(
+                        StepFailure {
+                            exit_code: (exit_code as u8).max(1),
+                            ..StepFailure::new(note)
+                        },
+                        cx,
+                    );
                 }
                 PmiAction::Broken { process, error } => self.break_pmi(process, &error.to_string(), cx),
             }
@@ -126,7 +176,9 @@ impl Step {
     }
 
     fn send_pmi(&mut self, task: usize, line: &str, cx: &mut HostContext) {
-        let Some(socket) = &self.processes[task].pmi else { return };
+        let Some(socket) = &self.processes[task].pmi else {
+            return;
+        };
         match send(socket, line.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
             Ok(count) if count == line.len() => {}
             Ok(_) | Err(Errno::AGAIN) => self.break_pmi(task, "it does not read its responses", cx),

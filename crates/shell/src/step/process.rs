@@ -36,7 +36,15 @@ impl TaskProcess {
         outputs: [Option<TaskOutput>; 2],
         pmi: Option<UnixStream>,
     ) -> TaskProcess {
-        TaskProcess { rank, child, status: None, usage: Usage::default(), input, outputs, pmi }
+        TaskProcess {
+            rank,
+            child,
+            status: None,
+            usage: Usage::default(),
+            input,
+            outputs,
+            pmi,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -64,7 +72,9 @@ impl TaskProcess {
         if self.status.is_some() {
             return false;
         }
-        let Ok(Some((status, usage))) = self.child.peek() else { return false };
+        let Ok(Some((status, usage))) = self.child.peek() else {
+            return false;
+        };
         self.status = Some(WaitStatus(status.into_raw()));
         self.record_usage(ProcessUsage::at_exit(&usage, host_rss));
         true
@@ -85,7 +95,13 @@ impl TaskProcess {
     }
 
     pub(super) fn describe(&self, broker: Rank) -> StartedTask {
-        StartedTask { rank: self.rank, broker, pid: self.pid(), status: self.status, usage: Some(self.usage) }
+        StartedTask {
+            rank: self.rank,
+            broker,
+            pid: self.pid(),
+            status: self.status,
+            usage: Some(self.usage),
+        }
     }
 
     /// Kills the processes that are left in the group of a task that has exited, and collects it.

@@ -16,8 +16,12 @@ pub enum TaskChannel {
     Pmi,
 }
 
-const CHANNELS: [TaskChannel; 4] =
-    [TaskChannel::Input, TaskChannel::Output(Stream::Stdout), TaskChannel::Output(Stream::Stderr), TaskChannel::Pmi];
+const CHANNELS: [TaskChannel; 4] = [
+    TaskChannel::Input,
+    TaskChannel::Output(Stream::Stdout),
+    TaskChannel::Output(Stream::Stderr),
+    TaskChannel::Pmi,
+];
 
 /// A descriptor that the host polls for a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +34,10 @@ pub struct EventSource {
 
 impl From<EventSource> for Token {
     fn from(EventSource { step, task, channel }: EventSource) -> Token {
-        let channel = CHANNELS.iter().position(|listed| *listed == channel).expect("every channel is listed");
+        let channel = CHANNELS
+            .iter()
+            .position(|listed| *listed == channel)
+            .expect("every channel is listed");
         Token((step.0 as usize) << 32 | (task * CHANNELS.len() + channel))
     }
 }

@@ -30,7 +30,11 @@ pub struct SpoolSpace {
 
 impl SpoolSpace {
     pub fn new(directory: PathBuf, descriptors: Arc<DescriptorBudget>) -> Rc<SpoolSpace> {
-        Rc::new(SpoolSpace { directory, descriptors, used: Cell::new(0) })
+        Rc::new(SpoolSpace {
+            directory,
+            descriptors,
+            used: Cell::new(0),
+        })
     }
 }
 
@@ -46,7 +50,13 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(space: &Rc<SpoolSpace>) -> Spool {
-        Spool { space: space.clone(), file: None, read: 0, written: 0, overflow: VecDeque::new() }
+        Spool {
+            space: space.clone(),
+            file: None,
+            read: 0,
+            written: 0,
+            overflow: VecDeque::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,7 +81,13 @@ impl Spool {
                 &*self.file.insert((tempfile::tempfile_in(&self.space.directory)?, lease))
             }
         };
-        let piece = [&(data.len() as u32).to_le_bytes()[..], &task.to_le_bytes(), &[*stream as u8], data].concat();
+        let piece = [
+            &(data.len() as u32).to_le_bytes()[..],
+            &task.to_le_bytes(),
+            &[*stream as u8],
+            data,
+        ]
+        .concat();
         file.write_all_at(&piece, self.written)?;
         self.written += piece.len() as u64;
         self.space.used.update(|used| used + piece.len() as u64);
@@ -116,8 +132,15 @@ fn read_at(file: &File, offset: u64) -> io::Result<Output> {
     let [l0, l1, l2, l3, t0, t1, t2, t3, stream] = header;
     let mut data = vec![0; u32::from_le_bytes([l0, l1, l2, l3]) as usize];
     file.read_exact_at(&mut data, offset + HEADER as u64)?;
-    let (stream, task) = (Stream::BOTH[usize::from(stream != 0)], u32::from_le_bytes([t0, t1, t2, t3]));
-    Ok(Output { stream, task, data: data.into() })
+    let (stream, task) = (
+        Stream::BOTH[usize::from(stream != 0)],
+        u32::from_le_bytes([t0, t1, t2, t3]),
+    );
+    Ok(Output {
+        stream,
+        task,
+        data: data.into(),
+    })
 }
 
 #[cfg(test)]
@@ -127,10 +150,17 @@ mod tests {
     #[test]
     fn output_keeps_its_order_with_a_disk_or_without() {
         let directory = tempfile::tempdir().unwrap();
-        for (path, has_disk) in [(directory.path().to_owned(), true), (directory.path().join("missing"), false)] {
+        for (path, has_disk) in [
+            (directory.path().to_owned(), true),
+            (directory.path().join("missing"), false),
+        ] {
             let mut spool = Spool::new(&SpoolSpace::new(path, DescriptorBudget::new(None)));
             for task in 0..3 {
-                spool.push(Output { stream: Stream::Stderr, task, data: "text".into() });
+                spool.push(Output {
+                    stream: Stream::Stderr,
+                    task,
+                    data: "text".into(),
+                });
             }
             assert_eq!(spool.has_room(), has_disk);
             let pieces = std::iter::from_fn(|| spool.pop().unwrap()).map(|out| (out.task, out.stream, out.data));

@@ -25,8 +25,10 @@ impl Step {
     pub(super) fn input(&mut self, ranks: Option<&Idset>, data: &Bytes, eof: bool, cx: &HostContext) {
         for task in 0..self.processes.len() {
             let process = &mut self.processes[task];
-            if let Some(input) =
-                process.input.as_mut().filter(|_| ranks.is_none_or(|ranks| ranks.contains(process.rank)))
+            if let Some(input) = process
+                .input
+                .as_mut()
+                .filter(|_| ranks.is_none_or(|ranks| ranks.contains(process.rank)))
             {
                 input.push(data, eof);
                 self.feed(task, cx);
@@ -35,12 +37,20 @@ impl Step {
     }
 
     pub(super) fn feed(&mut self, task: usize, cx: &HostContext) {
-        let source = EventSource { step: self.serial, task, channel: TaskChannel::Input };
-        self.processes[task].input.take_if(|input| !input.drain(|descriptor| watch(cx, descriptor, source)));
+        let source = EventSource {
+            step: self.serial,
+            task,
+            channel: TaskChannel::Input,
+        };
+        self.processes[task]
+            .input
+            .take_if(|input| !input.drain(|descriptor| watch(cx, descriptor, source)));
     }
 
     pub(super) fn output_arrived(&mut self, task: usize, stream: Stream, event: &Event, cx: &mut HostContext) {
-        let Some(reader) = &mut self.processes[task].outputs[stream as usize] else { return };
+        let Some(reader) = &mut self.processes[task].outputs[stream as usize] else {
+            return;
+        };
         reader.is_hung_up |= event.is_read_closed();
         if reader.is_ready {
             return;
@@ -59,7 +69,10 @@ impl Step {
             match self.spool.pop() {
                 Ok(Some(output)) => self.send(output, cx),
                 Ok(None) => {}
-                Err(error) => self.fail(StepFailure::new(format_args!("can't read the spooled output: {error}")), cx),
+                Err(error) => self.fail(
+                    StepFailure::new(format_args!("can't read the spooled output: {error}")),
+                    cx,
+                ),
             }
         }
         while (!self.credit.is_exhausted() || self.may_spool && self.spool.has_room())
@@ -73,7 +86,9 @@ impl Step {
     }
 
     fn read(&mut self, task: usize, stream: Stream, cx: &mut HostContext) -> ReadState {
-        let Some(reader) = &mut self.processes[task].outputs[stream as usize] else { return ReadState::Closed };
+        let Some(reader) = &mut self.processes[task].outputs[stream as usize] else {
+            return ReadState::Closed;
+        };
         let size = self.credit.quantum().min(cx.buffer.len());
         let (data, rest) = reader.read(&mut cx.buffer[..size]);
         reader.is_ready = rest == ReadState::More;
@@ -85,7 +100,11 @@ impl Step {
     }
 
     fn pass_on(&mut self, task: usize, stream: Stream, data: Bytes, cx: &mut HostContext) {
-        let mut output = (!data.is_empty()).then(|| Output { stream, task: self.processes[task].rank, data });
+        let mut output = (!data.is_empty()).then(|| Output {
+            stream,
+            task: self.processes[task].rank,
+            data,
+        });
         if let Some(files) = &mut self.files {
             output = output.and_then(|output| files.accept(output));
         }
@@ -134,9 +153,17 @@ impl Step {
     }
 
     pub(super) fn answer_queries(&mut self, cx: &mut HostContext) {
-        let mut answer =
-            |query| cx.tell(self.id, StepEvent::Reached(StepPhase::Answer(query), Contribution::of(cx.rank)));
-        let mut backlogs = self.processes.iter().filter_map(|process| process.input.as_ref()).map(TaskInput::backlog);
+        let mut answer = |query| {
+            cx.tell(
+                self.id,
+                StepEvent::Reached(StepPhase::Answer(query), Contribution::of(cx.rank)),
+            )
+        };
+        let mut backlogs = self
+            .processes
+            .iter()
+            .filter_map(|process| process.input.as_ref())
+            .map(TaskInput::backlog);
         if !self.input_queries.is_empty() && backlogs.all(|backlog| backlog <= self.input_allowance) {
             for query in self.input_queries.drain(..) {
                 answer(query);

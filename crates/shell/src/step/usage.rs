@@ -51,12 +51,18 @@ impl Step {
     pub(super) fn final_tasks(&self, rank: Rank) -> Vec<StartedTask> {
         let tasks = self.measured_tasks(rank);
         if let Some(directory) = &self.directory {
-            directory.reported_cpu_time.fetch_add(cpu_time_of(&tasks).as_micros() as u64, Relaxed);
+            directory
+                .reported_cpu_time
+                .fetch_add(cpu_time_of(&tasks).as_micros() as u64, Relaxed);
         }
         tasks
     }
 }
 
 fn cpu_time_of(tasks: &[StartedTask]) -> Duration {
-    tasks.iter().filter_map(|task| task.usage).map(|usage| usage.cpu_time).sum()
+    tasks
+        .iter()
+        .filter_map(|task| task.usage)
+        .map(|usage| usage.cpu_time)
+        .sum()
 }

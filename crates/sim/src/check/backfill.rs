@@ -58,12 +58,18 @@ struct Holding {
 }
 
 fn cores_of(resources: &ResourceSet) -> BTreeMap<u32, u64> {
-    resources.children_by_rank().map(|(rank, children)| (rank.0, children.cores.len() as u64)).collect()
+    resources
+        .children_by_rank()
+        .map(|(rank, children)| (rank.0, children.cores.len() as u64))
+        .collect()
 }
 
 impl Holding {
     fn of(resources: &ResourceSet) -> Holding {
-        Holding { end: resources.expiration.unwrap_or(Timestamp::MAX), cores: cores_of(resources) }
+        Holding {
+            end: resources.expiration.unwrap_or(Timestamp::MAX),
+            cores: cores_of(resources),
+        }
     }
 
     fn give_back(&mut self, ranks: &Idset) {
@@ -91,7 +97,15 @@ impl Backfill {
     }
 
     pub fn see_input(&mut self, message: &Message) {
-        if let Some(Acquired { resources, up, down, away, shrink, .. }) = peek(message) {
+        if let Some(Acquired {
+            resources,
+            up,
+            down,
+            away,
+            shrink,
+            ..
+        }) = peek(message)
+        {
             if let Some(resources) = resources {
                 self.cores = cores_of(resources);
                 self.up = Idset::new();
@@ -105,7 +119,13 @@ impl Backfill {
             for ranks in down.iter().chain(shrink) {
                 self.up.remove_all(ranks);
             }
-        } else if let Some(HeldResources { id, free, resources: Some(resources), .. }) = peek(message) {
+        } else if let Some(HeldResources {
+            id,
+            free,
+            resources: Some(resources),
+            ..
+        }) = peek(message)
+        {
             let mut holding = Holding::of(resources);
             if let Some(free) = free {
                 holding.give_back(free);
@@ -122,16 +142,38 @@ impl Backfill {
 
     fn change(&mut self, change: &SchedChange) {
         match change {
-            SchedChange::Alloc(Alloc { id, priority, t_submit, jobspec, avoid, .. }) => {
+            SchedChange::Alloc(Alloc {
+                id,
+                priority,
+                t_submit,
+                jobspec,
+                avoid,
+                ..
+            }) => {
                 let place = (Reverse(priority.0), *t_submit, *id);
-                self.waiting.insert(*id, Waiting { place, need: Need::of(jobspec), avoids_nodes: !avoid.is_empty() });
+                self.waiting.insert(
+                    *id,
+                    Waiting {
+                        place,
+                        need: Need::of(jobspec),
+                        avoids_nodes: !avoid.is_empty(),
+                    },
+                );
             }
             SchedChange::Cancel(id) => _ = self.waiting.remove(id),
             SchedChange::Prioritize(id, priority) => {
-                self.waiting.entry(*id).and_modify(|job| job.place.0 = Reverse(priority.0));
+                self.waiting
+                    .entry(*id)
+                    .and_modify(|job| job.place.0 = Reverse(priority.0));
             }
-            SchedChange::Free(Free { id, last: false, resources: Some(resources) }) => {
-                self.running.entry(*id).and_modify(|holding| holding.give_back(resources.ranks()));
+            SchedChange::Free(Free {
+                id,
+                last: false,
+                resources: Some(resources),
+            }) => {
+                self.running
+                    .entry(*id)
+                    .and_modify(|holding| holding.give_back(resources.ranks()));
             }
             SchedChange::Free(Free { id, .. }) => _ = self.running.remove(id),
             // The simulated sites have no epilog or housekeeping.
@@ -150,7 +192,10 @@ impl Backfill {
         } else if let Some(Answers { answers }) = peek(message) {
             for Answer { id, verdict } in answers {
                 match verdict {
-                    AllocResult::Success { resources: Some(resources), .. } => self.start(*id, resources, now),
+                    AllocResult::Success {
+                        resources: Some(resources),
+                        ..
+                    } => self.start(*id, resources, now),
                     AllocResult::Annotate(_) => {}
                     _ => _ = self.waiting.remove(id),
                 }
@@ -161,7 +206,10 @@ impl Backfill {
     fn start(&mut self, id: AttemptId, resources: &ResourceSet, now: Timestamp) {
         let place = self.waiting.remove(&id).map(|job| job.place);
         // A job that needs nodes that are down has no reservation.
-        let ahead = self.waiting.values().filter(|job| Some(job.place) < place && self.fits(job.need, Timestamp::MAX));
+        let ahead = self
+            .waiting
+            .values()
+            .filter(|job| Some(job.place) < place && self.fits(job.need, Timestamp::MAX));
         let first = ahead.min_by_key(|job| job.place).filter(|job| !job.avoids_nodes);
         let first = first.map(|job| (job.place.2, job.need, self.earliest(job.need, now)));
         self.running.insert(id, Holding::of(resources));
@@ -177,14 +225,20 @@ impl Backfill {
 
     fn earliest(&self, need: Need, now: Timestamp) -> Timestamp {
         let ends = self.running.values().map(|holding| holding.end.max(now));
-        ends.chain([now]).filter(|&time| self.fits(need, time)).min().unwrap_or(Timestamp::MAX)
+        ends.chain([now])
+            .filter(|&time| self.fits(need, time))
+            .min()
+            .unwrap_or(Timestamp::MAX)
     }
 
     /// Whether a job fits once those that are to end by some time have.
     fn fits(&self, need: Need, time: Timestamp) -> bool {
         let running = || self.running.values().filter(|holding| holding.end > time);
         let held = |rank| running().filter_map(|holding| holding.cores.get(rank)).sum();
-        let nodes = self.cores.iter().filter(|(rank, _)| self.up.contains(**rank) || self.away.contains(**rank));
+        let nodes = self
+            .cores
+            .iter()
+            .filter(|(rank, _)| self.up.contains(**rank) || self.away.contains(**rank));
         let free = nodes.map(|(rank, cores)| cores.saturating_sub(held(rank)));
         match need {
             Need::Cores(count) => free.sum::<u64>() >= count,
@@ -202,12 +256,19 @@ mod tests {
     /// What is found if a job passes one that needs both cores of a node, of which one is busy for 10 seconds.
     fn pass(until: u64) -> Vec<Result<(), String>> {
         let core = |number, until| {
-            let children = Children { cores: Idset::single(number), gpus: Idset::new() };
+            let children = Children {
+                cores: Idset::single(number),
+                gpus: Idset::new(),
+            };
             let mut resources = ResourceSet::uniform(Idset::single(0), "node".parse().unwrap(), children).unwrap();
             resources.expiration = Some(Timestamp::from_secs(until));
             resources
         };
-        let mut checker = Backfill { cores: [(0, 2)].into(), up: Idset::single(0), ..Backfill::default() };
+        let mut checker = Backfill {
+            cores: [(0, 2)].into(),
+            up: Idset::single(0),
+            ..Backfill::default()
+        };
         for (id, cores) in [
             (AttemptId::first(ferroflux_format::JobId(1)), 1),
             (AttemptId::first(ferroflux_format::JobId(2)), 2),
@@ -215,11 +276,23 @@ mod tests {
         ] {
             checker.waiting.insert(
                 id,
-                Waiting { place: (Reverse(16), Timestamp::ZERO, id), need: Need::Cores(cores), avoids_nodes: false },
+                Waiting {
+                    place: (Reverse(16), Timestamp::ZERO, id),
+                    need: Need::Cores(cores),
+                    avoids_nodes: false,
+                },
             );
         }
-        checker.start(AttemptId::first(ferroflux_format::JobId(1)), &core(0, 10), Timestamp::ZERO);
-        checker.start(AttemptId::first(ferroflux_format::JobId(3)), &core(1, until), Timestamp::ZERO);
+        checker.start(
+            AttemptId::first(ferroflux_format::JobId(1)),
+            &core(0, 10),
+            Timestamp::ZERO,
+        );
+        checker.start(
+            AttemptId::first(ferroflux_format::JobId(3)),
+            &core(1, until),
+            Timestamp::ZERO,
+        );
         checker.take_findings()
     }
 

@@ -19,13 +19,21 @@ pub fn may_start(
     rank: Rank,
     task: &Task,
 ) -> Result<(), Violation> {
-    let is_moved = || history.tasks_of(id).next().is_some_and(|first| first.ranks != task.ranks);
+    let is_moved = || {
+        history
+            .tasks_of(id)
+            .next()
+            .is_some_and(|first| first.ranks != task.ranks)
+    };
     if history.tasks.contains_key(&(id, rank)) || is_moved() {
         let detail = format!("task {} of job {id} starts again, on rank {rank}", task.number);
         return Err(Violation::new(Promise::OneStart, detail));
     }
     may_run(history, id, rank)?;
-    match living.iter().find(|other| !history.tasks[&(**other, rank)].cores.is_disjoint(&task.cores)) {
+    match living
+        .iter()
+        .find(|other| !history.tasks[&(**other, rank)].cores.is_disjoint(&task.cores))
+    {
         Some(other) => {
             let detail = format!("job {id} starts on a core of rank {rank} on which job {other} still runs");
             Err(Violation::new(Promise::OneHolder, detail))
@@ -56,14 +64,28 @@ pub fn records(jobs: &[Job]) -> Result<(), Violation> {
     let attempts: Vec<_> = jobs.iter().flat_map(|job| &job.attempts).collect();
     for (index, attempt) in attempts.iter().enumerate() {
         for names in [&["alloc"][..], &["start"], &["finish", "requeue"]] {
-            if attempt.events.iter().filter(|event| names.contains(&event.event.name())).count() > 1 {
+            if attempt
+                .events
+                .iter()
+                .filter(|event| names.contains(&event.event.name()))
+                .count()
+                > 1
+            {
                 let detail = format!("job {} has two of the events {names:?}", attempt.id);
                 return Err(Violation::new(Promise::OneStart, detail));
             }
         }
         for other in &attempts[..index] {
-            if let Some(rank) = attempt.resources.ranks().ranks().find(|&rank| share(attempt, other, rank)) {
-                let detail = format!("jobs {} and {} were given a core of rank {rank} at once", other.id, attempt.id);
+            if let Some(rank) = attempt
+                .resources
+                .ranks()
+                .ranks()
+                .find(|&rank| share(attempt, other, rank))
+            {
+                let detail = format!(
+                    "jobs {} and {} were given a core of rank {rank} at once",
+                    other.id, attempt.id
+                );
                 return Err(Violation::new(Promise::OneHolder, detail));
             }
         }
@@ -82,8 +104,15 @@ fn share(one: &Attempt, other: &Attempt, rank: Rank) -> bool {
 
 fn given_back(attempt: &Attempt, rank: Rank) -> Timestamp {
     let frees = |event: &Event| match event {
-        Event::Release { ranks: Released::Ranks(ranks), is_final: false } => ranks.contains(rank.0),
+        Event::Release {
+            ranks: Released::Ranks(ranks),
+            is_final: false,
+        } => ranks.contains(rank.0),
         other => *other == Event::Free,
     };
-    attempt.events.iter().find(|event| frees(&event.event)).map_or(Timestamp::MAX, |event| event.timestamp)
+    attempt
+        .events
+        .iter()
+        .find(|event| frees(&event.event))
+        .map_or(Timestamp::MAX, |event| event.timestamp)
 }

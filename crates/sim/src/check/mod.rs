@@ -73,14 +73,21 @@ pub struct Violation {
 
 impl Violation {
     pub(crate) fn new(promise: Promise, detail: impl Display) -> Violation {
-        Violation { promise, detail: detail.to_string() }
+        Violation {
+            promise,
+            detail: detail.to_string(),
+        }
     }
 }
 
 /// Compares the instance's records with what really happened.
 pub fn records(records: &Records, history: &mut History, shape: &Shape) -> Result<(), Violation> {
     durability::commits(records, history)?;
-    let jobs = records.jobs.iter().map(|stored| durability::job(stored, history)).collect::<Result<Vec<_>, _>>()?;
+    let jobs = records
+        .jobs
+        .iter()
+        .map(|stored| durability::job(stored, history))
+        .collect::<Result<Vec<_>, _>>()?;
     exclusion::records(&jobs)?;
     for job in &jobs {
         survival::job(job, history, shape)?;

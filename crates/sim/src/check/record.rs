@@ -63,26 +63,48 @@ impl StoredJob {
     /// The error says what is missing or damaged.
     pub fn parse(&self) -> Result<Job, String> {
         let eventlog = self.values.get("eventlog").ok_or("it has no eventlog")?;
-        let events: Vec<_> =
-            parse_eventlog(eventlog).collect::<Result<_, _>>().map_err(|error| format!("eventlog: {error}"))?;
-        let script = self.values.get("jobspec").and_then(|it| ScriptId::named_in(it)).ok_or("it has no jobspec")?;
+        let events: Vec<_> = parse_eventlog(eventlog)
+            .collect::<Result<_, _>>()
+            .map_err(|error| format!("eventlog: {error}"))?;
+        let script = self
+            .values
+            .get("jobspec")
+            .and_then(|it| ScriptId::named_in(it))
+            .ok_or("it has no jobspec")?;
         let mut attempts = Vec::new();
-        for (start, _) in events.iter().enumerate().filter(|(_, event)| event.event.name() == "alloc") {
+        for (start, _) in events
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| event.event.name() == "alloc")
+        {
             let length = events[start..].iter().position(|event| event.event == Event::Free);
             let end = length.map_or(events.len(), |length| start + length + 1);
             let number = AttemptNumber(attempts.len() as u16);
             let attempt = self.parse_attempt(number, &events[start..end]);
             attempts.push(attempt.map_err(|cause| format!("attempt {number}: {cause}"))?);
         }
-        Ok(Job { id: self.id, script, events, attempts })
+        Ok(Job {
+            id: self.id,
+            script,
+            events,
+            attempts,
+        })
     }
 
     fn parse_attempt(&self, number: AttemptNumber, events: &[JobEvent]) -> Result<Attempt, String> {
         // The keys of an attempt move when the job goes back to the queue, which a cancel can still prevent.
         let is_requeued = events.iter().any(|event| matches!(event.event, Event::Requeue(_)));
-        let is_fatal = events.iter().any(|event| matches!(&event.event, Event::Exception(it) if it.is_fatal()));
+        let is_fatal = events
+            .iter()
+            .any(|event| matches!(&event.event, Event::Exception(it) if it.is_fatal()));
         let has_moved = is_requeued && !is_fatal;
-        let value = |key: &str| self.values.get(&if has_moved { attempt_key(number, key) } else { key.to_owned() });
+        let value = |key: &str| {
+            self.values.get(&if has_moved {
+                attempt_key(number, key)
+            } else {
+                key.to_owned()
+            })
+        };
         let resources = serde_json::from_slice(value("R").ok_or("it has no R")?);
         let output = parse_output(value("guest.output").map_or(&[], |log| log));
         Ok(Attempt {
@@ -108,8 +130,15 @@ fn parse_output(log: &[u8]) -> Result<BTreeMap<u32, Vec<u8>>, Box<dyn std::error
 
     let mut output = BTreeMap::<u32, Vec<u8>>::new();
     for line in eventlog::lines(log) {
-        if let Context { rank: Some(rank), data: Some(data) } = serde_json::from_slice::<Entry>(line)?.context {
-            output.entry(rank.as_str().unwrap_or_default().parse()?).or_default().extend(data.bytes());
+        if let Context {
+            rank: Some(rank),
+            data: Some(data),
+        } = serde_json::from_slice::<Entry>(line)?.context
+        {
+            output
+                .entry(rank.as_str().unwrap_or_default().parse()?)
+                .or_default()
+                .extend(data.bytes());
         }
     }
     Ok(output)
@@ -117,7 +146,10 @@ fn parse_output(log: &[u8]) -> Result<BTreeMap<u32, Vec<u8>>, Box<dyn std::error
 
 /// When the first event of this name happened.
 pub fn time_of(events: &[JobEvent], name: &str) -> Option<Timestamp> {
-    events.iter().find(|event| event.event.name() == name).map(|event| event.timestamp)
+    events
+        .iter()
+        .find(|event| event.event.name() == name)
+        .map(|event| event.timestamp)
 }
 
 pub fn exceptions(events: &[JobEvent]) -> impl Iterator<Item = (Timestamp, &Exception)> {
@@ -140,10 +172,12 @@ impl Attempt {
 
     /// Its `requeue` event, with the time of that.
     pub fn requeue(&self) -> Option<(Timestamp, &Requeue)> {
-        self.events.iter().find_map(|JobEvent { timestamp, event }| match event {
-            Event::Requeue(requeue) => Some((*timestamp, &**requeue)),
-            _ => None,
-        })
+        self.events
+            .iter()
+            .find_map(|JobEvent { timestamp, event }| match event {
+                Event::Requeue(requeue) => Some((*timestamp, &**requeue)),
+                _ => None,
+            })
     }
 
     /// The status of its `finish` or `requeue` event.
@@ -157,12 +191,16 @@ impl Attempt {
 
     /// Its exceptions, and the one that its `requeue` event holds.
     pub fn exceptions(&self) -> impl Iterator<Item = (Timestamp, &Exception)> {
-        let held = self.requeue().and_then(|(time, requeue)| Some((time, requeue.exception.as_deref()?)));
+        let held = self
+            .requeue()
+            .and_then(|(time, requeue)| Some((time, requeue.exception.as_deref()?)));
         exceptions(&self.events).chain(held)
     }
 
     /// The first exception that ended it, whether or not that ended the job.
     pub fn ending_exception(&self) -> Option<&Exception> {
-        self.exceptions().map(|(_, exception)| exception).find(|it| it.is_fatal() || it.requeue.is_some())
+        self.exceptions()
+            .map(|(_, exception)| exception)
+            .find(|it| it.is_fatal() || it.requeue.is_some())
     }
 }

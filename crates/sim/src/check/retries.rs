@@ -12,25 +12,38 @@ use crate::plan::{MAX_REQUEUES, Script};
 pub fn job(job: &Job, history: &mut History) -> Result<(), Violation> {
     let broken = |cause| Violation::new(Promise::Retries, format_args!("job {}: {cause}", job.id));
     let script = history.scripts[job.script.0];
-    let mut allowance = Allowance { retries: script.retries, requeues: MAX_REQUEUES };
+    let mut allowance = Allowance {
+        retries: script.retries,
+        requeues: MAX_REQUEUES,
+    };
     for (index, attempt) in job.attempts.iter().enumerate() {
         let next = job.attempts.get(index + 1);
         let Some((time, requeue)) = attempt.requeue() else {
             if next.is_some() {
-                return Err(broken(format!("attempt {index} has no requeue event, and another follows")));
+                return Err(broken(format!(
+                    "attempt {index} has no requeue event, and another follows"
+                )));
             }
             return check_last(job, attempt, &script, &allowance, history).map_err(broken);
         };
         if requeue.attempt != attempt.id.number {
-            return Err(broken(format!("attempt {index} ends with the requeue event of attempt {}", requeue.attempt)));
+            return Err(broken(format!(
+                "attempt {index} ends with the requeue event of attempt {}",
+                requeue.attempt
+            )));
         }
         check_cause(attempt, requeue.cause, &script, history).map_err(broken)?;
         if !allowance.take(requeue.cause, &script) {
-            return Err(broken(format!("attempt {index} is requeued for {:?} beyond its limits", requeue.cause)));
+            return Err(broken(format!(
+                "attempt {index} is requeued for {:?} beyond its limits",
+                requeue.cause
+            )));
         }
         match next {
             Some(next) if requeue.cause == RequeueCause::Failure && next.began() < time + script.retry_delay => {
-                return Err(broken(format!("the attempt after {index} does not wait for the retry delay")));
+                return Err(broken(format!(
+                    "the attempt after {index} does not wait for the retry delay"
+                )));
             }
             Some(_) => history.mark(mark_of(requeue.cause)),
             None if has_fatal_exception(job, time) => history.mark("job ended between attempts"),
@@ -72,7 +85,14 @@ fn check_cause(attempt: &Attempt, cause: RequeueCause, script: &Script, history:
         RequeueCause::NodeLost | RequeueCause::Shutdown => attempt.ending_exception().is_some(),
         RequeueCause::Failure => attempt.ending_exception().is_some() || script.exit_code_of(attempt.id.number) != 0,
     };
-    if is_true { Ok(()) } else { Err(format!("attempt {} is requeued for {cause:?}, untruly", attempt.id.number)) }
+    if is_true {
+        Ok(())
+    } else {
+        Err(format!(
+            "attempt {} is requeued for {cause:?}, untruly",
+            attempt.id.number
+        ))
+    }
 }
 
 /// A job that has failed must have had no attempt left, unless it was canceled.
@@ -92,7 +112,10 @@ fn check_last(job: &Job, last: &Attempt, script: &Script, left: &Allowance, hist
         Some(_) => RequeueCause::NodeLost,
     };
     if left.clone().take(cause, script) {
-        return Err(format!("attempt {} has ended for {cause:?}, and is not requeued", last.id.number));
+        return Err(format!(
+            "attempt {} has ended for {cause:?}, and is not requeued",
+            last.id.number
+        ));
     }
     Ok(())
 }

@@ -64,7 +64,10 @@ impl World {
             defect: self.defect,
             is_traced: self.trace.is_some(),
         }));
-        let role = SimulatedSetup { rank, ..self.role.clone() };
+        let role = SimulatedSetup {
+            rank,
+            ..self.role.clone()
+        };
         let broker = match with_shared(&shared, || Simulated::start(role, self.now)) {
             Ok(broker) => broker,
             Err(error) => return self.violate(Promise::Life, format_args!("rank {rank} cannot start: {error}")),
@@ -87,7 +90,10 @@ impl World {
 
     /// The broker of a rank, if it is still the one with this number.
     pub fn process(&mut self, rank: Rank, number: u64) -> Option<&mut Process> {
-        self.node(rank).process.as_mut().filter(|process| process.number == number)
+        self.node(rank)
+            .process
+            .as_mut()
+            .filter(|process| process.number == number)
     }
 
     /// Gives a broker a turn in a moment. What arrives meanwhile is taken in the same turn.
@@ -97,14 +103,20 @@ impl World {
 
     fn wake_at(&mut self, rank: Rank, time: Timestamp) {
         let time = time.max(self.node(rank).stalled_until) + self.dice.micros(5..=100);
-        let Some(process) = &mut self.node(rank).process else { return };
+        let Some(process) = &mut self.node(rank).process else {
+            return;
+        };
         if process.due.is_some_and(|due| due <= time) {
             return;
         }
         process.due = Some(time);
         let number = process.number;
         self.at(time, move |world| {
-            if world.process(rank, number).and_then(|process| process.due.take_if(|due| *due == time)).is_some() {
+            if world
+                .process(rank, number)
+                .and_then(|process| process.due.take_if(|due| *due == time))
+                .is_some()
+            {
                 world.turn(rank, number);
             }
         });
@@ -115,8 +127,20 @@ impl World {
         if self.node(rank).stalled_until > now {
             return self.wake(rank);
         }
-        let process = self.nodes[rank.index()].process.as_mut().filter(|process| process.number == number);
-        let Some(Process { broker, shared, has_opened, last_error, .. }) = process else { return };
+        let process = self.nodes[rank.index()]
+            .process
+            .as_mut()
+            .filter(|process| process.number == number);
+        let Some(Process {
+            broker,
+            shared,
+            has_opened,
+            last_error,
+            ..
+        }) = process
+        else {
+            return;
+        };
         let ending = with_shared(shared, || match &mut self.meter {
             Some(meter) if rank == Rank::LEADER => meter.time(|| broker.turn(now)),
             _ => broker.turn(now),
@@ -132,7 +156,10 @@ impl World {
             self.run_deferred(rank, number, work);
         }
         for record in log {
-            self.note(format_args!("rank {rank} {} logs {:?}: {}", record.source, record.level, record.text));
+            self.note(format_args!(
+                "rank {rank} {} logs {:?}: {}",
+                record.source, record.level, record.text
+            ));
         }
         for finding in findings {
             match finding {
@@ -161,7 +188,9 @@ impl World {
             }
             Deferred::Cross(mailbox, input) => {
                 let time = self.now + self.dice.micros(5..=1000);
-                let Some(process) = self.process(rank, number) else { return };
+                let Some(process) = self.process(rank, number) else {
+                    return;
+                };
                 process.crossing = process.crossing.max(time);
                 let time = process.crossing;
                 self.at(time, move |world| world.post(rank, &mailbox, input));
@@ -174,7 +203,11 @@ impl World {
         if self.process(rank, number).is_none() {
             return;
         }
-        let outcome = if is_store { self.write_under_faults(|| work.run()) } else { work.run() };
+        let outcome = if is_store {
+            self.write_under_faults(|| work.run())
+        } else {
+            work.run()
+        };
         let delay = self.dice.micros(50..=self.shape.disk_micros);
         self.after(delay, move |world| world.post(rank, &mailbox, Input::Worked(outcome)));
     }
@@ -187,7 +220,9 @@ impl World {
 
     fn broker_exits(&mut self, rank: Rank, ending: BrokerExit) {
         self.note(format_args!("rank {rank} ends: {ending:?}"));
-        let Some(process) = &self.nodes[rank.index()].process else { return };
+        let Some(process) = &self.nodes[rank.index()].process else {
+            return;
+        };
         if !self.may_end(rank, ending, process.has_opened) {
             let detail = format!("rank {rank} gave up ({ending:?}): {}", process.last_error);
             return self.violate(Promise::Life, detail);
@@ -207,23 +242,35 @@ impl World {
 
     /// The stage of a rank's broker, if it has one.
     pub fn stage(&self, rank: Rank) -> Option<Stage> {
-        self.nodes[rank.index()].process.as_ref().map(|process| process.broker.stage())
+        self.nodes[rank.index()]
+            .process
+            .as_ref()
+            .map(|process| process.broker.stage())
     }
 
     /// Ends a broker, if it runs. A listed one is started again. A launched instance goes on without it for a
     /// while, unless it is rank 0 or the start is not over. Then the launcher kills all, and starts them again.
     pub fn end_broker(&mut self, rank: Rank, close_mode: CloseMode) {
-        let Some(process) = self.node(rank).process.take() else { return };
+        let Some(process) = self.node(rank).process.take() else {
+            return;
+        };
         self.close_sockets(process.sockets, close_mode);
         self.reset_clients(rank);
         if !self.shape.is_launched {
             let delay = self.dice.millis(1..=50);
             self.after(delay, move |world| world.start_broker(rank));
         } else if self.stage(Rank::LEADER) >= Some(Stage::Run) {
-            let leader = self.node(Rank::LEADER).process.as_ref().map_or(0, |process| process.number);
+            let leader = self
+                .node(Rank::LEADER)
+                .process
+                .as_ref()
+                .map_or(0, |process| process.number);
             let delay = self.dice.up_to(LAUNCHER_TIMEOUT);
             self.after(delay, move |world| {
-                if world.process(Rank::LEADER, leader).is_some_and(|process| process.broker.stage() == Stage::Run) {
+                if world
+                    .process(Rank::LEADER, leader)
+                    .is_some_and(|process| process.broker.stage() == Stage::Run)
+                {
                     world.strike(Fault::KillAll);
                 }
             });

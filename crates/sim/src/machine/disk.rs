@@ -11,7 +11,11 @@ use ferroflux_store::disk::{Disk, File, MemoryDisk};
 pub struct Unsynced<T>(pub T);
 
 fn unsync(name: &str, file: Arc<dyn File>) -> Arc<dyn File> {
-    if name.ends_with(".log") { Arc::new(Unsynced(file)) } else { file }
+    if name.ends_with(".log") {
+        Arc::new(Unsynced(file))
+    } else {
+        file
+    }
 }
 
 impl Disk for Unsynced<MemoryDisk> {

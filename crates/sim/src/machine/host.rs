@@ -50,9 +50,15 @@ pub fn describe(message: &Message) -> Option<String> {
 }
 
 fn list_orders(orders: &[Order]) -> String {
-    let describe = |Order { step, ranks, action, .. }: &Order| match action {
+    let describe = |Order {
+                        step, ranks, action, ..
+                    }: &Order| match action {
         Action::Launch(_) => format!("[{} on {ranks}: Launch]", step.attempt),
-        Action::Resume(resume) => format!("[{} on {ranks}: Resume, launch {}]", step.attempt, resume.launch.is_some()),
+        Action::Resume(resume) => format!(
+            "[{} on {ranks}: Resume, launch {}]",
+            step.attempt,
+            resume.launch.is_some()
+        ),
         _ if *step == StepId::NODE => format!("[{ranks}: {action:?}]"),
         _ => format!("[{} on {ranks}: {action:?}]", step.attempt),
     };
@@ -66,7 +72,10 @@ fn list_notices(Notices(notices): &Notices) -> String {
         _ if step == StepId::NODE => format!("[{news:?}]"),
         _ => format!("[{}: {news:?}]", step.attempt),
     };
-    notices.iter().map(|notice| describe(notice.step, &notice.news)).collect()
+    notices
+        .iter()
+        .map(|notice| describe(notice.step, &notice.news))
+        .collect()
 }
 
 impl World {
@@ -109,13 +118,20 @@ impl World {
             Err(error) if error.is_end() => world.end_host(rank, 0),
             Err(_) => world.detach_host(rank),
         });
-        self.node(rank).host = Some(Host { ledger, broker: Some((starter, connection)), is_awake: false, timer: None });
+        self.node(rank).host = Some(Host {
+            ledger,
+            broker: Some((starter, connection)),
+            is_awake: false,
+            timer: None,
+        });
     }
 
     fn detach_host(&mut self, rank: Rank) {
         let now = self.now;
         let Some(host) = &mut self.node(rank).host else { return };
-        let Some((starter, connection)) = host.broker.take() else { return };
+        let Some((starter, connection)) = host.broker.take() else {
+            return;
+        };
         let orders = host.ledger.detach(now);
         self.hang_up(connection);
         self.report_exit(rank, &starter, 1 << 8);
@@ -133,7 +149,10 @@ impl World {
             host.timer = Some(deadline);
             self.at(deadline, move |world| world.run_timers(rank));
         }
-        if orders.iter().any(|order| !matches!(order.action, Action::Pause | Action::Continue)) {
+        if orders
+            .iter()
+            .any(|order| !matches!(order.action, Action::Pause | Action::Continue))
+        {
             self.history.mark("time limit kept by a host");
         }
         self.obey(rank, orders);
@@ -141,7 +160,9 @@ impl World {
 
     /// Ends a host, and its tasks with it. It leaves no ledger.
     pub fn end_host(&mut self, rank: Rank, status: i32) {
-        let Some(host) = self.node(rank).host.take() else { return };
+        let Some(host) = self.node(rank).host.take() else {
+            return;
+        };
         for id in self.node(rank).attempts.clone() {
             self.record_exit(rank, id, WaitStatus(libc::SIGKILL));
         }
@@ -155,7 +176,13 @@ impl World {
         let skips_check = self.defect == Some(Defect::NoStartCheck);
         let Some(host) = &mut self.node(rank).host else { return };
         let mut orders = host.ledger.admit(order.clone());
-        if let (true, Action::Resume(Resume { launch: Some(launch), .. })) = (skips_check, order.action) {
+        if let (
+            true,
+            Action::Resume(Resume {
+                launch: Some(launch), ..
+            }),
+        ) = (skips_check, order.action)
+        {
             order.action = Action::Launch(launch);
             orders = vec![order];
         }
@@ -163,7 +190,10 @@ impl World {
     }
 
     fn obey(&mut self, rank: Rank, orders: Vec<Order>) {
-        for Order { step, query, action, .. } in orders {
+        for Order {
+            step, query, action, ..
+        } in orders
+        {
             let id = step.attempt;
             match action {
                 Action::Launch(launch) => self.start_task(rank, id, &launch),
@@ -177,7 +207,11 @@ impl World {
                 _ => {}
             }
             if let Some(query) = query {
-                self.tell(rank, id, StepEvent::Reached(StepPhase::Answer(query), Contribution::of(rank)));
+                self.tell(
+                    rank,
+                    id,
+                    StepEvent::Reached(StepPhase::Answer(query), Contribution::of(rank)),
+                );
             }
         }
         self.wake_host(rank);
@@ -192,7 +226,12 @@ impl World {
     }
 
     fn wake_host(&mut self, rank: Rank) {
-        if self.node(rank).host.as_mut().is_some_and(|host| !mem::replace(&mut host.is_awake, true)) {
+        if self
+            .node(rank)
+            .host
+            .as_mut()
+            .is_some_and(|host| !mem::replace(&mut host.is_awake, true))
+        {
             self.soon(move |world| world.host_turn(rank));
         }
     }
@@ -204,7 +243,10 @@ impl World {
         host.is_awake = false;
         match (host.ledger.take_notices(), &host.broker) {
             (notices, &Some((_, connection))) if !notices.is_empty() => {
-                self.send(connection, Message::request(Notices(notices), Target::Any, Matchtag::NONE));
+                self.send(
+                    connection,
+                    Message::request(Notices(notices), Target::Any, Matchtag::NONE),
+                );
             }
             (_, None) if node.attempts.is_empty() => node.saved_ledger = node.host.take().map(|host| host.ledger),
             _ => {}

@@ -79,8 +79,15 @@ pub fn specs() -> &'static [ModuleSpec] {
             ($($index:literal)+) => { [$(build::<$index>),+] };
         }
         let builders = builders!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
-        let port = ModuleSpec { ranks: Ranks::All, ..ModuleSpec::new("port", |_| Ok(Box::new(Port(current())))) };
-        let wrap = |index: usize| ModuleSpec { build: builders[index], placement: Placement::Loop, ..MODULES[index] };
+        let port = ModuleSpec {
+            ranks: Ranks::All,
+            ..ModuleSpec::new("port", |_| Ok(Box::new(Port(current()))))
+        };
+        let wrap = |index: usize| ModuleSpec {
+            build: builders[index],
+            placement: Placement::Loop,
+            ..MODULES[index]
+        };
         [port].into_iter().chain((0..MODULES.len()).map(wrap)).collect()
     });
     &SPECS
@@ -89,7 +96,11 @@ pub fn specs() -> &'static [ModuleSpec] {
 fn build<const INDEX: usize>(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     let (spec, shared) = (&MODULES[INDEX], current());
     let disk = || match &*shared.borrow() {
-        BrokerState { disk, defect: Some(Defect::NoSync), .. } => Arc::new(Unsynced(disk.clone())) as Arc<dyn Disk>,
+        BrokerState {
+            disk,
+            defect: Some(Defect::NoSync),
+            ..
+        } => Arc::new(Unsynced(disk.clone())) as Arc<dyn Disk>,
         BrokerState { disk, .. } => Arc::new(disk.clone()),
     };
     let inner = match spec.name {
@@ -97,12 +108,20 @@ fn build<const INDEX: usize>(setup: &Setup) -> Result<Box<dyn Module>, Error> {
         "job-list" => Ok(job_list_on(Box::new(MemoryIndex::default()))),
         _ => (spec.build)(setup),
     }?;
-    Ok(Box::new(Wrapper { spec, inner, shared, mailbox: Mailbox::default(), effects: Vec::new() }))
+    Ok(Box::new(Wrapper {
+        spec,
+        inner,
+        shared,
+        mailbox: Mailbox::default(),
+        effects: Vec::new(),
+    }))
 }
 
 /// The payload of a message that has not left its process, if it is a `T`.
 pub fn peek<T: Any>(message: &Message) -> Option<&T> {
-    let Payload::Typed(body) = &message.payload else { return None };
+    let Payload::Typed(body) = &message.payload else {
+        return None;
+    };
     (&**body as &dyn Any).downcast_ref()
 }
 
@@ -122,7 +141,9 @@ impl Wrapper {
                 shared.backfill.see_input(message);
             }
             if shared.is_traced {
-                shared.deferred.push(Deferred::Note(format!("{} <- {}", self.spec.name, describe(message))));
+                shared
+                    .deferred
+                    .push(Deferred::Note(format!("{} <- {}", self.spec.name, describe(message))));
             }
         }
         self.inner.handle(input, now, &mut self.effects);
@@ -133,12 +154,16 @@ impl Wrapper {
     fn end_step(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
         let shared = &mut *self.shared.borrow_mut();
         if let Err(detail) = self.inner.check_invariants() {
-            shared.deferred.push(Deferred::Inconsistent(format!("{}: {detail}", self.spec.name)));
+            shared
+                .deferred
+                .push(Deferred::Inconsistent(format!("{}: {detail}", self.spec.name)));
         }
         for effect in self.effects.drain(..) {
             match effect {
                 Effect::Work(work) => {
-                    shared.deferred.push(Deferred::Work(self.mailbox.clone(), work, self.spec.name == "kvs"));
+                    shared
+                        .deferred
+                        .push(Deferred::Work(self.mailbox.clone(), work, self.spec.name == "kvs"));
                 }
                 Effect::Send(request) if host::is_served(&request) => {
                     shared.deferred.push(Deferred::Serve(self.mailbox.clone(), request));
@@ -161,7 +186,11 @@ impl Module for Wrapper {
     fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
         match self.spec.placement {
             Placement::Loop => self.give(input, now, effects),
-            Placement::Thread => self.shared.borrow_mut().deferred.push(Deferred::Cross(self.mailbox.clone(), input)),
+            Placement::Thread => self
+                .shared
+                .borrow_mut()
+                .deferred
+                .push(Deferred::Cross(self.mailbox.clone(), input)),
         }
     }
 
@@ -174,7 +203,11 @@ impl Module for Wrapper {
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        if self.mailbox.borrow().is_empty() { self.inner.deadline() } else { Some(Timestamp::ZERO) }
+        if self.mailbox.borrow().is_empty() {
+            self.inner.deadline()
+        } else {
+            Some(Timestamp::ZERO)
+        }
     }
 }
 
@@ -191,7 +224,10 @@ impl Module for Port {
             Input::Phase(phase) => effects.push(Effect::Done(phase)),
             Input::Message(mut response) if matches!(response.kind, Kind::Response { .. }) => {
                 if let Some(Hop::Client(_, number)) = response.route.pop() {
-                    self.0.borrow_mut().deferred.push(Deferred::Respond(ClientId(number), response));
+                    self.0
+                        .borrow_mut()
+                        .deferred
+                        .push(Deferred::Respond(ClientId(number), response));
                 }
             }
             _ => {}
@@ -213,7 +249,10 @@ fn describe(message: &Message) -> String {
     let kind = match message.kind {
         Kind::Request { tag, .. } => format!("request {}", tag.0),
         Kind::Response { tag, error: None } => format!("response {}", tag.0),
-        Kind::Response { tag, error: Some(errno) } => format!("response {} errno {}", tag.0, errno.0),
+        Kind::Response {
+            tag,
+            error: Some(errno),
+        } => format!("response {} errno {}", tag.0, errno.0),
         Kind::Event { .. } | Kind::Control { .. } => "event".into(),
     };
     let payload = host::describe(message).unwrap_or_else(|| {

@@ -84,7 +84,10 @@ pub struct Sockets {
 
 impl Network {
     pub fn new(size: u32) -> Network {
-        Network { connections: Vec::new(), wires: vec![Wire::default(); size as usize] }
+        Network {
+            connections: Vec::new(),
+            wires: vec![Wire::default(); size as usize],
+        }
     }
 
     fn end(&mut self, id: ConnectionId, side: Side) -> &mut End {
@@ -99,9 +102,14 @@ impl Network {
 impl World {
     /// Has a broker that has not joined connect to its parent, after a pause that grows with each failure.
     pub(super) fn dial(&mut self, rank: Rank, number: u64, pause: Duration) {
-        let Some(parent) = self.role.tree.parent(rank) else { return };
+        let Some(parent) = self.role.tree.parent(rank) else {
+            return;
+        };
         self.after(pause, move |world| {
-            if world.process(rank, number).is_none_or(|process| process.broker.stage() != Stage::Join) {
+            if world
+                .process(rank, number)
+                .is_none_or(|process| process.broker.stage() != Stage::Join)
+            {
                 return;
             }
             let identity = Identity::from(number.to_be_bytes());
@@ -113,9 +121,15 @@ impl World {
                 }
                 _ => return world.dial(rank, number, (pause * 2).clamp(REDIAL.0, REDIAL.1)),
             }
-            let ends = [rank, parent].map(|rank| End { rank, is_open: true, inbound: VecDeque::new() });
+            let ends = [rank, parent].map(|rank| End {
+                rank,
+                is_open: true,
+                inbound: VecDeque::new(),
+            });
             world.network.connections.push(Connection { identity, ends });
-            let Some(process) = world.process(rank, number) else { return };
+            let Some(process) = world.process(rank, number) else {
+                return;
+            };
             process.sockets.parent = Some(id);
             process.broker.deliver(Delivery::ParentConnected);
             for message in std::mem::take(&mut process.sockets.unsent) {
@@ -127,7 +141,9 @@ impl World {
 
     /// Carries what a broker has sent to a child, or else to its parent.
     pub(super) fn transmit(&mut self, rank: Rank, child: Option<Identity>, message: Message) {
-        let Some(sockets) = self.node(rank).process.as_mut().map(|process| &mut process.sockets) else { return };
+        let Some(sockets) = self.node(rank).process.as_mut().map(|process| &mut process.sockets) else {
+            return;
+        };
         let (id, to) = match (child, sockets.parent) {
             (Some(child), _) => (sockets.children.get(&child).copied(), Side::Child),
             (None, None) => return sockets.unsent.push(message),
@@ -138,7 +154,11 @@ impl World {
             meter.count(rank, self.network.end(id, to).rank, &message);
         }
         let is_slow = self.network.wire(id).slow_until > self.now;
-        let delay = if is_slow { self.dice.millis(20..=1000) } else { self.dice.micros(20..=1000) };
+        let delay = if is_slow {
+            self.dice.millis(20..=1000)
+        } else {
+            self.dice.micros(20..=1000)
+        };
         self.enqueue(id, to, delay, Some(message));
     }
 
@@ -171,7 +191,9 @@ impl World {
         if is_hello && self.stage(rank) == Some(Stage::Cleanup) {
             self.history.mark("hello to a broker that is ending");
         }
-        let Some(process) = &mut self.node(rank).process else { return };
+        let Some(process) = &mut self.node(rank).process else {
+            return;
+        };
         let number = process.number;
         process.broker.deliver(match (to, item) {
             (Side::Child, Some(message)) => Delivery::FromParent(message),
@@ -194,7 +216,10 @@ impl World {
     /// Closes the connections of a broker that has gone.
     pub(super) fn close_sockets(&mut self, sockets: Sockets, close_mode: CloseMode) {
         let upward = sockets.parent.map(|id| (id, Side::Child));
-        for (id, side) in upward.into_iter().chain(sockets.children.into_values().map(|id| (id, Side::Parent))) {
+        for (id, side) in upward
+            .into_iter()
+            .chain(sockets.children.into_values().map(|id| (id, Side::Parent)))
+        {
             self.network.end(id, side).is_open = false;
             let inbound = &mut self.network.end(id, side.other()).inbound;
             if close_mode != CloseMode::Flush {
@@ -213,10 +238,17 @@ impl World {
         let wire = &mut self.network.wires[rank.index()];
         wire.cut_until = wire.cut_until.max(until);
         let breaks = until.since(self.now) > TCP_TIMEOUT;
-        let connection = self.node(rank).process.as_ref().and_then(|process| process.sockets.parent);
+        let connection = self
+            .node(rank)
+            .process
+            .as_ref()
+            .and_then(|process| process.sockets.parent);
         if let Some(id) = connection.filter(|_| breaks) {
             // One end gives up first. The other does by itself, or learns of it when the partition heals.
-            let (first, lag) = (self.dice.pick(&[Side::Child, Side::Parent]), self.dice.up_to(TCP_TIMEOUT));
+            let (first, lag) = (
+                self.dice.pick(&[Side::Child, Side::Parent]),
+                self.dice.up_to(TCP_TIMEOUT),
+            );
             self.after(TCP_TIMEOUT, move |world| {
                 for end in &mut world.network.connections[id.0].ends {
                     end.inbound.clear();

@@ -19,7 +19,12 @@ const PAUSE_POLL: Duration = Duration::from_millis(100);
 /// The value that a task puts before its barrier, as an MPI library does.
 fn address(rank: Rank, bytes: usize) -> Option<String> {
     let digits = rank.to_string();
-    (bytes > 0).then(|| format!("address-{rank}={}{digits}\n", "0".repeat(bytes.saturating_sub(digits.len()))))
+    (bytes > 0).then(|| {
+        format!(
+            "address-{rank}={}{digits}\n",
+            "0".repeat(bytes.saturating_sub(digits.len()))
+        )
+    })
 }
 
 impl World {
@@ -29,13 +34,22 @@ impl World {
             return self.fail_launch(rank, id);
         }
         let resources: ResourceSet = serde_json::from_slice(&launch.resources).expect("a launch holds R");
-        let script = launch.jobspec.as_deref().and_then(ScriptId::named_in).expect("a launch holds the jobspec");
+        let script = launch
+            .jobspec
+            .as_deref()
+            .and_then(ScriptId::named_in)
+            .expect("a launch holds the jobspec");
         let Script { barrier, pmi_bytes, .. } = self.history.scripts[script.0];
         let task = Task {
             script,
-            number: resources.ranks().position(rank.0).expect("a job is launched on its own ranks") as u32,
+            number: resources
+                .ranks()
+                .position(rank.0)
+                .expect("a job is launched on its own ranks") as u32,
             ranks: resources.ranks().clone(),
-            cores: resources.children(rank).map_or_else(Idset::new, |children| children.cores.clone()),
+            cores: resources
+                .children(rank)
+                .map_or_else(Idset::new, |children| children.cores.clone()),
             started: self.now,
             is_in_barrier: barrier.is_some(),
             output: Vec::new(),
@@ -44,14 +58,21 @@ impl World {
             signalled: None,
             ended: None,
         };
-        self.note(format_args!("rank {rank} starts task {} of {id} on cores {}", task.number, task.cores));
+        self.note(format_args!(
+            "rank {rank} starts task {} of {id} on cores {}",
+            task.number, task.cores
+        ));
         if let Err(violation) = check::may_start(&self.history, &self.nodes[rank.index()].attempts, id, rank, &task) {
             return self.violate(violation.promise, violation.detail);
         }
         let task_count = resources.node_count() as u32;
         self.history.tasks.insert((id, rank), task);
         self.node(rank).attempts.insert(id);
-        let outline = StepInfo { task_count, taskmap: format!("[[0,{task_count},1,1]]"), ..StepInfo::default() };
+        let outline = StepInfo {
+            task_count,
+            taskmap: format!("[[0,{task_count},1,1]]"),
+            ..StepInfo::default()
+        };
         self.tell(rank, id, StepEvent::Opened(Box::new(outline)));
         self.tell(rank, id, StepEvent::Reached(StepPhase::Started, Contribution::of(rank)));
         if let Some(least) = barrier {
@@ -61,7 +82,13 @@ impl World {
                 world.tell(
                     rank,
                     id,
-                    StepEvent::Reached(StepPhase::Barrier, Contribution { data, ..Contribution::of(rank) }),
+                    StepEvent::Reached(
+                        StepPhase::Barrier,
+                        Contribution {
+                            data,
+                            ..Contribution::of(rank)
+                        },
+                    ),
                 );
             });
         } else {
@@ -74,26 +101,51 @@ impl World {
         self.note(format_args!("rank {rank} cannot launch {id}"));
         self.history.failed_launches.entry(id).or_default().insert(rank.0);
         let note = "the run directory is full".to_owned();
-        self.tell(rank, id, StepEvent::Failed { note, exit_code: 1, blame: Blame::Node(rank) });
+        self.tell(
+            rank,
+            id,
+            StepEvent::Failed {
+                note,
+                exit_code: 1,
+                blame: Blame::Node(rank),
+            },
+        );
         self.tell(
             rank,
             id,
             StepEvent::Reached(
                 StepPhase::Started,
-                Contribution { idle: Idset::single(rank.0), ..Contribution::of(rank) },
+                Contribution {
+                    idle: Idset::single(rank.0),
+                    ..Contribution::of(rank)
+                },
             ),
         );
-        self.tell(rank, id, StepEvent::Reached(StepPhase::Finished, Contribution::of(rank)));
+        self.tell(
+            rank,
+            id,
+            StepEvent::Reached(StepPhase::Finished, Contribution::of(rank)),
+        );
     }
 
     fn living(&mut self, rank: Rank, id: AttemptId) -> Option<&mut Task> {
-        self.history.tasks.get_mut(&(id, rank)).filter(|task| task.ended.is_none())
+        self.history
+            .tasks
+            .get_mut(&(id, rank))
+            .filter(|task| task.ended.is_none())
     }
 
     pub(super) fn leave_barrier(&mut self, rank: Rank, id: AttemptId, data: &[u8]) {
-        let Some(task) = self.living(rank, id).filter(|task| task.is_in_barrier) else { return };
+        let Some(task) = self.living(rank, id).filter(|task| task.is_in_barrier) else {
+            return;
+        };
         task.is_in_barrier = false;
-        let next = task.ranks.ranks().find(|&other| other > rank).or(task.ranks.ranks().next()).unwrap_or(rank);
+        let next = task
+            .ranks
+            .ranks()
+            .find(|&other| other > rank)
+            .or(task.ranks.ranks().next())
+            .unwrap_or(rank);
         let (script, count) = (task.script, task.ranks.len());
         let address = address(next, self.history.scripts[script.0].pmi_bytes);
         let addresses: Vec<_> = data.split_inclusive(|&byte| byte == b'\n').collect();
@@ -102,7 +154,10 @@ impl World {
         if is_whole
             && address.is_some_and(|address| addresses.len() < count || !addresses.contains(&address.as_bytes()))
         {
-            return self.violate(Promise::Survival, format_args!("job {id} leaves its barrier without all its keys"));
+            return self.violate(
+                Promise::Survival,
+                format_args!("job {id} leaves its barrier without all its keys"),
+            );
         }
         self.start_work(rank, id);
     }
@@ -110,7 +165,11 @@ impl World {
     fn start_work(&mut self, rank: Rank, id: AttemptId) {
         let Task { script, number, .. } = self.history.tasks[&(id, rank)];
         let script = self.history.scripts[script.0];
-        let extra = if id.number.is_first() { script.extra_first_work } else { Duration::ZERO };
+        let extra = if id.number.is_first() {
+            script.extra_first_work
+        } else {
+            Duration::ZERO
+        };
         let work = script.work + extra - self.dice.up_to(script.work / 2);
         for line in 0..script.lines {
             let delay = self.dice.up_to(work);
@@ -124,7 +183,11 @@ impl World {
         let Some(task) = self.living(rank, id) else { return };
         let data = format!("line {line} of task {}\n", task.number);
         task.output.extend_from_slice(data.as_bytes());
-        let output = Output { stream: Stream::Stdout, task: task.number, data: data.into() };
+        let output = Output {
+            stream: Stream::Stdout,
+            task: task.number,
+            data: data.into(),
+        };
         self.tell(rank, id, StepEvent::Output(output));
     }
 
@@ -150,7 +213,10 @@ impl World {
         self.note(format_args!("rank {rank} pauses {id}"));
         self.history.mark("task paused");
         if !self.history.scripts[script.0].may_requeue() || !self.was_recently_cut_off(rank) {
-            self.violate(Promise::Survival, format_args!("job {id} is paused on rank {rank} without cause"));
+            self.violate(
+                Promise::Survival,
+                format_args!("job {id} is paused on rank {rank} without cause"),
+            );
         }
     }
 
@@ -173,8 +239,14 @@ impl World {
     }
 
     fn at_running_time(&mut self, rank: Rank, id: AttemptId, due: Duration, action: Box<dyn FnOnce(&mut World)>) {
-        let Some(is_paused) = self.living(rank, id).map(|task| task.paused_since.is_some()) else { return };
-        let wait = if is_paused { PAUSE_POLL } else { due.saturating_sub(self.running_time(rank, id)) };
+        let Some(is_paused) = self.living(rank, id).map(|task| task.paused_since.is_some()) else {
+            return;
+        };
+        let wait = if is_paused {
+            PAUSE_POLL
+        } else {
+            due.saturating_sub(self.running_time(rank, id))
+        };
         if wait.is_zero() {
             action(self);
         } else {
@@ -188,17 +260,31 @@ impl World {
     }
 
     fn end_task(&mut self, rank: Rank, id: AttemptId, status: WaitStatus) {
-        let Some(number) = self.record_exit(rank, id, status) else { return };
+        let Some(number) = self.record_exit(rank, id, status) else {
+            return;
+        };
         if self.stage(rank).is_none() || self.stage(Rank::LEADER).is_none() {
             self.history.mark("task ended with no broker");
         }
         let usage = Some(self.history.tasks[&(id, rank)].usage(id));
-        let task = shell::StartedTask { rank: number, broker: rank, pid: 1000 + number, status: Some(status), usage };
+        let task = shell::StartedTask {
+            rank: number,
+            broker: rank,
+            pid: 1000 + number,
+            status: Some(status),
+            usage,
+        };
         self.tell(rank, id, StepEvent::Exited { task, local_id: 0 });
         self.tell(
             rank,
             id,
-            StepEvent::Reached(StepPhase::Finished, Contribution { tasks: vec![task], ..Contribution::of(rank) }),
+            StepEvent::Reached(
+                StepPhase::Finished,
+                Contribution {
+                    tasks: vec![task],
+                    ..Contribution::of(rank)
+                },
+            ),
         );
     }
 

@@ -41,7 +41,9 @@ impl DumpSource {
     /// The source that has this name.
     pub fn named(name: &[u8]) -> DumpSource {
         let mut known = [DumpSource::Running, DumpSource::Stopped].into_iter();
-        known.find(|source| source.name().as_bytes() == name).unwrap_or(DumpSource::Unknown)
+        known
+            .find(|source| source.name().as_bytes() == name)
+            .unwrap_or(DumpSource::Unknown)
     }
 
     /// Writes [`RESTORED_KEY`]. This belongs in the transaction that replaces the primary namespace.

@@ -66,7 +66,10 @@ struct PendingOps {
 impl Restore<'_> {
     /// Reads a tar stream to its end, with or without gzip, and gives what it was taken from.
     pub fn read(mut self, input: impl Read) -> Result<DumpSource, Error> {
-        let mut archive = Archive::new(EofTracker { input: decompress(input)?, has_ended: false });
+        let mut archive = Archive::new(EofTracker {
+            input: decompress(input)?,
+            has_ended: false,
+        });
         let mut batch = PendingOps::default();
         let (mut source, mut is_empty) = (DumpSource::Unknown, true);
         for entry in archive.entries().map_err(damaged)? {
@@ -87,7 +90,10 @@ impl Restore<'_> {
         // Reading to the end makes gzip verify its checksum. It also finds members after a header that damage has
         // zeroed, which `tar` takes for the end of the archive.
         let mut padding = Vec::new();
-        (&mut rest.input).take(MAX_PADDING + 1).read_to_end(&mut padding).map_err(damaged)?;
+        (&mut rest.input)
+            .take(MAX_PADDING + 1)
+            .read_to_end(&mut padding)
+            .map_err(damaged)?;
         if padding.len() as u64 > MAX_PADDING || padding.iter().any(|&byte| byte != 0) {
             return Err(damaged("there is more after its end"));
         }
@@ -119,7 +125,12 @@ impl Restore<'_> {
                 };
                 self.add(Op::Symlink(key.clone(), link), 0, batch)?;
             }
-            _ => return Err(Error::invalid(format_args!("{} is neither a file nor a symbolic link", key.path))),
+            _ => {
+                return Err(Error::invalid(format_args!(
+                    "{} is neither a file nor a symbolic link",
+                    key.path
+                )));
+            }
         }
         (self.progress)(Member::Restored(&key.path));
         Ok(())
@@ -128,7 +139,9 @@ impl Restore<'_> {
     fn value(&mut self, entry: &mut Entry<impl Read>, key: &Key, batch: &mut PendingOps) -> Result<(), Error> {
         for offset in (0..entry.size().max(1)).step_by(WRITE_SIZE as usize) {
             let mut bytes = vec![0; (entry.size() - offset).min(WRITE_SIZE) as usize];
-            entry.read_exact(&mut bytes).map_err(|cause| damaged(format_args!("{}: {cause}", key.path)))?;
+            entry
+                .read_exact(&mut bytes)
+                .map_err(|cause| damaged(format_args!("{}: {cause}", key.path)))?;
             let size = bytes.len();
             let write = if offset == 0 { Op::Put } else { Op::Append };
             self.add(write(key.clone(), bytes.into()), size, batch)?;
@@ -139,24 +152,40 @@ impl Restore<'_> {
     fn add(&mut self, op: Op, size: usize, batch: &mut PendingOps) -> Result<(), Error> {
         batch.ops.push(op);
         batch.size += size + KEY_COST;
-        if batch.size >= BATCH_SIZE { (self.commit)(mem::take(batch).ops) } else { Ok(()) }
+        if batch.size >= BATCH_SIZE {
+            (self.commit)(mem::take(batch).ops)
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format_args!("the archive is damaged, or is not one: {:.200}", cause.to_string()))
+    Error::invalid(format_args!(
+        "the archive is damaged, or is not one: {:.200}",
+        cause.to_string()
+    ))
 }
 
 fn decompress<'a>(mut input: impl Read + 'a) -> Result<Box<dyn BufRead + 'a>, Error> {
     let mut start = Vec::new();
     input.by_ref().take(512).read_to_end(&mut start)?;
     let is_tar = start.get(257..262) == Some(b"ustar");
-    if let Some((_, name)) = FOREIGN_FORMATS.iter().find(|(magic, _)| !is_tar && start.starts_with(magic)) {
-        return Err(Error::invalid(format_args!("the archive is in {name} format; only tar and gzip can be read")));
+    if let Some((_, name)) = FOREIGN_FORMATS
+        .iter()
+        .find(|(magic, _)| !is_tar && start.starts_with(magic))
+    {
+        return Err(Error::invalid(format_args!(
+            "the archive is in {name} format; only tar and gzip can be read"
+        )));
     }
     let is_gzip = !is_tar && start.starts_with(b"\x1f\x8b");
     let input = BufReader::new(io::Cursor::new(start).chain(input));
-    Ok(if is_gzip { Box::new(BufReader::new(MultiGzDecoder::new(input))) } else { Box::new(input) })
+    Ok(if is_gzip {
+        Box::new(BufReader::new(MultiGzDecoder::new(input)))
+    } else {
+        Box::new(input)
+    })
 }
 
 fn text(bytes: &[u8]) -> Result<&str, Error> {
@@ -166,20 +195,29 @@ fn text(bytes: &[u8]) -> Result<&str, Error> {
 fn extension(entry: &mut Entry<impl Read>, name: &str) -> Result<Option<String>, Error> {
     let mut extensions = entry.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
     let found = extensions.find(|extension| extension.key_bytes() == name.as_bytes());
-    found.map(|extension| text(extension.value_bytes()).map(str::to_owned)).transpose()
+    found
+        .map(|extension| text(extension.value_bytes()).map(str::to_owned))
+        .transpose()
 }
 
 fn key_of(path: &[u8]) -> Result<String, Error> {
     let path = text(path)?;
     if path.split('/').any(|name| name == "..") {
-        return Err(Error::invalid(format_args!("{path}: a name in an archive cannot lead upward")));
+        return Err(Error::invalid(format_args!(
+            "{path}: a name in an archive cannot lead upward"
+        )));
     }
     Ok(crate::normalize(&path.replace('/', "."))?.into_owned())
 }
 
 pub(super) fn parse_link(text: &str) -> Symlink {
-    let (namespace, target) = text.split_once("::").map_or((None, text), |(name, target)| (Some(name), target));
-    Symlink { namespace: namespace.map(str::to_owned), target: target.to_owned() }
+    let (namespace, target) = text
+        .split_once("::")
+        .map_or((None, text), |(name, target)| (Some(name), target));
+    Symlink {
+        namespace: namespace.map(str::to_owned),
+        target: target.to_owned(),
+    }
 }
 
 /// Records whether its input has ended. `tar` can't tell a truncated archive from a complete one by itself.

@@ -57,7 +57,10 @@ impl Dump<'_> {
         } else if name.ends_with(b".tar") {
             Ok(false)
         } else {
-            Err(Error::invalid(format_args!("{}: the name must end in .tar, .tgz or .tar.gz", path.display())))
+            Err(Error::invalid(format_args!(
+                "{}: the name must end in .tar, .tgz or .tar.gz",
+                path.display()
+            )))
         }
     }
 
@@ -65,7 +68,12 @@ impl Dump<'_> {
     pub fn save(self, path: &Path) -> Result<(), Error> {
         let (is_compressed, draft) = (Dump::is_compressed(path)?, path.with_added_extension("part"));
         let write = || {
-            let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            let file = OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&draft)?;
             if is_compressed {
                 let mut encoder = GzEncoder::new(&file, Compression::fast());
                 self.write(&mut encoder)?;
@@ -107,7 +115,10 @@ impl Dump<'_> {
                     header.set_entry_type(EntryType::Regular);
                     header.set_size(size);
                     builder.append_pax_extensions(exact_key(&key))?;
-                    let bytes = ValueBytes { items: self.items, chunk: Bytes::new() };
+                    let bytes = ValueBytes {
+                        items: self.items,
+                        chunk: Bytes::new(),
+                    };
                     builder.append_data(&mut header, member_path(&key), bytes.take(size))?;
                     key
                 }
@@ -147,10 +158,18 @@ fn exact_key(key: &str) -> Option<(&'static str, &[u8])> {
 fn append_link(builder: &mut Builder<impl Write>, mut header: Header, key: &str, link: &Symlink) -> io::Result<()> {
     let (target, exact) = (link.to_string(), serde_json::to_vec(link)?);
     let is_plain = !target.is_empty() && !target.contains('/') && super::read::parse_link(&target) == *link;
-    builder.append_pax_extensions(exact_key(key).into_iter().chain((!is_plain).then_some((EXACT_LINK, &*exact))))?;
+    builder.append_pax_extensions(
+        exact_key(key)
+            .into_iter()
+            .chain((!is_plain).then_some((EXACT_LINK, &*exact))),
+    )?;
     header.set_entry_type(EntryType::Symlink);
     header.set_size(0);
-    builder.append_link(&mut header, member_path(key), if target.is_empty() { "." } else { &target })
+    builder.append_link(
+        &mut header,
+        member_path(key),
+        if target.is_empty() { "." } else { &target },
+    )
 }
 
 /// The bytes of the value that was announced last.

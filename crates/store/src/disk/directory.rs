@@ -47,24 +47,42 @@ impl DirectoryDisk {
     /// Locks a directory, and makes it if it is missing. Fails with `EBUSY` if another process has it.
     pub fn lock(path: &Path, durability: Durability) -> Result<DirectoryDisk, Error> {
         let at_path = |error: io::Error| Error::from(error).context(path.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at_path)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path)
+            .map_err(at_path)?;
         let lock = private_file().create(true).open(path.join("lock")).map_err(at_path)?;
         for _ in 0..LOCK_ATTEMPTS {
             match lock.try_lock() {
                 Ok(()) => {
-                    let directory = DirectoryDisk { path: path.to_owned(), durability, _lock: lock };
-                    directory.sync(&path.join("..")).and_then(|()| directory.sync(path)).map_err(at_path)?;
+                    let directory = DirectoryDisk {
+                        path: path.to_owned(),
+                        durability,
+                        _lock: lock,
+                    };
+                    directory
+                        .sync(&path.join(".."))
+                        .and_then(|()| directory.sync(path))
+                        .map_err(at_path)?;
                     return Ok(directory);
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
                 Err(TryLockError::Error(error)) => return Err(at_path(error)),
             }
         }
-        Err(Error::new(Errno::EBUSY, format_args!("{} is in use by another broker or command", path.display())))
+        Err(Error::new(
+            Errno::EBUSY,
+            format_args!("{} is in use by another broker or command", path.display()),
+        ))
     }
 
     fn sync(&self, directory: &Path) -> io::Result<()> {
-        if self.is_durable() { fs::File::open(directory)?.sync_all() } else { Ok(()) }
+        if self.is_durable() {
+            fs::File::open(directory)?.sync_all()
+        } else {
+            Ok(())
+        }
     }
 
     fn open_with(&self, name: &str, options: &OpenOptions) -> io::Result<Arc<dyn File>> {
@@ -119,7 +137,9 @@ impl Disk for DirectoryDisk {
     fn usage(&self) -> io::Result<u64> {
         let files =
             fs::read_dir(&self.path)?.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_name() == RESERVE));
-        files.map(|entry| entry?.metadata().map(|file| file.len().min(file.blocks() * 512))).sum()
+        files
+            .map(|entry| entry?.metadata().map(|file| file.len().min(file.blocks() * 512)))
+            .sum()
     }
 
     fn available(&self) -> Option<u64> {
@@ -135,8 +155,13 @@ impl Disk for DirectoryDisk {
     fn set_reserve(&self, size: u64) -> io::Result<()> {
         let file = private_file().create(true).open(self.path.join(RESERVE))?;
         let before = file.metadata()?.len();
-        let grown = if size > before { fallocate(&file, FallocateFlags::empty(), 0, size) } else { Ok(()) };
-        file.set_len(if grown.is_ok() { size } else { before }).and(grown.map_err(Into::into))
+        let grown = if size > before {
+            fallocate(&file, FallocateFlags::empty(), 0, size)
+        } else {
+            Ok(())
+        };
+        file.set_len(if grown.is_ok() { size } else { before })
+            .and(grown.map_err(Into::into))
     }
 }
 
@@ -160,7 +185,11 @@ impl File for OpenFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        if self.1 == Durability::Synced { self.0.sync_data() } else { Ok(()) }
+        if self.1 == Durability::Synced {
+            self.0.sync_data()
+        } else {
+            Ok(())
+        }
     }
 
     fn punch(&self, range: Range<u64>) -> io::Result<()> {

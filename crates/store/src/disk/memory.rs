@@ -88,7 +88,10 @@ impl MemoryDisk {
 
 impl DiskState {
     fn used(&self) -> usize {
-        self.names.values().map(|&number| self.contents[number].current.len()).sum()
+        self.names
+            .values()
+            .map(|&number| self.contents[number].current.len())
+            .sum()
     }
 }
 
@@ -99,14 +102,25 @@ impl Disk for MemoryDisk {
 
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
         let state = self.state();
-        let files =
-            state.names.iter().map(|(name, &number)| (name.clone(), state.contents[number].current.len() as u64));
+        let files = state
+            .names
+            .iter()
+            .map(|(name, &number)| (name.clone(), state.contents[number].current.len() as u64));
         let size = |database: &Connection| {
             let query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
             // Only a database that is being written cannot be asked, and that one is not empty.
-            database.query_row(query, [], |row| row.get(0)).map_or(1, i64::cast_unsigned)
+            database
+                .query_row(query, [], |row| row.get(0))
+                .map_or(1, i64::cast_unsigned)
         };
-        Ok(files.chain(state.databases.iter().map(|(name, (_, keeper))| (name.clone(), size(keeper)))).collect())
+        Ok(files
+            .chain(
+                state
+                    .databases
+                    .iter()
+                    .map(|(name, (_, keeper))| (name.clone(), size(keeper))),
+            )
+            .collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
@@ -165,12 +179,17 @@ impl File for MemoryFile {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let (mut state, start) = (self.0.change()?, offset as usize);
-        let fitting =
-            state.capacity.map_or(bytes.len(), |capacity| capacity.saturating_sub(state.used()).min(bytes.len()));
+        let fitting = state.capacity.map_or(bytes.len(), |capacity| {
+            capacity.saturating_sub(state.used()).min(bytes.len())
+        });
         let content = &mut state.contents[self.1].current;
         content.resize(content.len().max(start + fitting), 0);
         content[start..start + fitting].copy_from_slice(&bytes[..fitting]);
-        if fitting < bytes.len() { Err(failure(Errno::ENOSPC)) } else { Ok(()) }
+        if fitting < bytes.len() {
+            Err(failure(Errno::ENOSPC))
+        } else {
+            Ok(())
+        }
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {

@@ -52,11 +52,19 @@ impl JobIndex for MemoryIndex {
     }
 
     fn get(&mut self, id: JobId) -> Result<Option<JobInfo>, IndexError> {
-        Ok(self.positions.get(&id).and_then(|position| self.jobs.get(position)).map(|job| JobInfo::clone(job)))
+        Ok(self
+            .positions
+            .get(&id)
+            .and_then(|position| self.jobs.get(position))
+            .map(|job| JobInfo::clone(job)))
     }
 
     fn latest(&mut self, query: &IndexQuery) -> Result<Vec<JobInfo>, IndexError> {
-        let recent = self.jobs.range(..query.before).rev().take_while(|(position, _)| position.ended > query.since);
+        let recent = self
+            .jobs
+            .range(..query.before)
+            .rev()
+            .take_while(|(position, _)| position.ended > query.since);
         let admitted = recent.map(|(_, job)| &**job).filter(|job| {
             query.userid.is_none_or(|userid| userid == job.userid) && query.results.contains(result_of(job))
         });

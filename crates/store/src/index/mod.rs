@@ -35,11 +35,17 @@ pub struct IndexPosition {
 
 impl IndexPosition {
     /// After every job.
-    pub const END: IndexPosition = IndexPosition { ended: Timestamp::MAX, id: JobId::ANY };
+    pub const END: IndexPosition = IndexPosition {
+        ended: Timestamp::MAX,
+        id: JobId::ANY,
+    };
 
     /// The place of `job`.
     pub fn of(job: &JobInfo) -> Self {
-        IndexPosition { ended: job.t_inactive.unwrap_or(job.t_submit), id: job.id }
+        IndexPosition {
+            ended: job.t_inactive.unwrap_or(job.t_submit),
+            id: job.id,
+        }
     }
 }
 

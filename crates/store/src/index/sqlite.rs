@@ -45,12 +45,20 @@ impl SqliteIndex {
     /// The index at `path`, which is not touched yet. With `survives_power_cuts` the file stays whole through one,
     /// though it may lose its latest jobs; without, it is never synced.
     pub fn new(path: PathBuf, survives_power_cuts: bool) -> Self {
-        SqliteIndex { path, survives_power_cuts, connection: None }
+        SqliteIndex {
+            path,
+            survives_power_cuts,
+            connection: None,
+        }
     }
 
     /// The connection, unless there is no file yet.
     fn existing(&mut self) -> Result<Option<&mut Connection>, IndexError> {
-        if self.connection.is_some() || self.path.exists() { self.created().map(Some) } else { Ok(None) }
+        if self.connection.is_some() || self.path.exists() {
+            self.created().map(Some)
+        } else {
+            Ok(None)
+        }
     }
 
     fn created(&mut self) -> Result<&mut Connection, IndexError> {
@@ -61,10 +69,18 @@ impl SqliteIndex {
     fn open(&mut self) -> Result<Connection, IndexError> {
         // Guests may be able to enter the directory. SQLite gives its other files the mode of this one, and reports a
         // file that cannot be made.
-        let file = fs::File::options().append(true).create(true).mode(0o600).open(&self.path);
+        let file = fs::File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&self.path);
         let _ = file.and_then(|file| file.set_permissions(fs::Permissions::from_mode(0o600)));
         let connection = Connection::open(&self.path)?;
-        let (journal, sync) = if self.survives_power_cuts { ("WAL", "NORMAL") } else { ("MEMORY", "OFF") };
+        let (journal, sync) = if self.survives_power_cuts {
+            ("WAL", "NORMAL")
+        } else {
+            ("MEMORY", "OFF")
+        };
         connection.execute_batch(&format!(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = {sync}; PRAGMA auto_vacuum = FULL;
              PRAGMA journal_mode = {journal}; PRAGMA journal_size_limit = 4194304;"
@@ -92,14 +108,23 @@ impl JobIndex for SqliteIndex {
             record.clear();
             job.write_record(&mut record);
             let (ended, result) = (time_column(IndexPosition::of(job).ended), u32::from(result_of(job)));
-            insert.execute(params![ended, id_column(job.id), job.userid.0, result, job.queue, record])?;
+            insert.execute(params![
+                ended,
+                id_column(job.id),
+                job.userid.0,
+                result,
+                job.queue,
+                record
+            ])?;
         }
         drop(insert);
         Ok(transaction.commit()?)
     }
 
     fn remove(&mut self, ids: &[JobId]) -> Result<(), IndexError> {
-        let Some(connection) = self.existing()? else { return Ok(()) };
+        let Some(connection) = self.existing()? else {
+            return Ok(());
+        };
         let transaction = connection.transaction()?;
         let mut delete = transaction.prepare_cached("DELETE FROM jobs WHERE id = ?")?;
         for &id in ids {
@@ -125,13 +150,17 @@ impl JobIndex for SqliteIndex {
     }
 
     fn get(&mut self, id: JobId) -> Result<Option<JobInfo>, IndexError> {
-        let Some(connection) = self.existing()? else { return Ok(None) };
+        let Some(connection) = self.existing()? else {
+            return Ok(None);
+        };
         let mut select = connection.prepare_cached("SELECT record FROM jobs WHERE id = ?")?;
         select.query_and_then([id_column(id)], read_job)?.next().transpose()
     }
 
     fn latest(&mut self, query: &IndexQuery) -> Result<Vec<JobInfo>, IndexError> {
-        let Some(connection) = self.existing()? else { return Ok(Vec::new()) };
+        let Some(connection) = self.existing()? else {
+            return Ok(Vec::new());
+        };
         let mut select = connection.prepare_cached(if query.userid.is_some() { LATEST_OF_USER } else { LATEST })?;
         let parameters = params![
             time_column(query.before.ended),
@@ -145,7 +174,9 @@ impl JobIndex for SqliteIndex {
     }
 
     fn for_each_summary(&mut self, visitor: SummaryVisitor<'_>) -> Result<(), IndexError> {
-        let Some(connection) = self.existing()? else { return Ok(()) };
+        let Some(connection) = self.existing()? else {
+            return Ok(());
+        };
         let mut select = connection.prepare("SELECT id, queue, result FROM jobs")?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {

@@ -10,7 +10,13 @@ use super::*;
 
 fn job(id: u64, ended: u64, user: u32, result: JobResult) -> JobInfo {
     let t_inactive = Some(Timestamp::from_secs(ended));
-    JobInfo { id: JobId(id), userid: UserId(user), t_inactive, result: Some(result), ..JobInfo::default() }
+    JobInfo {
+        id: JobId(id),
+        userid: UserId(user),
+        t_inactive,
+        result: Some(result),
+        ..JobInfo::default()
+    }
 }
 
 fn surveyed(index: &mut dyn JobIndex) -> Result<Vec<(JobId, JobResult)>, IndexError> {

@@ -30,7 +30,13 @@ pub(crate) struct Appender {
 impl Appender {
     /// Goes on from `end`. It writes nothing yet.
     pub fn new(disk: Arc<dyn Disk>, log: Arc<Log>, end: u64) -> Appender {
-        Appender { disk, log, end, record: vec![0; HEADER_SIZE], needs_trim: false }
+        Appender {
+            disk,
+            log,
+            end,
+            record: vec![0; HEADER_SIZE],
+            needs_trim: false,
+        }
     }
 
     /// The size of the log.
@@ -68,7 +74,11 @@ impl Appender {
     pub fn add_data(&mut self, bytes: &[u8]) -> Extent {
         self.add(RecordItem::Data, bytes);
         let length = u32::try_from(bytes.len()).expect("values are cut into parts, and nodes are small");
-        Extent { address: self.mark() - u64::from(length), length, checksum: crc32fast::hash(bytes) }
+        Extent {
+            address: self.mark() - u64::from(length),
+            length,
+            checksum: crc32fast::hash(bytes),
+        }
     }
 
     /// Writes and syncs the items. If that fails they are dropped, and their addresses will be given out again.
@@ -115,8 +125,15 @@ impl Appender {
     }
 
     fn start_segment(&mut self) -> io::Result<Segment> {
-        let segment = Segment { base: self.end, file: self.disk.create(&self.log.manifest.segment_name(self.end))? };
-        self.log.segments.write().expect("nothing panics while it adds a segment").push(segment.clone());
+        let segment = Segment {
+            base: self.end,
+            file: self.disk.create(&self.log.manifest.segment_name(self.end))?,
+        };
+        self.log
+            .segments
+            .write()
+            .expect("nothing panics while it adds a segment")
+            .push(segment.clone());
         Ok(segment)
     }
 }

@@ -48,7 +48,12 @@ pub(crate) enum RecordItem {
 impl RecordItem {
     /// Reads the next item of a record's body.
     pub fn unpack<'a>(input: &mut Unpacker<'a>) -> Result<(RecordItem, &'a [u8]), Malformed> {
-        let kinds = [RecordItem::Data, RecordItem::Transaction, RecordItem::Namespaces, RecordItem::Blob];
+        let kinds = [
+            RecordItem::Data,
+            RecordItem::Transaction,
+            RecordItem::Namespaces,
+            RecordItem::Blob,
+        ];
         Ok((*kinds.get(usize::from(input.byte()?)).ok_or(Malformed)?, input.bytes()?))
     }
 }
@@ -69,7 +74,11 @@ impl Extent {
     }
 
     pub fn unpack(input: &mut Unpacker) -> Result<Extent, Malformed> {
-        Ok(Extent { address: input.number()?, length: input.number()?, checksum: u32::from_le_bytes(input.array()?) })
+        Ok(Extent {
+            address: input.number()?,
+            length: input.number()?,
+            checksum: u32::from_le_bytes(input.array()?),
+        })
     }
 }
 
@@ -92,17 +101,24 @@ impl Log {
         let mut segments = Vec::new();
         for (name, _) in files {
             if let Some(base) = manifest.segment_base(name) {
-                segments
-                    .push(Segment { base, file: disk.open(name).map_err(|error| Error::from(error).context(name))? });
+                segments.push(Segment {
+                    base,
+                    file: disk.open(name).map_err(|error| Error::from(error).context(name))?,
+                });
             }
         }
         segments.sort_by_key(|segment| segment.base);
-        Ok(Arc::new(Log { manifest, segments: RwLock::new(segments) }))
+        Ok(Arc::new(Log {
+            manifest,
+            segments: RwLock::new(segments),
+        }))
     }
 
     /// Adds the bytes of an extent to `out`.
     pub fn read(&self, extent: Extent, out: &mut Vec<u8>) -> Result<(), Error> {
-        let segment = self.segment_of(extent.address).ok_or_else(|| self.damaged(extent.address, "it is missing"))?;
+        let segment = self
+            .segment_of(extent.address)
+            .ok_or_else(|| self.damaged(extent.address, "it is missing"))?;
         let start = out.len();
         out.resize(start + extent.length as usize, 0);
         let read = segment.file.read_at(&mut out[start..], extent.address - segment.base);
@@ -115,7 +131,10 @@ impl Log {
 
     /// The addresses of each segment, in order.
     pub fn spans(&self) -> io::Result<Vec<Range<u64>>> {
-        self.segments().iter().map(|segment| Ok(segment.base..segment.base + segment.file.size()?)).collect()
+        self.segments()
+            .iter()
+            .map(|segment| Ok(segment.base..segment.base + segment.file.size()?))
+            .collect()
     }
 
     /// Frees the disk space of a range within one segment.
@@ -127,7 +146,11 @@ impl Log {
     /// The error for damage at an address.
     pub fn damaged(&self, address: u64, cause: impl Display) -> Error {
         let base = self.segment_of(address).map_or(0, |segment| segment.base);
-        damaged(format_args!("{}, byte {}: {cause}", self.manifest.segment_name(base), address - base))
+        damaged(format_args!(
+            "{}, byte {}: {cause}",
+            self.manifest.segment_name(base),
+            address - base
+        ))
     }
 
     fn segments(&self) -> std::sync::RwLockReadGuard<'_, Vec<Segment>> {
@@ -136,7 +159,9 @@ impl Log {
 
     fn segment_of(&self, address: u64) -> Option<Segment> {
         let segments = self.segments();
-        segments[..segments.partition_point(|segment| segment.base <= address)].last().cloned()
+        segments[..segments.partition_point(|segment| segment.base <= address)]
+            .last()
+            .cloned()
     }
 
     fn checksum(&self, address: u64, body: &[u8]) -> u32 {
@@ -152,9 +177,15 @@ impl Log {
 /// services to keep their data and try again.
 pub(crate) fn unwritten(error: io::Error) -> Error {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-    let errno =
-        if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) { Errno::ENOSPC } else { Errno::EIO };
-    Error { errno, ..Error::from(error).context("cannot write to the store") }
+    let errno = if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) {
+        Errno::ENOSPC
+    } else {
+        Errno::EIO
+    };
+    Error {
+        errno,
+        ..Error::from(error).context("cannot write to the store")
+    }
 }
 
 const DAMAGED: &str = "the store is damaged (see flux fsck)";

@@ -40,12 +40,22 @@ impl<'a> Scan<'a> {
         let with_end = |segment: &Segment| Ok((segment.clone(), segment.base + segment.file.size()?));
         let segments = log.segments().iter().map(with_end).collect::<Result<_, Error>>()?;
         let position = log.manifest.start;
-        Ok(Scan { log, segments, synced: synced.max(position + 1), position, window: Vec::new(), window_start: 0 })
+        Ok(Scan {
+            log,
+            segments,
+            synced: synced.max(position + 1),
+            position,
+            window: Vec::new(),
+            window_start: 0,
+        })
     }
 
     /// Starts the scan at `address`, which must be the start of a record.
     pub fn skip_to(self, address: u64) -> Scan<'a> {
-        Scan { position: self.position.max(address), ..self }
+        Scan {
+            position: self.position.max(address),
+            ..self
+        }
     }
 
     /// Ends the scan at the synced address, since a writer may be appending beyond it.
@@ -71,13 +81,18 @@ impl<'a> Scan<'a> {
         // There is no valid record here. That is damage if a later record exists, or if the log was synced beyond this
         // address. A segment is created only after the previous one is synced, so its base counts as synced too.
         // Otherwise it is the end of the log, or a torn last write that was never acknowledged.
-        let synced = self.synced.max(self.segments.last().map_or(0, |(segment, _)| segment.base));
+        let synced = self
+            .synced
+            .max(self.segments.last().map_or(0, |(segment, _)| segment.base));
         self.position = match self.find_record(address + 1)? {
             Some(next) => next,
             None if address < synced => synced,
             None => return Ok(None),
         };
-        let cause = format_args!("the next {} bytes are missing or fail their checksum", self.position - address);
+        let cause = format_args!(
+            "the next {} bytes are missing or fail their checksum",
+            self.position - address
+        );
         Ok(Some(Scanned::Damage(self.log.damaged(address, cause))))
     }
 
@@ -95,7 +110,11 @@ impl<'a> Scan<'a> {
 
     /// The address of the first sound record from `from` on.
     fn find_record(&mut self, from: u64) -> Result<Option<u64>, Error> {
-        let spans: Vec<_> = self.segments.iter().map(|(segment, end)| segment.base.max(from)..*end).collect();
+        let spans: Vec<_> = self
+            .segments
+            .iter()
+            .map(|(segment, end)| segment.base.max(from)..*end)
+            .collect();
         for address in spans.into_iter().flatten() {
             if self.record_at(address)?.is_some() {
                 return Ok(Some(address));
@@ -108,12 +127,19 @@ impl<'a> Scan<'a> {
     fn read(&mut self, range: Range<u64>) -> Result<Option<&[u8]>, Error> {
         if range.start < self.window_start || range.end > self.window_start + self.window.len() as u64 {
             let holder = self.segments.iter().rfind(|(segment, _)| segment.base <= range.start);
-            let Some((segment, end)) = holder.filter(|(_, end)| range.end <= *end) else { return Ok(None) };
+            let Some((segment, end)) = holder.filter(|(_, end)| range.end <= *end) else {
+                return Ok(None);
+            };
             self.window_start = range.start;
-            self.window.resize((range.end.max(range.start + WINDOW_SIZE).min(*end) - range.start) as usize, 0);
+            self.window.resize(
+                (range.end.max(range.start + WINDOW_SIZE).min(*end) - range.start) as usize,
+                0,
+            );
             let read = segment.file.read_at(&mut self.window, range.start - segment.base);
             read.map_err(|error| self.log.damaged(range.start, Error::from(error)))?;
         }
-        Ok(Some(&self.window[(range.start - self.window_start) as usize..(range.end - self.window_start) as usize]))
+        Ok(Some(
+            &self.window[(range.start - self.window_start) as usize..(range.end - self.window_start) as usize],
+        ))
     }
 }

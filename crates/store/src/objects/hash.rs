@@ -46,9 +46,20 @@ impl Writer {
     /// Runs `work`, and writes the blobs that it made. Their digests are cached only if that write succeeds.
     fn hashing<T>(&mut self, work: impl FnOnce(&mut Hasher) -> Poll<Result<T, Error>>) -> Poll<Result<T, Error>> {
         let (blobs, directories, writes) = Default::default();
-        let mut hasher = Hasher { writer: self, blobs, directories, writes, hashed_bytes: 0 };
+        let mut hasher = Hasher {
+            writer: self,
+            blobs,
+            directories,
+            writes,
+            hashed_bytes: 0,
+        };
         let result = work(&mut hasher);
-        let Hasher { blobs, directories, writes, .. } = hasher;
+        let Hasher {
+            blobs,
+            directories,
+            writes,
+            ..
+        } = hasher;
         self.flush()?;
         self.catalog.blobs.extend(blobs);
         self.catalog.digests.extend(writes);
@@ -56,7 +67,10 @@ impl Writer {
             match link {
                 NodeLink::Memory(node) => _ = node.digest.set(blobref),
                 NodeLink::Stored(stored) => {
-                    _ = self.catalog.digests.insert(DigestKey::Node(stored.extent.address), blobref)
+                    _ = self
+                        .catalog
+                        .digests
+                        .insert(DigestKey::Node(stored.extent.address), blobref)
                 }
             }
         }
@@ -88,7 +102,9 @@ impl Hasher<'_> {
     /// Hashes a directory, or takes its digest from the cache. `Pending` is returned only just after a digest was
     /// cached, so each call makes progress.
     fn directory(&mut self, directory: &Directory, level: u32) -> Poll<Result<Blobref, Error>> {
-        let Some(link) = &directory.link else { return self.hash_uncached(directory, level) };
+        let Some(link) = &directory.link else {
+            return self.hash_uncached(directory, level);
+        };
         let known = match (self.directories.get(&link.id()), link) {
             (Some((_, blobref)), _) => Some(*blobref),
             (None, NodeLink::Memory(node)) => node.digest.get().copied(),
@@ -99,7 +115,11 @@ impl Hasher<'_> {
         }
         let blobref = ready!(self.hash_uncached(directory, level))?;
         self.directories.insert(link.id(), (link.clone(), blobref));
-        if self.hashed_bytes >= SLICE_BYTES { Poll::Pending } else { Poll::Ready(Ok(blobref)) }
+        if self.hashed_bytes >= SLICE_BYTES {
+            Poll::Pending
+        } else {
+            Poll::Ready(Ok(blobref))
+        }
     }
 
     fn hash_uncached(&mut self, directory: &Directory, level: u32) -> Poll<Result<Blobref, Error>> {
@@ -141,22 +161,29 @@ impl Hasher<'_> {
                 _ => Some(TreeObject::Dirref(ready!(self.hash_uncached(bucket, level + 1))?)),
             });
         }
-        Poll::Ready(Ok(TreeObject::Hdir(Hdir { bucket: objects, func: HDIR_FUNCTION.to_owned(), size: FANOUT })))
+        Poll::Ready(Ok(TreeObject::Hdir(Hdir {
+            bucket: objects,
+            func: HDIR_FUNCTION.to_owned(),
+            size: FANOUT,
+        })))
     }
 
     fn value(&mut self, value: &StoredValue) -> Result<Vec<Blobref>, Error> {
         let pieces: Vec<_> = value.pieces(0, self.writer.head.nodes()).collect::<Result<_, _>>()?;
         let writes = pieces.chunk_by(|_, next| !next.begins_write).map(|pieces| {
-            let parts = pieces
-                .iter()
-                .map(|piece| ValuePart::Bytes { begins_write: piece.begins_write, content: piece.content.clone() });
+            let parts = pieces.iter().map(|piece| ValuePart::Bytes {
+                begins_write: piece.begins_write,
+                content: piece.content.clone(),
+            });
             StoredValue(parts.collect())
         });
         writes.map(|write| self.write(write)).collect()
     }
 
     fn write(&mut self, write: StoredValue) -> Result<Blobref, Error> {
-        let parts = (write.size() >= REMEMBERED_SIZE).then(|| catalog::encode_parts(&write)).transpose()?;
+        let parts = (write.size() >= REMEMBERED_SIZE)
+            .then(|| catalog::encode_parts(&write))
+            .transpose()?;
         let subject = parts.map(|parts| DigestKey::Write(self.digest(&parts)));
         if let Some(subject) = subject
             && let Some(blobref) = self.writer.catalog.digest(subject)?

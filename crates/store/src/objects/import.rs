@@ -15,7 +15,11 @@ use crate::{MAX_KEY_DEPTH, Writer, path, stage};
 
 impl Writer {
     pub(crate) fn import(&mut self, object: TreeObject) -> Result<TreeEntry, Error> {
-        Importer { writer: self, directories: FxHashMap::default() }.entry(object, 0)
+        Importer {
+            writer: self,
+            directories: FxHashMap::default(),
+        }
+        .entry(object, 0)
     }
 
     /// The entries of a `dir`, or of all the buckets of an `hdir`, or of what a `dirref` refers to.
@@ -36,7 +40,10 @@ impl Writer {
 
 pub(super) fn buckets(Hdir { bucket, size, .. }: Hdir) -> Result<Vec<Option<TreeObject>>, Error> {
     if bucket.len() != size {
-        return Err(Error::invalid(format_args!("an hdir of size {size} has {} buckets", bucket.len())));
+        return Err(Error::invalid(format_args!(
+            "an hdir of size {size} has {} buckets",
+            bucket.len()
+        )));
     }
     Ok(bucket)
 }

@@ -42,15 +42,19 @@ impl From<LookupFlags> for ObjectKind {
 impl ObjectKind {
     /// Whether a link at the end of the key is followed.
     pub fn last_link(self) -> LastLink {
-        if matches!(self, ObjectKind::Link | ObjectKind::Reference) { LastLink::Keep } else { LastLink::Follow }
+        if matches!(self, ObjectKind::Link | ObjectKind::Reference) {
+            LastLink::Keep
+        } else {
+            LastLink::Follow
+        }
     }
 
     /// The answer for what was found at `key`, or `None` if it takes hashing, and so a [`ObjectQuery`].
     pub fn answer(self, entry: &TreeEntry, key: &Key, reader: &ValueReader) -> Result<Option<TreeObject>, Error> {
         match (self, entry) {
-            (ObjectKind::Value, TreeEntry::Value(value)) => {
-                Ok(Some(TreeObject::Val(reader.read(value, 0, u64::MAX).map_err(|error| error.context(key))?)))
-            }
+            (ObjectKind::Value, TreeEntry::Value(value)) => Ok(Some(TreeObject::Val(
+                reader.read(value, 0, u64::MAX).map_err(|error| error.context(key))?,
+            ))),
             (ObjectKind::Link | ObjectKind::Reference, TreeEntry::Symlink(link)) => {
                 Ok(Some(TreeObject::Symlink(Symlink::clone(link))))
             }
@@ -83,7 +87,13 @@ pub struct ObjectQuery {
 impl ObjectQuery {
     /// Looks for a key in its namespace, or if there is a `root`, below that.
     pub fn new(key: Key, root: Option<TreeObject>, wanted: ObjectKind, cred: Cred) -> ObjectQuery {
-        ObjectQuery { key, root, wanted, cred, found: None }
+        ObjectQuery {
+            key,
+            root,
+            wanted,
+            cred,
+            found: None,
+        }
     }
 }
 
@@ -159,7 +169,9 @@ impl Writer {
                 TreeObject::Dir(mut entries) => return Ok(entries.remove(name)),
                 TreeObject::Dirref(blobref) => self.read_directory(blobref)?,
                 TreeObject::Hdir(hdir) if hdir.func == HDIR_FUNCTION && hdir.size == FANOUT => {
-                    let Some(bucket) = buckets(hdir)?.swap_remove(bucket_of(name, level)) else { return Ok(None) };
+                    let Some(bucket) = buckets(hdir)?.swap_remove(bucket_of(name, level)) else {
+                        return Ok(None);
+                    };
                     level += 1;
                     bucket
                 }
@@ -175,7 +187,10 @@ impl Writer {
             | (ObjectKind::Value, TreeObject::Val(_))
             | (ObjectKind::Link, TreeObject::Symlink(_)) => Ok(object),
             (ObjectKind::Value, TreeObject::Valref(blobs)) => {
-                let blobs: Vec<_> = blobs.iter().map(|&blobref| self.read_blob(blobref)).collect::<Result<_, _>>()?;
+                let blobs: Vec<_> = blobs
+                    .iter()
+                    .map(|&blobref| self.read_blob(blobref))
+                    .collect::<Result<_, _>>()?;
                 Ok(TreeObject::Val(blobs.concat().into()))
             }
             (ObjectKind::Directory, TreeObject::Dir(_) | TreeObject::Dirref(_) | TreeObject::Hdir(_)) => {

@@ -67,13 +67,20 @@ impl Writer {
         let stored = self.catalog.blob(blobref)?;
         let text = TreeObject::EMPTY_DIRECTORY.as_bytes();
         let implied = || {
-            StoredValue([ValuePart::Bytes { begins_write: true, content: ValueContent::Inline(text.into()) }].into())
+            StoredValue(
+                [ValuePart::Bytes {
+                    begins_write: true,
+                    content: ValueContent::Inline(text.into()),
+                }]
+                .into(),
+            )
         };
         Ok(stored.or_else(|| (digest(self.hash(), text) == blobref).then(implied)))
     }
 
     fn find_blob(&self, blobref: Blobref) -> Result<StoredValue, Error> {
-        self.blob(blobref)?.ok_or_else(|| Error::not_found(format_args!("{blobref} is not in the content store")))
+        self.blob(blobref)?
+            .ok_or_else(|| Error::not_found(format_args!("{blobref} is not in the content store")))
     }
 
     fn read_blob(&self, blobref: Blobref) -> Result<Bytes, Error> {

@@ -15,19 +15,28 @@ fn read(disk: &MemoryDisk, name: &str) -> Vec<u8> {
 }
 
 fn files(disk: &MemoryDisk) -> BTreeMap<String, Vec<u8>> {
-    let names = disk.list().unwrap().into_iter().filter(|(name, _)| !name.ends_with(".sqlite"));
+    let names = disk
+        .list()
+        .unwrap()
+        .into_iter()
+        .filter(|(name, _)| !name.ends_with(".sqlite"));
     names.map(|(name, _)| (name.clone(), read(disk, &name))).collect()
 }
 
 fn flip(disk: &MemoryDisk, name: &str, offset: usize) {
-    disk.open(name).unwrap().write_at(&[read(disk, name)[offset] ^ 0x40], offset as u64).unwrap();
+    disk.open(name)
+        .unwrap()
+        .write_at(&[read(disk, name)[offset] ^ 0x40], offset as u64)
+        .unwrap();
 }
 
 /// Why a store cannot be opened. The attempt must leave it untouched.
 #[track_caller]
 fn refusal(disk: &MemoryDisk) -> String {
     let before = files(disk);
-    let error = Writer::open(Arc::new(disk.clone()), StoreOptions::default()).err().expect("the store was opened");
+    let error = Writer::open(Arc::new(disk.clone()), StoreOptions::default())
+        .err()
+        .expect("the store was opened");
     assert_eq!(files(disk), before);
     error.to_string()
 }
@@ -41,11 +50,17 @@ fn a_full_disk_refuses_changes_and_recovers() {
     writer.apply(vec![Op::put("before", "1")]).unwrap();
     disk.set_room(Some(50));
     let error = writer.apply(put("refused")).unwrap_err();
-    assert!(error.errno == Errno::ENOSPC && error.text.contains("No space left"), "{error}");
+    assert!(
+        error.errno == Errno::ENOSPC && error.text.contains("No space left"),
+        "{error}"
+    );
     assert_eq!(writer.store_blob(&[0; 200]).unwrap_err().errno, Errno::ENOSPC);
     assert_eq!(writer.collect().unwrap_err().errno, Errno::ENOSPC);
     let unhashed = writer.view().namespace(PRIMARY, OWNER).unwrap().root.clone();
-    assert_eq!(finish(|| writer.hash_directory(&unhashed)).unwrap_err().errno, Errno::ENOSPC);
+    assert_eq!(
+        finish(|| writer.hash_directory(&unhashed)).unwrap_err().errno,
+        Errno::ENOSPC
+    );
     assert!(writer.failure().is_some() && get(&writer, "before") == "1");
     drop(writer);
     disk.set_room(Some(0));
@@ -79,7 +94,11 @@ fn a_disk_may_fail_at_any_point_and_come_back() {
             drop(writer);
             disk.cut_power(|| false);
             let keys: Vec<_> = contents(open(&disk).view(), PRIMARY).into_keys().collect();
-            assert_eq!(keys, ["after", "before", "maybe"][..2 + usize::from(is_committed)], "after {life} changes");
+            assert_eq!(
+                keys,
+                ["after", "before", "maybe"][..2 + usize::from(is_committed)],
+                "after {life} changes"
+            );
         }
     }
 }
@@ -114,7 +133,10 @@ fn a_torn_end_is_dropped() {
         let (disk, _) = three_commits();
         disk.open(FIRST_SEGMENT).unwrap().truncate(size as u64).unwrap();
         open(&disk).apply(vec![Op::put("d", "4")]).unwrap();
-        assert_eq!(contents(open(&disk).view(), PRIMARY).into_keys().collect::<Vec<_>>(), ["a", "b", "d"]);
+        assert_eq!(
+            contents(open(&disk).view(), PRIMARY).into_keys().collect::<Vec<_>>(),
+            ["a", "b", "d"]
+        );
     }
 }
 
@@ -124,7 +146,10 @@ fn damage_anywhere_else_stops_the_start_and_names_fsck() {
     for offset in 0..last {
         flip(&disk, FIRST_SEGMENT, offset);
         let error = refusal(&disk);
-        assert!(error.contains("flux fsck") && error.contains(FIRST_SEGMENT), "byte {offset}: {error}");
+        assert!(
+            error.contains("flux fsck") && error.contains(FIRST_SEGMENT),
+            "byte {offset}: {error}"
+        );
         flip(&disk, FIRST_SEGMENT, offset);
     }
     for offset in 0..read(&disk, "manifest.json").len() {
@@ -146,7 +171,14 @@ fn a_missing_file_stops_the_start_unless_it_can_be_rebuilt() {
             writer.apply(vec![Op::put(format!("k{key}"), vec![0; 17_000])]).unwrap();
         }
         drop(writer);
-        disk.remove(files(&disk).keys().filter(|name| name.ends_with(".log")).nth(lost).unwrap()).unwrap();
+        disk.remove(
+            files(&disk)
+                .keys()
+                .filter(|name| name.ends_with(".log"))
+                .nth(lost)
+                .unwrap(),
+        )
+        .unwrap();
         assert!(refusal(&disk).contains("flux fsck"), "segment {lost}");
     }
     let (disk, _) = three_commits();
@@ -160,7 +192,10 @@ fn a_missing_file_stops_the_start_unless_it_can_be_rebuilt() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let (disk, _) = three_commits();
-    disk.create("manifest.json").unwrap().write_at(br#"{"format": 2, "all else": "has changed"}"#, 0).unwrap();
+    disk.create("manifest.json")
+        .unwrap()
+        .write_at(br#"{"format": 2, "all else": "has changed"}"#, 0)
+        .unwrap();
     assert!(refusal(&disk).contains("format 2"));
     assert_eq!(Salvage::open(Arc::new(disk)).err().unwrap().errno, Errno::ENOTSUP);
 }
@@ -168,10 +203,22 @@ fn a_newer_format_is_refused_untouched() {
 #[test]
 fn fsck_names_the_damaged_key_and_a_repair_keeps_the_rest() {
     let (disk, mut writer) = new_store();
-    writer.apply(vec![Op::put("dir.rotten", vec![b'R'; 80]), Op::put("dir.sound", vec![b'S'; 80])]).unwrap();
+    writer
+        .apply(vec![
+            Op::put("dir.rotten", vec![b'R'; 80]),
+            Op::put("dir.sound", vec![b'S'; 80]),
+        ])
+        .unwrap();
     writer.checkpoint().unwrap();
     writer.apply(vec![Op::put("later", "kept")]).unwrap();
-    flip(&disk, FIRST_SEGMENT, read(&disk, FIRST_SEGMENT).windows(8).position(|run| run == b"RRRRRRRR").unwrap());
+    flip(
+        &disk,
+        FIRST_SEGMENT,
+        read(&disk, FIRST_SEGMENT)
+            .windows(8)
+            .position(|run| run == b"RRRRRRRR")
+            .unwrap(),
+    );
     let error = writer.view().get(&"dir.rotten".into(), OWNER).unwrap_err();
     assert!(error.errno == Errno::EIO && error.text.contains("flux fsck"), "{error}");
     assert_eq!(writer.collect().unwrap_err().errno, Errno::EIO);
@@ -183,7 +230,10 @@ fn fsck_names_the_damaged_key_and_a_repair_keeps_the_rest() {
     let salvage = || Salvage::open(Arc::new(disk.clone())).unwrap();
     assert_eq!(salvage().check(), live);
     assert_eq!(salvage().repair(DamagedJobs::Stay).unwrap(), live);
-    assert_eq!(contents(open(&disk).view(), PRIMARY).into_keys().collect::<Vec<_>>(), ["dir", "dir.sound", "later"]);
+    assert_eq!(
+        contents(open(&disk).view(), PRIMARY).into_keys().collect::<Vec<_>>(),
+        ["dir", "dir.sound", "later"]
+    );
     assert!(salvage().check().damage.is_empty());
 }
 
@@ -191,15 +241,32 @@ fn fsck_names_the_damaged_key_and_a_repair_keeps_the_rest() {
 fn a_repair_can_set_a_damaged_job_aside() {
     let (disk, mut writer) = new_store();
     let keys = ["job.0.0.0.1.J", "job.0.0.0.1.eventlog", "job.0.0.0.2.J"];
-    writer.apply(keys.iter().zip(b"RST").map(|(key, &byte)| Op::put(*key, vec![byte; 80])).collect()).unwrap();
-    let rotten = read(&disk, FIRST_SEGMENT).windows(8).position(|run| run == b"RRRRRRRR").unwrap();
+    writer
+        .apply(
+            keys.iter()
+                .zip(b"RST")
+                .map(|(key, &byte)| Op::put(*key, vec![byte; 80]))
+                .collect(),
+        )
+        .unwrap();
+    let rotten = read(&disk, FIRST_SEGMENT)
+        .windows(8)
+        .position(|run| run == b"RRRRRRRR")
+        .unwrap();
     writer.checkpoint().unwrap();
     drop(writer);
     flip(&disk, FIRST_SEGMENT, rotten);
-    Salvage::open(Arc::new(disk.clone())).unwrap().repair(DamagedJobs::SetAside).unwrap();
+    Salvage::open(Arc::new(disk.clone()))
+        .unwrap()
+        .repair(DamagedJobs::SetAside)
+        .unwrap();
     let mut left = contents(open(&disk).view(), PRIMARY);
     left.retain(|path, plain| *plain != Plain::Directory || path.ends_with(".1"));
-    let expected = ["job.0.0.0.2.J", "lost+found.job.0.0.0.1", "lost+found.job.0.0.0.1.eventlog"];
+    let expected = [
+        "job.0.0.0.2.J",
+        "lost+found.job.0.0.0.1",
+        "lost+found.job.0.0.0.1.eventlog",
+    ];
     assert_eq!(left.into_keys().collect::<Vec<_>>(), expected);
 }
 
@@ -224,7 +291,10 @@ fn damage_early_in_a_long_log_is_found_by_the_audit_and_stops_the_next_start() {
         flip(&disk, segment, 20);
         let starts = Writer::open(Arc::new(disk.clone()), StoreOptions::default()).is_ok();
         assert!(starts || number >= 8, "{segment} was read at the start");
-        assert!(!starts || number < segments.len() - 3, "{segment} was not read at the start");
+        assert!(
+            !starts || number < segments.len() - 3,
+            "{segment} was not read at the start"
+        );
         if starts {
             assert!(audit().unwrap_err().text.contains(segment));
         }
@@ -250,7 +320,9 @@ fn hollowing_keeps_every_key_wherever_it_is_cut_short() {
                 ])
                 .unwrap();
         }
-        writer.apply(vec![Op::unlink("junk"), Op::Copy("dir".into(), "copy".into())]).unwrap();
+        writer
+            .apply(vec![Op::unlink("junk"), Op::Copy("dir".into(), "copy".into())])
+            .unwrap();
         let rootref = root(&mut writer);
         disk.fail_after(life);
         let is_hollow = writer.collect_in_place().is_ok();
@@ -261,8 +333,16 @@ fn hollowing_keeps_every_key_wherever_it_is_cut_short() {
         let expected = contents(writer.view(), PRIMARY);
         drop(writer);
         disk.cut_power(|| false);
-        assert_eq!(Salvage::open(Arc::new(disk.clone())).unwrap().check().damage, [""; 0], "after {life:?} changes");
-        let junk = files(&disk).into_values().flatten().filter(|&byte| byte == b'J').count();
+        assert_eq!(
+            Salvage::open(Arc::new(disk.clone())).unwrap().check().damage,
+            [""; 0],
+            "after {life:?} changes"
+        );
+        let junk = files(&disk)
+            .into_values()
+            .flatten()
+            .filter(|&byte| byte == b'J')
+            .count();
         assert!(!is_hollow || junk < 8000, "{junk} bytes of garbage are left");
         let mut writer = open(&disk);
         assert_eq!(contents(writer.view(), PRIMARY), expected);
@@ -274,19 +354,36 @@ fn hollowing_keeps_every_key_wherever_it_is_cut_short() {
 #[test]
 fn a_check_reads_what_copies_share_once() {
     let (disk, mut writer) = new_store();
-    writer.apply(vec![Op::put("tree.k", vec![b'R'; 80]), Op::put("tree.sound", "1")]).unwrap();
+    writer
+        .apply(vec![Op::put("tree.k", vec![b'R'; 80]), Op::put("tree.sound", "1")])
+        .unwrap();
     for _ in 0..50 {
         let copy = |from: &str, to: &str| Op::Copy(from.into(), to.into());
         writer
-            .apply(vec![copy("tree", "next.a"), copy("tree", "next.b"), copy("next", "tree"), Op::unlink("next")])
+            .apply(vec![
+                copy("tree", "next.a"),
+                copy("tree", "next.b"),
+                copy("next", "tree"),
+                Op::unlink("next"),
+            ])
             .unwrap();
     }
     let report = writer.start_check().run().unwrap();
     assert_eq!((report.keys, report.bytes, report.damage.len()), (2 << 50, 81 << 50, 0));
     writer.checkpoint().unwrap();
     drop(writer);
-    flip(&disk, FIRST_SEGMENT, read(&disk, FIRST_SEGMENT).windows(8).position(|run| run == b"RRRRRRRR").unwrap());
-    Salvage::open(Arc::new(disk.clone())).unwrap().repair(DamagedJobs::Stay).unwrap();
+    flip(
+        &disk,
+        FIRST_SEGMENT,
+        read(&disk, FIRST_SEGMENT)
+            .windows(8)
+            .position(|run| run == b"RRRRRRRR")
+            .unwrap(),
+    );
+    Salvage::open(Arc::new(disk.clone()))
+        .unwrap()
+        .repair(DamagedJobs::Stay)
+        .unwrap();
     let report = open(&disk).start_check().run().unwrap();
     assert_eq!((report.keys, report.damage.len()), (1 << 50, 0));
 }
@@ -295,7 +392,12 @@ fn a_check_reads_what_copies_share_once() {
 fn a_directory_has_one_user_at_a_time() {
     let scratch = tempfile::tempdir().unwrap();
     let path = DirectoryDisk::path_in(scratch.path());
-    let open = || Writer::open(Arc::new(DirectoryDisk::lock(&path, Durability::Synced)?), StoreOptions::default());
+    let open = || {
+        Writer::open(
+            Arc::new(DirectoryDisk::lock(&path, Durability::Synced)?),
+            StoreOptions::default(),
+        )
+    };
     let mut writer = open().unwrap();
     writer.apply(vec![Op::put("k", "v")]).unwrap();
     writer.collect().unwrap();
@@ -305,6 +407,13 @@ fn a_directory_has_one_user_at_a_time() {
     std::fs::write(path.join("000001-catalog.sqlite"), [7; 4096]).unwrap();
     assert!(open().err().unwrap().text.contains("flux fsck"));
     let disk = DirectoryDisk::lock(&path, Durability::Synced).unwrap();
-    assert_eq!(Salvage::open(Arc::new(disk)).unwrap().repair(DamagedJobs::Stay).unwrap().keys, 1);
+    assert_eq!(
+        Salvage::open(Arc::new(disk))
+            .unwrap()
+            .repair(DamagedJobs::Stay)
+            .unwrap()
+            .keys,
+        1
+    );
     assert_eq!(get(&open().unwrap(), "k"), "v");
 }

@@ -29,14 +29,23 @@ fn key() -> impl Strategy<Value = String> {
 }
 
 fn value() -> impl Strategy<Value = Value> {
-    let bytes = |(byte, size): (u8, usize)| (0..size).map(|index| byte.wrapping_add(index as u8)).collect::<Vec<_>>();
-    let plain = (any::<u8>(), prop_oneof![0..8usize, 0..400usize]).prop_map(bytes).prop_map(Piece::plain);
+    let bytes = |(byte, size): (u8, usize)| {
+        (0..size)
+            .map(|index| byte.wrapping_add(index as u8))
+            .collect::<Vec<_>>()
+    };
+    let plain = (any::<u8>(), prop_oneof![0..8usize, 0..400usize])
+        .prop_map(bytes)
+        .prop_map(Piece::plain);
     let shared = (0..2u8, Just(150)).prop_map(bytes).prop_map(Piece::shared);
     vec(prop_oneof![3 => plain, 1 => shared], 0..3).prop_map(Value::from_iter)
 }
 
 fn transaction() -> impl Strategy<Value = Vec<Op>> {
-    let link = |target| Symlink { namespace: Some("elsewhere".into()), target };
+    let link = |target| Symlink {
+        namespace: Some("elsewhere".into()),
+        target,
+    };
     let op = prop_oneof![
         8 => ("a\\.[a-z]", value()).prop_map(|(key, value)| Op::put(key, value)),
         3 => (key(), value()).prop_map(|(key, value)| Op::put(key, value)),
@@ -75,7 +84,9 @@ fn is_within(path: &str, top: &str) -> bool {
 /// Removes a key, or gives `None` if a link is on the way: every link here leads out of the namespace.
 fn clear(map: &mut Map, path: &str) -> Option<()> {
     map.retain(|other, _| !is_within(other, path));
-    above(path).all(|directory| !matches!(map.get(directory), Some(Plain::Link(_)))).then_some(())
+    above(path)
+        .all(|directory| !matches!(map.get(directory), Some(Plain::Link(_))))
+        .then_some(())
 }
 
 fn set(map: &mut Map, path: &str, plain: Plain) -> Option<()> {
@@ -105,8 +116,9 @@ fn apply(map: &mut Map, op: &Op) -> Option<()> {
         Op::Symlink(key, link) => set(map, &key.path, Plain::Link(link.to_string())),
         Op::Copy(from, to) => {
             let source = map.iter().filter(|(path, _)| is_within(path, &from.path));
-            let copies: Map =
-                source.map(|(path, plain)| (path.replacen(&from.path, &to.path, 1), plain.clone())).collect();
+            let copies: Map = source
+                .map(|(path, plain)| (path.replacen(&from.path, &to.path, 1), plain.clone()))
+                .collect();
             set(map, &to.path, copies.get(&to.path)?.clone())?;
             map.extend(copies);
             Some(())
@@ -137,7 +149,15 @@ impl World {
     fn new() -> World {
         let (disk, writer) = new_store();
         let follower = writer.view().clone();
-        World { disk, writer, follower, map: Map::new(), snapshots: Vec::new(), roots: Vec::new(), collection: None }
+        World {
+            disk,
+            writer,
+            follower,
+            map: Map::new(),
+            snapshots: Vec::new(),
+            roots: Vec::new(),
+            collection: None,
+        }
     }
 
     fn take(&mut self, step: Step) {
@@ -149,7 +169,9 @@ impl World {
             Step::Checkpoint => self.writer.checkpoint().unwrap(),
             Step::StartCollection => self.collection = Some(self.writer.start_collection().unwrap().copy().unwrap()),
             Step::FinishCollection => {
-                let Some(collection) = self.collection.take() else { return };
+                let Some(collection) = self.collection.take() else {
+                    return;
+                };
                 self.check_roots();
                 self.writer.finish_collection(Ok(collection)).unwrap();
                 self.follower = self.writer.view().clone();
@@ -160,7 +182,10 @@ impl World {
     }
 
     fn commit(&mut self, group: Vec<Vec<Op>>, versions: Versions) {
-        let transactions: Vec<_> = group.iter().map(|ops| StoreTransaction::new(ops.clone(), OWNER)).collect();
+        let transactions: Vec<_> = group
+            .iter()
+            .map(|ops| StoreTransaction::new(ops.clone(), OWNER))
+            .collect();
         let results = self.writer.commit(&transactions, versions);
         for (ops, result) in group.iter().zip(results) {
             let expected = after(&self.map, ops);
@@ -210,7 +235,9 @@ impl World {
     fn check_roots(&mut self) {
         for (rootref, map) in self.roots.drain(..) {
             let create = Op::CreateNamespace("past".into(), UserId::UNKNOWN);
-            self.writer.apply([create].into_iter().chain(Op::set_root("past", rootref)).collect()).unwrap();
+            self.writer
+                .apply([create].into_iter().chain(Op::set_root("past", rootref)).collect())
+                .unwrap();
             assert_eq!(contents(self.writer.view(), "past"), map);
             let past = self.writer.view().namespace("past", OWNER).unwrap().root.clone();
             assert_eq!(finish(|| self.writer.hash_directory(&past)), Ok(rootref));

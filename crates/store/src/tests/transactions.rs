@@ -9,22 +9,39 @@ use super::*;
 use crate::{MAX_KEY_DEPTH, MAX_KEY_SIZE, StoreTransaction, Versions};
 
 fn link(key: &str, target: &str) -> Op {
-    Op::Symlink(key.into(), Symlink { namespace: None, target: target.into() })
+    Op::Symlink(
+        key.into(),
+        Symlink {
+            namespace: None,
+            target: target.into(),
+        },
+    )
 }
 
 #[test]
 fn links_are_followed_by_reads_and_on_the_way_to_a_write() {
     let (_, mut writer) = new_store();
-    let commit = writer.apply(vec![link("l", "a..b."), link("m", "l"), Op::put(".m.x", "1")]).unwrap();
+    let commit = writer
+        .apply(vec![link("l", "a..b."), link("m", "l"), Op::put(".m.x", "1")])
+        .unwrap();
     assert_eq!(commit.touched.last().unwrap().0, "a.b.x".into());
-    assert_eq!([get(&writer, "a.b.x"), get(&writer, "l.x"), get(&writer, "m.x")], ["1", "1", "1"]);
+    assert_eq!(
+        [get(&writer, "a.b.x"), get(&writer, "l.x"), get(&writer, "m.x")],
+        ["1", "1", "1"]
+    );
 }
 
 #[test]
 fn a_bad_transaction_changes_nothing() {
     let (_, mut writer) = new_store();
     let deepest = ["d"; MAX_KEY_DEPTH].join(".");
-    writer.apply(vec![link("loop", "loop"), Op::put(&*deepest, "x"), Op::link_namespace("out", "other")]).unwrap();
+    writer
+        .apply(vec![
+            link("loop", "loop"),
+            Op::put(&*deepest, "x"),
+            Op::link_namespace("out", "other"),
+        ])
+        .unwrap();
     let before = (contents(writer.view(), PRIMARY), writer.log_size());
     for (op, errno) in [
         (Op::put("loop.x", ""), Errno::ELOOP),
@@ -41,11 +58,16 @@ fn a_bad_transaction_changes_nothing() {
         (Op::RemoveNamespace(PRIMARY.into()), Errno::ENOTSUP),
         (Op::CreateNamespace(PRIMARY.into(), UserId(1)), Errno::EEXIST),
     ] {
-        let error = writer.apply(vec![Op::put("first", vec![0; 500]), op.clone()]).unwrap_err();
+        let error = writer
+            .apply(vec![Op::put("first", vec![0; 500]), op.clone()])
+            .unwrap_err();
         assert_eq!(error.errno, errno, "{op:?}: {error}");
         assert_eq!((contents(writer.view(), PRIMARY), writer.log_size()), before);
     }
-    assert_eq!(writer.view().get(&"loop".into(), OWNER).unwrap_err().errno, Errno::ELOOP);
+    assert_eq!(
+        writer.view().get(&"loop".into(), OWNER).unwrap_err().errno,
+        Errno::ELOOP
+    );
     // The deepest tree there can be fits the stack of every walk.
     root(&mut writer);
     writer.collect().unwrap();
@@ -57,13 +79,21 @@ fn a_guest_namespace_is_linked_and_then_frozen() {
     let (disk, mut writer) = new_store();
     let output = Key::new("job-1", "output");
     writer
-        .apply(vec![Op::CreateNamespace("job-1".into(), UserId(7)), Op::link_namespace("job.guest", "job-1")])
+        .apply(vec![
+            Op::CreateNamespace("job-1".into(), UserId(7)),
+            Op::link_namespace("job.guest", "job-1"),
+        ])
         .unwrap();
     assert_eq!(writer.apply(vec![Op::append(&output, "a")]).unwrap().version, 1);
     drop(writer);
     let mut writer = open(&disk);
     assert_eq!(get(&writer, "job.guest.output"), "a");
-    let commit = writer.apply(vec![Op::append(&output, "b"), Op::Freeze("job-1".into(), "job.guest".into())]).unwrap();
+    let commit = writer
+        .apply(vec![
+            Op::append(&output, "b"),
+            Op::Freeze("job-1".into(), "job.guest".into()),
+        ])
+        .unwrap();
     assert_eq!((commit.removed, commit.version), (vec!["job-1".into()], 2));
     assert_eq!(get(&writer, "job.guest.output"), "ab");
     assert_eq!(writer.view().get(&output, OWNER).unwrap_err().errno, Errno::ENOTSUP);
@@ -72,7 +102,13 @@ fn a_guest_namespace_is_linked_and_then_frozen() {
 #[test]
 fn a_guest_has_only_plain_keys_in_their_own_namespace() {
     let (_, mut writer) = new_store();
-    let (guest, mine) = (Cred { userid: UserId(7), roles: Roles::USER }, |path| Key::new("mine", path));
+    let (guest, mine) = (
+        Cred {
+            userid: UserId(7),
+            roles: Roles::USER,
+        },
+        |path| Key::new("mine", path),
+    );
     let create = |name: &str, owner| Op::CreateNamespace(name.into(), UserId(owner));
     writer
         .apply(vec![
@@ -82,7 +118,12 @@ fn a_guest_has_only_plain_keys_in_their_own_namespace() {
             Op::link_namespace(mine("up"), PRIMARY),
         ])
         .unwrap();
-    let mut attempt = |op| writer.commit(&[StoreTransaction::new(vec![op], guest)], Versions::Each).remove(0).map(drop);
+    let mut attempt = |op| {
+        writer
+            .commit(&[StoreTransaction::new(vec![op], guest)], Versions::Each)
+            .remove(0)
+            .map(drop)
+    };
     assert_eq!(attempt(Op::put(mine("k"), "v")), Ok(()));
     for op in [
         Op::put("k", "v"),
@@ -98,16 +139,26 @@ fn a_guest_has_only_plain_keys_in_their_own_namespace() {
     for key in ["secret".into(), "missing".into(), mine("up.secret")] {
         assert_eq!(writer.view().get(&key, guest).unwrap_err().errno, Errno::EPERM);
     }
-    let nobody = Cred { userid: UserId::UNKNOWN, roles: Roles::USER };
-    assert_eq!(writer.view().get(&"secret".into(), nobody).unwrap_err().errno, Errno::EPERM);
+    let nobody = Cred {
+        userid: UserId::UNKNOWN,
+        roles: Roles::USER,
+    };
+    assert_eq!(
+        writer.view().get(&"secret".into(), nobody).unwrap_err().errno,
+        Errno::EPERM
+    );
 }
 
 #[test]
 fn a_repeated_environment_is_written_once_and_stays_shared() {
     let (_, mut writer) = new_store();
     let environment = "E".repeat(90);
-    let put =
-        |job| Op::put(format!("job.{job}"), Value::from_iter([Piece::shared(environment.clone()), Piece::plain("!")]));
+    let put = |job| {
+        Op::put(
+            format!("job.{job}"),
+            Value::from_iter([Piece::shared(environment.clone()), Piece::plain("!")]),
+        )
+    };
     // The piece is first staged by a transaction that fails.
     writer.apply(vec![put(0), Op::unlink(".")]).unwrap_err();
     for job in 0..30 {
@@ -121,17 +172,27 @@ fn a_repeated_environment_is_written_once_and_stays_shared() {
 #[test]
 fn a_start_gives_back_the_space_of_what_was_removed() {
     let (disk, mut writer) = new_store();
-    writer.apply(vec![Op::put("big", vec![1; 1 << 21]), Op::put("small", "kept")]).unwrap();
+    writer
+        .apply(vec![Op::put("big", vec![1; 1 << 21]), Op::put("small", "kept")])
+        .unwrap();
     let full = writer.log_size();
     writer.clean_up_at_start(|_| false);
     assert_eq!(writer.log_size(), full);
-    writer.apply(vec![Op::unlink("big"), Op::CreateNamespace("leftover".into(), UserId(1))]).unwrap();
+    writer
+        .apply(vec![
+            Op::unlink("big"),
+            Op::CreateNamespace("leftover".into(), UserId(1)),
+        ])
+        .unwrap();
     drop(writer);
     let mut writer = open(&disk);
     writer.clean_up_at_start(|name| name == "leftover");
     // Most of what is left is the empty catalog.
     assert!(writer.disk_size().unwrap() < 32_000);
-    assert_eq!((get(&writer, "small"), writer.view().namespaces().len()), ("kept".into(), 1));
+    assert_eq!(
+        (get(&writer, "small"), writer.view().namespaces().len()),
+        ("kept".into(), 1)
+    );
 }
 
 #[test]
@@ -139,7 +200,9 @@ fn a_move_takes_a_key_with_all_below_it_and_passes_over_one_that_is_absent() {
     let (_, mut writer) = new_store();
     writer.apply(vec![Op::put("a.b", "1")]).unwrap();
     let moves = [("a", "x.a"), ("a", "x.a"), ("x.a.b.c", "y")];
-    writer.apply(moves.map(|(from, to)| Op::Move(from.into(), to.into())).into()).unwrap();
+    writer
+        .apply(moves.map(|(from, to)| Op::Move(from.into(), to.into())).into())
+        .unwrap();
     assert_eq!(writer.view().get(&"x.a.b".into(), OWNER).unwrap(), "1");
     for key in ["a", "y"] {
         assert_eq!(writer.view().get(&key.into(), OWNER).unwrap_err().errno, Errno::ENOENT);

@@ -88,7 +88,11 @@ impl Encoder<'_> {
                 self.directory(directory)
             }
             TreeEntry::Symlink(link) => {
-                self.out.push(if link.namespace.is_some() { NAMESPACE_SYMLINK } else { SYMLINK });
+                self.out.push(if link.namespace.is_some() {
+                    NAMESPACE_SYMLINK
+                } else {
+                    SYMLINK
+                });
                 if let Some(namespace) = &link.namespace {
                     self.out.pack_text(namespace);
                 }
@@ -107,11 +111,17 @@ impl Encoder<'_> {
         self.out.pack_count(parts.len());
         for part in parts {
             match part {
-                ValuePart::Bytes { begins_write, content: ValueContent::Inline(bytes) } => {
+                ValuePart::Bytes {
+                    begins_write,
+                    content: ValueContent::Inline(bytes),
+                } => {
                     self.out.push(INLINE_PART | u8::from(*begins_write));
                     self.out.pack_bytes(bytes);
                 }
-                ValuePart::Bytes { begins_write, content: ValueContent::Stored(extent) } => {
+                ValuePart::Bytes {
+                    begins_write,
+                    content: ValueContent::Stored(extent),
+                } => {
                     self.out.push(STORED_PART | u8::from(*begins_write));
                     self.placer.place_data(*extent)?.pack(self.out);
                 }
@@ -137,7 +147,9 @@ impl NodeKind {
     pub(super) fn unpack(bytes: &[u8]) -> Result<NodeKind, Malformed> {
         let mut input = Unpacker::new(bytes);
         let kind = match input.byte()? {
-            LEAF => NodeKind::Leaf(list(&mut input, |input| Ok((input.text()?.into(), TreeEntry::unpack(input)?)))?),
+            LEAF => NodeKind::Leaf(list(&mut input, |input| {
+                Ok((input.text()?.into(), TreeEntry::unpack(input)?))
+            })?),
             BRANCH => {
                 let mut buckets = Box::<[Directory; FANOUT]>::default();
                 for bucket in buckets.iter_mut() {
@@ -158,8 +170,14 @@ impl TreeEntry {
             VALUE => TreeEntry::Value(StoredValue::unpack(input)?),
             DIRECTORY => TreeEntry::Directory(Directory::unpack(input)?),
             kind @ (SYMLINK | NAMESPACE_SYMLINK) => {
-                let namespace = (kind == NAMESPACE_SYMLINK).then(|| input.text()).transpose()?.map(str::to_owned);
-                TreeEntry::Symlink(Arc::new(Symlink { namespace, target: input.text()?.to_owned() }))
+                let namespace = (kind == NAMESPACE_SYMLINK)
+                    .then(|| input.text())
+                    .transpose()?
+                    .map(str::to_owned);
+                TreeEntry::Symlink(Arc::new(Symlink {
+                    namespace,
+                    target: input.text()?.to_owned(),
+                }))
             }
             _ => return Err(Malformed),
         })
@@ -169,7 +187,10 @@ impl TreeEntry {
 impl Directory {
     pub(crate) fn unpack(input: &mut Unpacker) -> Result<Directory, Malformed> {
         let length = input.number()?;
-        Ok(Directory { link: (length > 0).then(|| NodeLink::unpack(input)).transpose()?, length })
+        Ok(Directory {
+            link: (length > 0).then(|| NodeLink::unpack(input)).transpose()?,
+            length,
+        })
     }
 }
 
@@ -199,13 +220,19 @@ impl ValuePart {
             }
             _ => return Err(Malformed),
         };
-        Ok(ValuePart::Bytes { begins_write: kind & BEGINS_WRITE != 0, content })
+        Ok(ValuePart::Bytes {
+            begins_write: kind & BEGINS_WRITE != 0,
+            content,
+        })
     }
 }
 
 impl NodeLink {
     fn unpack(input: &mut Unpacker) -> Result<NodeLink, Malformed> {
-        Ok(NodeLink::Stored(Stored { extent: Extent::unpack(input)?, depth: input.byte()? }))
+        Ok(NodeLink::Stored(Stored {
+            extent: Extent::unpack(input)?,
+            depth: input.byte()?,
+        }))
     }
 }
 

@@ -48,7 +48,10 @@ impl Directory {
         } else {
             NodeKind::Leaf(entries)
         };
-        Directory { link: (length > 0).then(|| NodeLink::new(kind)), length }
+        Directory {
+            link: (length > 0).then(|| NodeLink::new(kind)),
+            length,
+        }
     }
 
     /// Divides sorted entries among the buckets of a branch.
@@ -109,7 +112,10 @@ impl Directory {
     }
 
     fn update_at(&mut self, name: &str, level: u32, nodes: &Nodes, change: Change) -> Result<(), Error> {
-        match nodes.edit(self.link.get_or_insert_with(|| NodeLink::new(NodeKind::Leaf(Vec::new()))))? {
+        match nodes.edit(
+            self.link
+                .get_or_insert_with(|| NodeLink::new(NodeKind::Leaf(Vec::new()))),
+        )? {
             NodeKind::Leaf(entries) => {
                 update_leaf(entries, name, change)?;
                 self.length = entries.len();
@@ -139,8 +145,9 @@ fn search(entries: &[(SmolStr, TreeEntry)], name: &str) -> Result<usize, usize> 
 
 fn update_leaf(entries: &mut Vec<(SmolStr, TreeEntry)>, name: &str, change: Change) -> Result<(), Error> {
     let place = search(entries, name);
-    let mut slot =
-        place.ok().map(|index| mem::replace(&mut entries[index].1, TreeEntry::Directory(Directory::default())));
+    let mut slot = place
+        .ok()
+        .map(|index| mem::replace(&mut entries[index].1, TreeEntry::Directory(Directory::default())));
     change(&mut slot)?;
     match (place, slot) {
         (Ok(index), Some(entry)) => entries[index].1 = entry,

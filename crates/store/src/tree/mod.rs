@@ -46,7 +46,11 @@ impl TreeEntry {
 
     /// The number of names in the longest key below it.
     pub(crate) fn depth(&self) -> u8 {
-        if let TreeEntry::Directory(directory) = self { directory.depth() } else { 0 }
+        if let TreeEntry::Directory(directory) = self {
+            directory.depth()
+        } else {
+            0
+        }
     }
 }
 
@@ -106,14 +110,20 @@ pub(crate) enum NodeKind {
 
 impl TreeNode {
     fn new(kind: NodeKind) -> TreeNode {
-        TreeNode { kind, digest: OnceLock::new(), depth: OnceLock::new() }
+        TreeNode {
+            kind,
+            digest: OnceLock::new(),
+            depth: OnceLock::new(),
+        }
     }
 
     fn depth(&self) -> u8 {
         *self.depth.get_or_init(|| match &self.kind {
-            NodeKind::Leaf(entries) => {
-                entries.iter().map(|(_, entry)| entry.depth().saturating_add(1)).max().unwrap_or(0)
-            }
+            NodeKind::Leaf(entries) => entries
+                .iter()
+                .map(|(_, entry)| entry.depth().saturating_add(1))
+                .max()
+                .unwrap_or(0),
             NodeKind::Branch(buckets) => buckets.iter().map(Directory::depth).max().unwrap_or(0),
             NodeKind::Run(_) => 0,
         })

@@ -29,7 +29,10 @@ struct NodeCache {
 
 impl Nodes {
     pub fn new(log: Arc<Log>) -> Nodes {
-        Nodes { log, cache: RefCell::default() }
+        Nodes {
+            log,
+            cache: RefCell::default(),
+        }
     }
 
     pub fn load(&self, link: &NodeLink) -> Result<Arc<TreeNode>, Error> {
@@ -41,7 +44,10 @@ impl Nodes {
         if let Some(node) = cache.recent.get(&address) {
             return Ok(node.clone());
         }
-        let node = cache.older.remove(&address).map_or_else(|| self.read(stored).map(Arc::new), Ok)?;
+        let node = cache
+            .older
+            .remove(&address)
+            .map_or_else(|| self.read(stored).map(Arc::new), Ok)?;
         if cache.recent.len() == CACHED_NODES {
             mem::swap(&mut cache.recent, &mut cache.older);
             cache.recent.clear();
@@ -69,7 +75,9 @@ impl Nodes {
     fn read(&self, stored: &Stored) -> Result<TreeNode, Error> {
         let mut bytes = Vec::new();
         self.log.read(stored.extent, &mut bytes)?;
-        NodeKind::unpack(&bytes).map(TreeNode::new).map_err(|cause| self.log.damaged(stored.extent.address, cause))
+        NodeKind::unpack(&bytes)
+            .map(TreeNode::new)
+            .map_err(|cause| self.log.damaged(stored.extent.address, cause))
     }
 }
 

@@ -59,7 +59,11 @@ impl ValuePart {
     }
 
     fn level(&self) -> u8 {
-        if let ValuePart::Run { level, .. } = self { *level } else { 0 }
+        if let ValuePart::Run { level, .. } = self {
+            *level
+        } else {
+            0
+        }
     }
 }
 
@@ -71,7 +75,17 @@ impl StoredValue {
 
     /// The bytes, if the value is one short write: a `val` in a tree object.
     pub(crate) fn as_inline(&self) -> Option<&[u8]> {
-        if let [ValuePart::Bytes { content: ValueContent::Inline(bytes), .. }] = &*self.0 { Some(bytes) } else { None }
+        if let [
+            ValuePart::Bytes {
+                content: ValueContent::Inline(bytes),
+                ..
+            },
+        ] = &*self.0
+        {
+            Some(bytes)
+        } else {
+            None
+        }
     }
 
     /// This value with more parts, none of which is a run.
@@ -87,7 +101,11 @@ impl StoredValue {
             {
                 let level = parts[start].level() + 1;
                 let run = StoredValue(parts.drain(start..).collect());
-                parts.push(ValuePart::Run { size: run.size(), link: NodeLink::new(NodeKind::Run(run)), level });
+                parts.push(ValuePart::Run {
+                    size: run.size(),
+                    link: NodeLink::new(NodeKind::Run(run)),
+                    level,
+                });
             }
         }
         StoredValue(parts.into())
@@ -95,7 +113,13 @@ impl StoredValue {
 
     /// The pieces of the value, from the one that holds `offset`.
     pub(crate) fn pieces<'a>(&self, offset: u64, nodes: &'a Nodes) -> Pieces<'a> {
-        Pieces { nodes, current: (self.clone(), 0), above: Vec::new(), position: 0, from: offset }
+        Pieces {
+            nodes,
+            current: (self.clone(), 0),
+            above: Vec::new(),
+            position: 0,
+            from: offset,
+        }
     }
 
     /// At most `limit` bytes from `offset`.
@@ -154,10 +178,16 @@ impl Pieces<'_> {
                 _ if start < self.from && end <= self.from => self.position = end,
                 ValuePart::Bytes { begins_write, content } => {
                     self.position = end;
-                    return Ok(Some(Piece { start, begins_write: *begins_write, content: content.clone() }));
+                    return Ok(Some(Piece {
+                        start,
+                        begins_write: *begins_write,
+                        content: content.clone(),
+                    }));
                 }
                 ValuePart::Run { link, .. } => {
-                    let NodeKind::Run(run) = &self.nodes.load(link)?.kind else { return Err(misplaced()) };
+                    let NodeKind::Run(run) = &self.nodes.load(link)?.kind else {
+                        return Err(misplaced());
+                    };
                     self.above.push(std::mem::replace(&mut self.current, (run.clone(), 0)));
                 }
             }

@@ -35,7 +35,15 @@ impl Child {
         unsafe {
             let mut info: libc::siginfo_t = mem::zeroed();
             let mut usage: libc::rusage = mem::zeroed();
-            if libc::syscall(libc::SYS_waitid, libc::P_PID, self.id(), &raw mut info, options, &raw mut usage) < 0 {
+            if libc::syscall(
+                libc::SYS_waitid,
+                libc::P_PID,
+                self.id(),
+                &raw mut info,
+                options,
+                &raw mut usage,
+            ) < 0
+            {
                 return Err(io::Error::last_os_error());
             }
             let status = match info.si_code {
@@ -60,7 +68,8 @@ impl Child {
 
     /// Waits for the process to exit, and collects it.
     pub fn wait(self) -> io::Result<ExitStatus> {
-        self.collect(WaitOptions::empty())?.ok_or_else(|| io::Error::from_raw_os_error(libc::ECHILD))
+        self.collect(WaitOptions::empty())?
+            .ok_or_else(|| io::Error::from_raw_os_error(libc::ECHILD))
     }
 
     fn collect(&self, options: WaitOptions) -> io::Result<Option<ExitStatus>> {

@@ -93,7 +93,10 @@ impl<'a> Command<'a> {
     pub fn find_program(&self) -> Option<PathBuf> {
         let directory = self.directory.unwrap_or(Path::new(""));
         let candidates = self.candidates(self.arguments.iter().next()?);
-        candidates.iter().map(|path| directory.join(OsStr::from_bytes(path))).find(|path| path.is_file())
+        candidates
+            .iter()
+            .map(|path| directory.join(OsStr::from_bytes(path)))
+            .find(|path| path.is_file())
     }
 
     /// The paths at which the program may be, in the order to try them.

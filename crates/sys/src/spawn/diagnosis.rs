@@ -21,14 +21,20 @@ const HEADER_BYTES: u64 = 256;
 
 /// The cause of exec's `error`, if there is more to say than the error does.
 pub(super) fn explain(command: &Command, error: &io::Error) -> Option<String> {
-    let errno = error.raw_os_error().filter(|errno| [libc::ENOENT, libc::EACCES, libc::ENOEXEC].contains(errno))?;
+    let errno = error
+        .raw_os_error()
+        .filter(|errno| [libc::ENOENT, libc::EACCES, libc::ENOEXEC].contains(errno))?;
     let program = command.find_program()?;
     if statvfs(&program).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
         return Some("its file system is mounted noexec".into());
     }
     access(&program, Access::EXEC_OK).ok()?;
     let mut header = Vec::new();
-    File::open(&program).ok()?.take(HEADER_BYTES).read_to_end(&mut header).ok()?;
+    File::open(&program)
+        .ok()?
+        .take(HEADER_BYTES)
+        .read_to_end(&mut header)
+        .ok()?;
     if header.starts_with(MARKED_SCRIPT) {
         return Some("a byte order mark hides its #! line; save it as UTF-8 without one".into());
     }
@@ -39,7 +45,9 @@ pub(super) fn explain(command: &Command, error: &io::Error) -> Option<String> {
     let interpreter = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?;
     let path = Path::new(OsStr::from_bytes(interpreter));
     if interpreter.ends_with(b"\r") {
-        return Some(format!("it has CRLF line ends, so its interpreter reads as {path:?}; convert it with dos2unix"));
+        return Some(format!(
+            "it has CRLF line ends, so its interpreter reads as {path:?}; convert it with dos2unix"
+        ));
     }
     Some(format!("can't run its interpreter {path:?}: {}", describe(error)))
 }

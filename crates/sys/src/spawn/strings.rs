@@ -89,7 +89,12 @@ impl SpawnEnvironment {
     /// Removes the variables whose names are not wanted.
     pub fn retain(&mut self, is_wanted: impl Fn(&[u8]) -> bool) {
         let Strings { bytes, spans } = &mut self.0;
-        spans.retain(|span| bytes[span.clone()].split(|byte| *byte == b'=').next().is_some_and(&is_wanted));
+        spans.retain(|span| {
+            bytes[span.clone()]
+                .split(|byte| *byte == b'=')
+                .next()
+                .is_some_and(&is_wanted)
+        });
     }
 
     /// The value of a variable.

@@ -19,7 +19,12 @@ fn script(text: &str) -> Strings {
 
 fn output(command: Command<'_>) -> String {
     let (mut reader, writer) = io::pipe().unwrap();
-    let child = Command { descriptors: &[(writer.as_fd(), 1)], ..command }.spawn().unwrap();
+    let child = Command {
+        descriptors: &[(writer.as_fd(), 1)],
+        ..command
+    }
+    .spawn()
+    .unwrap();
     drop(writer);
     let mut text = String::new();
     reader.read_to_string(&mut text).unwrap();
@@ -35,27 +40,42 @@ fn the_child_gets_its_directory_limits_mask_and_environment() {
     let arguments = script("echo $(pwd) $(ulimit -n) $(umask) $WORD");
     let limits = ["nofile".parse::<LimitKind>().unwrap().current().with_soft(Some(77))];
     let command = Command::new(&arguments, &environment);
-    let command = Command { directory: Some(Path::new("/")), limits: &limits, umask: Some(0o27), ..command };
+    let command = Command {
+        directory: Some(Path::new("/")),
+        limits: &limits,
+        umask: Some(0o27),
+        ..command
+    };
     assert_eq!(output(command), "/ 77 0027 second\n");
 }
 
 #[test]
 fn the_child_is_bound_and_leads_a_group() {
     let allowed = sched_getaffinity(None).unwrap();
-    let processor = (0..CpuSet::MAX_CPU).find(|processor| allowed.is_set(*processor)).unwrap();
+    let processor = (0..CpuSet::MAX_CPU)
+        .find(|processor| allowed.is_set(*processor))
+        .unwrap();
     let mut only = CpuSet::new();
     only.set(processor);
     let arguments = script("cat /proc/$$/status; test $(cut -d' ' -f5 /proc/$$/stat) = $$");
     let environment = SpawnEnvironment::inherited();
-    let status =
-        output(Command { affinity: Some(&only), group: ProcessGroup::Own, ..Command::new(&arguments, &environment) });
-    assert!(status.contains(&format!("Cpus_allowed_list:\t{processor}\n")), "{status}");
+    let status = output(Command {
+        affinity: Some(&only),
+        group: ProcessGroup::Own,
+        ..Command::new(&arguments, &environment)
+    });
+    assert!(
+        status.contains(&format!("Cpus_allowed_list:\t{processor}\n")),
+        "{status}"
+    );
 }
 
 #[test]
 fn ignored_signals_are_reset() {
     // Every Rust program ignores SIGPIPE.
-    let child = Command::new(&script("kill -PIPE $$"), &SpawnEnvironment::inherited()).spawn().unwrap();
+    let child = Command::new(&script("kill -PIPE $$"), &SpawnEnvironment::inherited())
+        .spawn()
+        .unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGPIPE));
 }
 
@@ -64,8 +84,16 @@ fn descriptors_may_swap_numbers() {
     let (mut reader, writer) = io::pipe().unwrap();
     let stdout = io::stdout();
     let (arguments, environment) = (script("echo moved"), SpawnEnvironment::inherited());
-    let descriptors = [(writer.as_fd(), 1), (stdout.as_fd(), std::os::fd::AsRawFd::as_raw_fd(&writer))];
-    let child = Command { descriptors: &descriptors, ..Command::new(&arguments, &environment) }.spawn().unwrap();
+    let descriptors = [
+        (writer.as_fd(), 1),
+        (stdout.as_fd(), std::os::fd::AsRawFd::as_raw_fd(&writer)),
+    ];
+    let child = Command {
+        descriptors: &descriptors,
+        ..Command::new(&arguments, &environment)
+    }
+    .spawn()
+    .unwrap();
     drop(writer);
     let mut text = String::new();
     reader.read_to_string(&mut text).unwrap();
@@ -77,11 +105,17 @@ fn failures_name_their_cause() {
     let environment = SpawnEnvironment::inherited();
     let failure = |arguments: &[&str], directory: &str| {
         let arguments = Strings::from_iter(arguments);
-        let command = Command { directory: Some(Path::new(directory)), ..Command::new(&arguments, &environment) };
+        let command = Command {
+            directory: Some(Path::new(directory)),
+            ..Command::new(&arguments, &environment)
+        };
         let error = command.spawn().unwrap_err();
         (error.exit_code(), error.to_string())
     };
-    assert_eq!(failure(&["no-such-program"], "/"), (127, "no-such-program: No such file or directory".into()));
+    assert_eq!(
+        failure(&["no-such-program"], "/"),
+        (127, "no-such-program: No such file or directory".into())
+    );
     assert_eq!(failure(&["/"], "/"), (126, "/: Permission denied".into()));
     assert!(failure(&["true"], "/no/such").1.contains("directory \"/no/such\""));
     assert!(failure(&["echo", "a\0b"], "/").1.contains("NUL"));
@@ -93,9 +127,15 @@ fn a_script_without_an_interpreter_line_is_found_on_the_childs_path() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("plain");
     // Another process writes it: a descriptor open for writing here could leak into a child and make the file busy.
-    output(Command::new(&script(&format!("echo 'echo ran $1' >{}", path.display())), &SpawnEnvironment::inherited()));
+    output(Command::new(
+        &script(&format!("echo 'echo ran $1' >{}", path.display())),
+        &SpawnEnvironment::inherited(),
+    ));
     fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
     let mut environment = SpawnEnvironment::default();
     environment.set("PATH", format!("/no/such:{}", directory.path().display()));
-    assert_eq!(output(Command::new(&Strings::from_iter(["plain", "it"]), &environment)), "ran it\n");
+    assert_eq!(
+        output(Command::new(&Strings::from_iter(["plain", "it"]), &environment)),
+        "ran it\n"
+    );
 }

@@ -23,7 +23,10 @@ use crate::limits::LimitKind;
 
 const STACK_BYTES: usize = 64 * 1024;
 const BUSY_RETRIES: u32 = 200;
-const BUSY_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+const BUSY_PAUSE: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 5_000_000,
+};
 
 /// Starts processes, and keeps its stack for the next one.
 ///
@@ -85,7 +88,11 @@ impl Spawner {
     pub fn spawn(&mut self, command: &Command<'_>) -> Result<Child, SpawnError> {
         let program = command.arguments.iter().next().ok_or(SpawnError::NoCommand)?;
         let with_nul = |text: &[u8]| SpawnError::Nul(String::from_utf8_lossy(text).into_owned());
-        if let Some(text) = command.arguments.find_nul().or_else(|| command.environment.0.find_nul()) {
+        if let Some(text) = command
+            .arguments
+            .find_nul()
+            .or_else(|| command.environment.0.find_nul())
+        {
             return Err(with_nul(text));
         }
         let directory = command.directory.map(|path| path.as_os_str().as_bytes());
@@ -93,16 +100,24 @@ impl Spawner {
         let mut plan = ChildPlan {
             command,
             handled_signals: &self.handled_signals,
-            directory: directory.map(|path| CString::new(path).map_err(|_| with_nul(path))).transpose()?,
+            directory: directory
+                .map(|path| CString::new(path).map_err(|_| with_nul(path)))
+                .transpose()?,
             oom_adjustment: command.oom_adjustment.map(|adjustment| adjustment.to_string()),
-            moves: command.descriptors.iter().map(|(source, target)| (source.as_raw_fd(), *target)).collect(),
+            moves: command
+                .descriptors
+                .iter()
+                .map(|(source, target)| (source.as_raw_fd(), *target))
+                .collect(),
             candidates: candidates.pointers(),
             arguments: [ptr::null()].into_iter().chain(command.arguments.pointers()).collect(),
             environment: command.environment.0.pointers(),
             failure: None,
         };
         let child = clone(&mut self.stack, &mut plan).map_err(|error| SpawnError::Setup("create a process", error))?;
-        let Some((step, errno)) = plan.failure else { return Ok(child) };
+        let Some((step, errno)) = plan.failure else {
+            return Ok(child);
+        };
         // This fails only if another thread, which collects every child, was first.
         let _ = child.wait();
         let error = io::Error::from_raw_os_error(errno);
@@ -126,8 +141,15 @@ fn clone(stack: &mut [MaybeUninit<u128>], plan: &mut ChildPlan<'_>) -> io::Resul
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), former.as_mut_ptr());
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        let pid = libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, ptr::from_mut(plan).cast());
-        let child = Pid::from_raw(pid.max(0)).map(Child).ok_or_else(io::Error::last_os_error);
+        let pid = libc::clone(
+            enter,
+            stack.as_mut_ptr_range().end.cast(),
+            flags,
+            ptr::from_mut(plan).cast(),
+        );
+        let child = Pid::from_raw(pid.max(0))
+            .map(Child)
+            .ok_or_else(io::Error::last_os_error);
         libc::pthread_sigmask(libc::SIG_SETMASK, former.as_ptr(), ptr::null_mut());
         child
     }
@@ -166,14 +188,21 @@ impl ChildPlan<'_> {
         let command = self.command;
         if let Some(adjustment) = &self.oom_adjustment {
             // The kernel keeps this from spreading to the parent, whose memory is only borrowed.
-            rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
-                .and_then(|file| rustix::io::write(file, adjustment.as_bytes()))
-                .map_err(|error| (SetupStep::Setup("adjust the out-of-memory score"), error.raw_os_error()))?;
+            rustix::fs::open(
+                c"/proc/self/oom_score_adj",
+                OFlags::WRONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+            .and_then(|file| rustix::io::write(file, adjustment.as_bytes()))
+            .map_err(|error| (SetupStep::Setup("adjust the out-of-memory score"), error.raw_os_error()))?;
         }
         for limit in command.limits {
-            limit
-                .apply()
-                .map_err(|error| (SetupStep::Limit(limit.kind), error.raw_os_error().unwrap_or(libc::EINVAL)))?;
+            limit.apply().map_err(|error| {
+                (
+                    SetupStep::Limit(limit.kind),
+                    error.raw_os_error().unwrap_or(libc::EINVAL),
+                )
+            })?;
         }
         if let Some(processors) = command.affinity {
             rustix::thread::sched_setaffinity(None, processors)
@@ -205,7 +234,11 @@ impl ChildPlan<'_> {
 
     fn move_descriptors(&mut self) -> Result<(), (SetupStep, c_int)> {
         const STEP: SetupStep = SetupStep::Setup("pass on a descriptor");
-        let first_unused = self.moves.iter().map(|(_, target)| target.saturating_add(1)).fold(3, RawFd::max);
+        let first_unused = self
+            .moves
+            .iter()
+            .map(|(_, target)| target.saturating_add(1))
+            .fold(3, RawFd::max);
         // SAFETY: these calls take no pointer, and act on the child's own copy of the descriptor table.
         unsafe {
             // A source that is also a target steps aside, or an earlier move could overwrite it.
@@ -217,7 +250,13 @@ impl ChildPlan<'_> {
                 check(libc::dup2(source, target), STEP)?;
             }
             let mut first: RawFd = 3;
-            while let Some(kept) = self.moves.iter().map(|(_, target)| *target).filter(|kept| *kept >= first).min() {
+            while let Some(kept) = self
+                .moves
+                .iter()
+                .map(|(_, target)| *target)
+                .filter(|kept| *kept >= first)
+                .min()
+            {
                 if first < kept && libc::syscall(libc::SYS_close_range, first, kept - 1, 0) < 0 {
                     for unused in first..kept {
                         libc::close(unused);

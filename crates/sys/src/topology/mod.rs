@@ -34,7 +34,10 @@ pub fn discover(scope: DiscoveryScope) -> io::Result<Topology> {
         Some(online) => online,
         None => {
             let allowed = sched_getaffinity(None)?;
-            (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
+            (0..CpuSet::MAX_CPU)
+                .filter(|&cpu| allowed.is_set(cpu))
+                .map(|cpu| cpu as u32)
+                .collect()
         }
     };
     let mut topology = read(root, &cpus);
@@ -64,15 +67,34 @@ fn read(root: &Path, cpus: &Idset) -> Topology {
         let package = lowest_thread(&mut packages, cpu, || sharing("topology/core_siblings_list"));
         let cache = lowest_thread(&mut caches, cpu, || sharing("cache/index3/shared_cpu_list"));
         let domain = domains.iter().find(|(_, threads)| threads.contains(cpu));
-        let order = (package, domain.map(|(_, threads)| threads.first()), cache, threads.first());
+        let order = (
+            package,
+            domain.map(|(_, threads)| threads.first()),
+            cache,
+            threads.first(),
+        );
         let domain = domain.map_or(0, |(number, _)| *number);
-        cores.push((order, Core { cpus: threads.intersection(&unplaced), package, domain }));
+        cores.push((
+            order,
+            Core {
+                cpus: threads.intersection(&unplaced),
+                package,
+                domain,
+            },
+        ));
         unplaced.remove_all(&threads);
     }
     cores.sort_by_key(|(order, _)| *order);
     let packages: Idset = cores.iter().map(|(_, core)| core.package).collect();
-    let counted = |core: Core| Core { package: packages.position(core.package).unwrap_or_default() as u32, ..core };
-    Topology::new(cores.into_iter().map(|(_, core)| counted(core)).collect(), gpus::find(root), memory)
+    let counted = |core: Core| Core {
+        package: packages.position(core.package).unwrap_or_default() as u32,
+        ..core
+    };
+    Topology::new(
+        cores.into_iter().map(|(_, core)| counted(core)).collect(),
+        gpus::find(root),
+        memory,
+    )
 }
 
 /// The lowest hardware thread of the group that `cpu` is in, or 0 if it is in none. Each group is read only once.
@@ -80,7 +102,11 @@ fn lowest_thread(groups: &mut Vec<Idset>, cpu: u32, read: impl FnOnce() -> Optio
     if !groups.iter().any(|group| group.contains(cpu)) {
         groups.extend(read());
     }
-    groups.iter().find(|group| group.contains(cpu)).and_then(Idset::first).unwrap_or_default()
+    groups
+        .iter()
+        .find(|group| group.contains(cpu))
+        .and_then(Idset::first)
+        .unwrap_or_default()
 }
 
 /// The hardware threads and the bytes of memory of each NUMA domain.
@@ -105,5 +131,9 @@ fn list(file: &Path) -> Option<Idset> {
 
 /// The number that follows the word `key`.
 fn value_after(text: &str, key: &str) -> Option<u64> {
-    text.split_whitespace().skip_while(|&word| word != key).nth(1)?.parse().ok()
+    text.split_whitespace()
+        .skip_while(|&word| word != key)
+        .nth(1)?
+        .parse()
+        .ok()
 }

@@ -18,13 +18,20 @@ impl Sysfs {
         let sysfs = Self::new();
         let packages = ["0,2,4,6", "1,3,5,7"];
         for cpu in 0..8 {
-            sysfs.cpu(cpu, "topology/thread_siblings_list", &format!("{},{}", cpu % 4, cpu % 4 + 4));
+            sysfs.cpu(
+                cpu,
+                "topology/thread_siblings_list",
+                &format!("{},{}", cpu % 4, cpu % 4 + 4),
+            );
             sysfs.cpu(cpu, "topology/core_siblings_list", packages[cpu as usize % 2]);
         }
         sysfs.write("devices/system/node/online", "0-1,8");
         for (number, cpus) in [(0, packages[0]), (1, packages[1]), (8, "")] {
             sysfs.write(&format!("devices/system/node/node{number}/cpulist"), cpus);
-            let total = format!("\nNode {number} MemTotal: {} kB\nNode {number} MemFree: 1 kB", (4 << 20) + number);
+            let total = format!(
+                "\nNode {number} MemTotal: {} kB\nNode {number} MemFree: 1 kB",
+                (4 << 20) + number
+            );
             sysfs.write(&format!("devices/system/node/node{number}/meminfo"), &total);
         }
         sysfs
@@ -53,11 +60,19 @@ impl Sysfs {
 
 /// Each core as `THREADS@PACKAGE/DOMAIN`.
 fn cores(topology: &Topology) -> Vec<String> {
-    topology.cores.iter().map(|core| format!("{}@{}/{}", core.cpus, core.package, core.domain)).collect()
+    topology
+        .cores
+        .iter()
+        .map(|core| format!("{}@{}/{}", core.cpus, core.package, core.domain))
+        .collect()
 }
 
 fn gpus(topology: &Topology) -> Vec<(u32, Vendor, Option<u32>)> {
-    topology.gpus.iter().map(|gpu| (gpu.id, gpu.vendor, gpu.domain)).collect()
+    topology
+        .gpus
+        .iter()
+        .map(|gpu| (gpu.id, gpu.vendor, gpu.domain))
+        .collect()
 }
 
 #[test]
@@ -99,7 +114,10 @@ fn nvidia_gpus_come_in_pci_order_without_their_switches() {
     sysfs.device("nvidia", "0000:05:00.0", "0x068000", 0);
     sysfs.device("ast", "0000:02:00.0", "0x030000", 0);
     sysfs.write("bus/pci/drivers/nvidia/bind", "");
-    assert_eq!(gpus(&sysfs.read("0-7")), [(0, Vendor::Nvidia, None), (1, Vendor::Nvidia, Some(1))]);
+    assert_eq!(
+        gpus(&sysfs.read("0-7")),
+        [(0, Vendor::Nvidia, None), (1, Vendor::Nvidia, Some(1))]
+    );
 }
 
 #[test]
@@ -107,12 +125,21 @@ fn amd_gpus_come_in_the_order_of_rocm() {
     let sysfs = Sysfs::interleaved();
     sysfs.device("amdgpu", "0000:03:00.0", "0x038000", 0);
     sysfs.device("amdgpu", "0000:c3:00.0", "0x120000", 1);
-    assert_eq!(gpus(&sysfs.read("0-7")), [(0, Vendor::Amd, Some(0)), (1, Vendor::Amd, Some(1))]);
+    assert_eq!(
+        gpus(&sysfs.read("0-7")),
+        [(0, Vendor::Amd, Some(0)), (1, Vendor::Amd, Some(1))]
+    );
     for (number, units, location) in [(0, 0, 0), (2, 240, 0xc300), (10, 240, 0x0300)] {
         let properties = format!("simd_count {units}\nlocation_id {location}\ndomain 0");
-        sysfs.write(&format!("class/kfd/kfd/topology/nodes/{number}/properties"), &properties);
+        sysfs.write(
+            &format!("class/kfd/kfd/topology/nodes/{number}/properties"),
+            &properties,
+        );
     }
-    assert_eq!(gpus(&sysfs.read("0-7")), [(0, Vendor::Amd, Some(1)), (1, Vendor::Amd, Some(0))]);
+    assert_eq!(
+        gpus(&sysfs.read("0-7")),
+        [(0, Vendor::Amd, Some(1)), (1, Vendor::Amd, Some(0))]
+    );
 }
 
 #[test]
@@ -121,11 +148,17 @@ fn the_environment_hides_gpus_and_the_rest_keep_their_ids() {
     for bus in 0..4 {
         sysfs.device("nvidia", &format!("0000:0{bus}:00.0"), "0x030200", -1);
     }
-    for (value, left) in
-        [(None, "0-3"), (Some("3,1"), "1,3"), (Some("-1"), ""), (Some(""), ""), (Some("GPU-a1"), "0-3")]
-    {
+    for (value, left) in [
+        (None, "0-3"),
+        (Some("3,1"), "1,3"),
+        (Some("-1"), ""),
+        (Some(""), ""),
+        (Some("GPU-a1"), "0-3"),
+    ] {
         let mut topology = sysfs.read("0");
-        gpus::keep_visible(&mut topology.gpus, |name| value.filter(|_| name.starts_with("CUDA")).map(String::from));
+        gpus::keep_visible(&mut topology.gpus, |name| {
+            value.filter(|_| name.starts_with("CUDA")).map(String::from)
+        });
         assert_eq!(topology.children().gpus.to_string(), left, "{value:?}");
     }
 }

@@ -266,8 +266,27 @@ empty_body! {
     ShutdownKeepsJobs,
 }
 
-json_body!(AttrGet, AttrValue, AttrSet, AttrNames, ConfigLoad, Subscribe, Unsubscribe, Publish, Published);
-json_body!(ServiceAdd, ServiceRemove, GroupGet, GroupMembers, Drained, HelperStart, Helper, HelperSignal);
+json_body!(
+    AttrGet,
+    AttrValue,
+    AttrSet,
+    AttrNames,
+    ConfigLoad,
+    Subscribe,
+    Unsubscribe,
+    Publish,
+    Published
+);
+json_body!(
+    ServiceAdd,
+    ServiceRemove,
+    GroupGet,
+    GroupMembers,
+    Drained,
+    HelperStart,
+    Helper,
+    HelperSignal
+);
 json_body!(Signalled, BrokerStatus, Shutdown, CancelRequest);
 
 rpc!(AttrGet => AttrValue, "attr.get");

@@ -40,7 +40,9 @@ impl FromStr for HashAlgorithm {
         match name {
             "sha1" => Ok(HashAlgorithm::Sha1),
             "sha256" => Ok(HashAlgorithm::Sha256),
-            _ => Err(Error::invalid(format_args!("unknown hash {name:?}: expected sha1 or sha256"))),
+            _ => Err(Error::invalid(format_args!(
+                "unknown hash {name:?}: expected sha1 or sha256"
+            ))),
         }
     }
 }
@@ -57,7 +59,11 @@ pub enum Blobref {
 impl Blobref {
     /// The blobref with this digest, whose length tells the algorithm.
     pub fn from_digest(digest: &[u8]) -> Option<Blobref> {
-        digest.try_into().map(Blobref::Sha1).or_else(|_| digest.try_into().map(Blobref::Sha256)).ok()
+        digest
+            .try_into()
+            .map(Blobref::Sha1)
+            .or_else(|_| digest.try_into().map(Blobref::Sha256))
+            .ok()
     }
 
     /// The digest.
@@ -82,7 +88,9 @@ const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 impl fmt::Display for Blobref {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nibbles = self.digest().iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
-        let hex: String = nibbles.map(|nibble| char::from(HEX_DIGITS[usize::from(nibble)])).collect();
+        let hex: String = nibbles
+            .map(|nibble| char::from(HEX_DIGITS[usize::from(nibble)]))
+            .collect();
         write!(f, "{}-{hex}", self.algorithm())
     }
 }
@@ -97,15 +105,25 @@ impl FromStr for Blobref {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let nibble = |digit: &u8| HEX_DIGITS.iter().position(|known| known == digit).map(|value| value as u8);
+        let nibble = |digit: &u8| {
+            HEX_DIGITS
+                .iter()
+                .position(|known| known == digit)
+                .map(|value| value as u8)
+        };
         let parse = || {
             let (name, hex) = text.split_once('-')?;
-            let pairs = hex.as_bytes().chunks(2).map(|pair| Some(nibble(&pair[0])? << 4 | nibble(pair.get(1)?)?));
+            let pairs = hex
+                .as_bytes()
+                .chunks(2)
+                .map(|pair| Some(nibble(&pair[0])? << 4 | nibble(pair.get(1)?)?));
             let blobref = Blobref::from_digest(&pairs.collect::<Option<Vec<u8>>>()?)?;
             (name.parse() == Ok(blobref.algorithm())).then_some(blobref)
         };
         parse().ok_or_else(|| {
-            Error::invalid(format_args!("{text:.80?} is not a blobref: expected sha1- or sha256- and a digest in hex"))
+            Error::invalid(format_args!(
+                "{text:.80?} is not a blobref: expected sha1- or sha256- and a digest in hex"
+            ))
         })
     }
 }
@@ -118,7 +136,9 @@ impl Serialize for Blobref {
 
 impl<'de> Deserialize<'de> for Blobref {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }
 
@@ -230,8 +250,10 @@ mod tests {
 
     #[test]
     fn blobrefs_round_trip_as_text_and_payload() {
-        for text in ["sha1-f1d2d2f924e986ac86fdf7b36c94bcdf32beec15".to_owned(), format!("sha256-{}", "0f".repeat(32))]
-        {
+        for text in [
+            "sha1-f1d2d2f924e986ac86fdf7b36c94bcdf32beec15".to_owned(),
+            format!("sha256-{}", "0f".repeat(32)),
+        ] {
             let blobref: Blobref = text.parse().unwrap();
             assert_eq!(blobref.to_string(), text);
             assert_eq!(Blobref::decode(blobref.encode()), Ok(blobref));
@@ -241,9 +263,13 @@ mod tests {
     #[test]
     fn malformed_blobrefs_are_refused() {
         let hex = "ab".repeat(20);
-        for text in
-            ["", "sha1-", &format!("sha256-{hex}"), &format!("sha1-{hex}a"), &format!("sha1-{}", "AB".repeat(20))]
-        {
+        for text in [
+            "",
+            "sha1-",
+            &format!("sha256-{hex}"),
+            &format!("sha1-{hex}a"),
+            &format!("sha1-{}", "AB".repeat(20)),
+        ] {
             assert!(text.parse::<Blobref>().is_err(), "{text}");
         }
     }

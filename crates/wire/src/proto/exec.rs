@@ -55,7 +55,10 @@ pub struct Start {
 impl Start {
     /// The attempt that is to run.
     pub fn attempt_id(&self) -> AttemptId {
-        AttemptId { job: self.id, number: self.attempt }
+        AttemptId {
+            job: self.id,
+            number: self.attempt,
+        }
     }
 }
 
@@ -111,7 +114,11 @@ pub struct Raised {
 
 impl From<Exception> for Raised {
     fn from(exception: Exception) -> Raised {
-        Raised { exception, fault: None, cut: None }
+        Raised {
+            exception,
+            fault: None,
+            cut: None,
+        }
     }
 }
 
@@ -130,7 +137,11 @@ pub struct Finished {
 
 impl From<WaitStatus> for Finished {
     fn from(status: WaitStatus) -> Finished {
-        Finished { status, usage: None, no_rerun: None }
+        Finished {
+            status,
+            usage: None,
+            no_rerun: None,
+        }
     }
 }
 
@@ -356,10 +367,16 @@ mod tests {
     fn responses_have_the_form_of_rfc_32() {
         for (text, progress) in [
             (r#"{"id":7,"type":"start","data":{}}"#, ExecProgress::Start {}),
-            (r#"{"id":7,"type":"finish","data":{"status":143}}"#, ExecProgress::Finish(WaitStatus(143).into())),
+            (
+                r#"{"id":7,"type":"finish","data":{"status":143}}"#,
+                ExecProgress::Finish(WaitStatus(143).into()),
+            ),
             (
                 r#"{"id":7,"type":"release","data":{"ranks":"0-2","final":true}}"#,
-                ExecProgress::Release { ranks: "0-2".into(), last: true },
+                ExecProgress::Release {
+                    ranks: "0-2".into(),
+                    last: true,
+                },
             ),
             (
                 r#"{"id":7,"type":"exception","data":{"type":"timeout","severity":0,"note":"late"}}"#,

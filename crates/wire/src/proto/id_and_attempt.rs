@@ -15,9 +15,16 @@ struct IdMembers {
 }
 
 pub fn serialize<S: Serializer>(id: &AttemptId, serializer: S) -> Result<S::Ok, S::Error> {
-    IdMembers { id: id.job, attempt: id.number }.serialize(serializer)
+    IdMembers {
+        id: id.job,
+        attempt: id.number,
+    }
+    .serialize(serializer)
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<AttemptId, D::Error> {
-    IdMembers::deserialize(deserializer).map(|keys| AttemptId { job: keys.id, number: keys.attempt })
+    IdMembers::deserialize(deserializer).map(|keys| AttemptId {
+        job: keys.id,
+        number: keys.attempt,
+    })
 }

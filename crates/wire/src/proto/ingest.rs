@@ -79,7 +79,10 @@ pub enum SubmitResult {
 
 impl From<Result<JobId, Error>> for SubmitResult {
     fn from(result: Result<JobId, Error>) -> SubmitResult {
-        result.map_or_else(|error| SubmitResult::Refused(error.errno.0, error.text), SubmitResult::Accepted)
+        result.map_or_else(
+            |error| SubmitResult::Refused(error.errno.0, error.text),
+            SubmitResult::Accepted,
+        )
     }
 }
 
@@ -87,7 +90,10 @@ impl From<SubmitResult> for Result<JobId, Error> {
     fn from(verdict: SubmitResult) -> Self {
         match verdict {
             SubmitResult::Accepted(id) => Ok(id),
-            SubmitResult::Refused(errno, text) => Err(Error { errno: Errno(errno), text }),
+            SubmitResult::Refused(errno, text) => Err(Error {
+                errno: Errno(errno),
+                text,
+            }),
         }
     }
 }

@@ -58,7 +58,11 @@ impl Lookup {
 
     /// A lookup of one key.
     pub fn one(id: JobId, key: &str, flags: u32) -> Self {
-        Lookup { id, keys: vec![key.to_owned()], flags }
+        Lookup {
+            id,
+            keys: vec![key.to_owned()],
+            flags,
+        }
     }
 }
 
@@ -76,7 +80,9 @@ pub struct Values {
 impl Values {
     /// Takes out the value of `key`.
     pub fn take(&mut self, key: &str) -> Result<Bytes, Error> {
-        self.values.remove(key).ok_or_else(|| Error::protocol(format_args!("the lookup response lacks {key}")))
+        self.values
+            .remove(key)
+            .ok_or_else(|| Error::protocol(format_args!("the lookup response lacks {key}")))
     }
 }
 
@@ -103,13 +109,20 @@ impl Body for Values {
 
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
         let mut members: BTreeMap<String, Box<RawValue>> = decode_json(payload.as_deref())?;
-        let id = members.remove("id").ok_or_else(|| Error::protocol("the lookup response lacks the job id"))?;
-        let mut found =
-            Values { id: decode_json(Some(id.get().as_bytes()))?, values: BTreeMap::new(), json_decode: false };
+        let id = members
+            .remove("id")
+            .ok_or_else(|| Error::protocol("the lookup response lacks the job id"))?;
+        let mut found = Values {
+            id: decode_json(Some(id.get().as_bytes()))?,
+            values: BTreeMap::new(),
+            json_decode: false,
+        };
         for (key, value) in members {
             let text = serde_json::from_str::<String>(value.get());
             found.json_decode |= text.is_err();
-            found.values.insert(key, text.unwrap_or_else(|_| value.get().to_owned()).into());
+            found
+                .values
+                .insert(key, text.unwrap_or_else(|_| value.get().to_owned()).into());
         }
         Ok(found)
     }
@@ -229,15 +242,24 @@ impl Body for Chunk {
 
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
         match payload {
-            Some(bytes) if !bytes.is_empty() => {
-                Ok(Chunk { end: bytes[0] & 1 != 0, is_requeue: bytes[0] & 2 != 0, data: bytes.slice(1..) })
-            }
+            Some(bytes) if !bytes.is_empty() => Ok(Chunk {
+                end: bytes[0] & 1 != 0,
+                is_requeue: bytes[0] & 2 != 0,
+                data: bytes.slice(1..),
+            }),
             _ => Err(Error::protocol("a chunk of an eventlog has no payload")),
         }
     }
 }
 
-json_body!(Lookup, EventlogWatch, EventlogWatchCancel, UpdateWatch, UpdateWatchCancel, Pull);
+json_body!(
+    Lookup,
+    EventlogWatch,
+    EventlogWatchCancel,
+    UpdateWatch,
+    UpdateWatchCancel,
+    Pull
+);
 rpc!(Lookup => Values, "job-info.lookup");
 rpc!(EventlogWatch => stream EventlogLine, "job-info.eventlog-watch");
 rpc!(EventlogWatchCancel => none, "job-info.eventlog-watch-cancel");
@@ -252,8 +274,15 @@ mod tests {
     #[test]
     fn only_r_and_jobspec_travel_as_objects() {
         let values = [("R", r#"{"version":1}"#), ("eventlog", "{}\n")].map(|(key, value)| (key.into(), value.into()));
-        let found = Values { id: JobId(7), values: values.into(), json_decode: true };
-        assert_eq!(found.encode().unwrap(), "{\"id\":7,\"R\":{\"version\":1},\"eventlog\":\"{}\\n\"}\0");
+        let found = Values {
+            id: JobId(7),
+            values: values.into(),
+            json_decode: true,
+        };
+        assert_eq!(
+            found.encode().unwrap(),
+            "{\"id\":7,\"R\":{\"version\":1},\"eventlog\":\"{}\\n\"}\0"
+        );
         assert_eq!(Values::decode(found.encode()), Ok(found));
     }
 }

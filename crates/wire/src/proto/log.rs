@@ -54,7 +54,9 @@ impl FromStr for Level {
     fn from_str(text: &str) -> Result<Self, Error> {
         let found = LEVELS.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
         let choices = || LEVELS.map(|(_, name)| name).join(", ");
-        found.map(|(level, _)| *level).ok_or_else(|| Error::invalid(format_args!("expected one of {}", choices())))
+        found
+            .map(|(level, _)| *level)
+            .ok_or_else(|| Error::invalid(format_args!("expected one of {}", choices())))
     }
 }
 
@@ -80,23 +82,53 @@ impl LogRecord {
     pub fn new(level: Level, time: Timestamp, rank: Rank, source: String, text: String) -> LogRecord {
         let time = jiff::Timestamp::from_microsecond(time.as_micros().cast_signed());
         let time = time.map_or_else(|_| "-".into(), |time| format!("{time:.6}"));
-        LogRecord { level, time, origin: rank.to_string(), source, pid: std::process::id().to_string(), text }
+        LogRecord {
+            level,
+            time,
+            origin: rank.to_string(),
+            source,
+            pid: std::process::id().to_string(),
+            text,
+        }
     }
 }
 
 /// As `flux dmesg` shows it: further lines are indented, and no character can control a terminal.
 impl fmt::Display for LogRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let LogRecord { level, time, origin, source, text, .. } = self;
-        let lines = text.trim_end().lines().map(text::escape).collect::<Vec<_>>().join("\n    ");
-        write!(f, "{}: {lines}", text::escape(&format!("{time} {source}.{level}[{origin}]")))
+        let LogRecord {
+            level,
+            time,
+            origin,
+            source,
+            text,
+            ..
+        } = self;
+        let lines = text
+            .trim_end()
+            .lines()
+            .map(text::escape)
+            .collect::<Vec<_>>()
+            .join("\n    ");
+        write!(
+            f,
+            "{}: {lines}",
+            text::escape(&format!("{time} {source}.{level}[{origin}]"))
+        )
     }
 }
 
 /// Flux puts the severity in the high bits of the priority, where syslog has the facility.
 impl Body for LogRecord {
     fn encode(&self) -> Option<Bytes> {
-        let LogRecord { level, time, origin, source, pid, text } = self;
+        let LogRecord {
+            level,
+            time,
+            origin,
+            source,
+            pid,
+            text,
+        } = self;
         Some(format!("<{}>1 {time} {origin} {source} {pid} - - {text}\0", (*level as u8) << 3).into())
     }
 
@@ -108,7 +140,14 @@ impl Body for LogRecord {
             let level = LEVELS[(priority.parse::<usize>().ok()? >> 3) % LEVELS.len()].0;
             let mut fields = rest.splitn(7, ' ').map(str::to_owned);
             let (time, origin, source, pid) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
-            Some(LogRecord { level, time, origin, source, pid, text: fields.nth(2).unwrap_or_default() })
+            Some(LogRecord {
+                level,
+                time,
+                origin,
+                source,
+                pid,
+                text: fields.nth(2).unwrap_or_default(),
+            })
         };
         parse().ok_or_else(|| Error::protocol("expected an RFC 5424 log record"))
     }

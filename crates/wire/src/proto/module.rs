@@ -37,7 +37,13 @@ impl Pong {
     pub fn new(Ping { mut echo }: Ping, sender: &Sender, cred: Cred, rank: Rank) -> Pong {
         echo.retain(|key, _| !["route", "userid", "rolemask", "rank"].contains(&key.as_str()));
         let rolemask = cred.roles.without(Roles::CONFINED).0;
-        Pong { route: sender.to_string(), userid: cred.userid, rolemask, rank, echo }
+        Pong {
+            route: sender.to_string(),
+            userid: cred.userid,
+            rolemask,
+            rank,
+            echo,
+        }
     }
 }
 
@@ -94,8 +100,15 @@ impl TryFrom<u8> for ModuleStatus {
     type Error = &'static str;
 
     fn try_from(number: u8) -> Result<ModuleStatus, Self::Error> {
-        let all = [ModuleStatus::Init, ModuleStatus::Running, ModuleStatus::Finalizing, ModuleStatus::Exited];
-        all.get(usize::from(number)).copied().ok_or("expected a module's status, from 0 to 3")
+        let all = [
+            ModuleStatus::Init,
+            ModuleStatus::Running,
+            ModuleStatus::Finalizing,
+            ModuleStatus::Exited,
+        ];
+        all.get(usize::from(number))
+            .copied()
+            .ok_or("expected a module's status, from 0 to 3")
     }
 }
 

@@ -96,10 +96,15 @@ pub enum Signal {
 impl Signal {
     /// The signal that a message is, if any.
     pub fn of(message: &Message) -> Option<Signal> {
-        let Kind::Control { signal, status } = message.kind else { return None };
+        let Kind::Control { signal, status } = message.kind else {
+            return None;
+        };
         let healths = [Health::Full, Health::Partial, Health::Degraded].map(Signal::Health);
         let others = [Signal::Heartbeat, Signal::Disconnect, Signal::Goodbye, Signal::Replaced];
-        let mut all = others.into_iter().chain(healths).chain([Stage::Run, Stage::Shutdown].map(Signal::Stage));
+        let mut all = others
+            .into_iter()
+            .chain(healths)
+            .chain([Stage::Run, Stage::Shutdown].map(Signal::Stage));
         all.find(|candidate| candidate.numbers() == (signal, status))
     }
 
@@ -194,7 +199,16 @@ impl Event for Pulse {
     const TOPIC: &'static str = "heartbeat.pulse";
 }
 
-json_body!(Hello, Greeting, ConfigUpdate, GroupsUpdate, HealthReport, TopologyGet, OverlayTopology, DisconnectSubtree);
+json_body!(
+    Hello,
+    Greeting,
+    ConfigUpdate,
+    GroupsUpdate,
+    HealthReport,
+    TopologyGet,
+    OverlayTopology,
+    DisconnectSubtree
+);
 rpc!(Hello => Greeting, "overlay.hello");
 rpc!(ConfigUpdate => Empty, "config.update");
 rpc!(GroupsUpdate => none, "groups.report");

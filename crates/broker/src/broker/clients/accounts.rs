@@ -56,7 +56,9 @@ impl ConnectionUsage {
     }
 
     pub fn has_room_for_connection(&self) -> bool {
-        let share = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / SHARE_OF_DESCRIPTORS);
+        let share = getrlimit(Resource::Nofile)
+            .current
+            .map_or(u64::MAX, |limit| limit / SHARE_OF_DESCRIPTORS);
         self.connections < MAX_CONNECTIONS && (self.connections as u64) < share
     }
 
@@ -81,12 +83,17 @@ impl ConnectionUsage {
             return Ok(());
         }
         if self.calls >= MAX_CALLS || self.call_bytes + payload_bytes(message) > MAX_CALL_BYTES {
-            let cause =
-                format_args!("a guest may have {MAX_CALLS} open requests, of {} MiB in all", MAX_CALL_BYTES >> 20);
+            let cause = format_args!(
+                "a guest may have {MAX_CALLS} open requests, of {} MiB in all",
+                MAX_CALL_BYTES >> 20
+            );
             return Err(Error::new(Errno::EAGAIN, cause));
         }
         if connection.calls.has_tag_of(message) {
-            return Err(Error::protocol(format_args!("an open request has the matchtag {}", message.tag().0)));
+            return Err(Error::protocol(format_args!(
+                "an open request has the matchtag {}",
+                message.tag().0
+            )));
         }
         Ok(())
     }
@@ -95,11 +102,16 @@ impl ConnectionUsage {
 /// Why a guest's message of so many bytes was skipped.
 pub fn no_room_for(bytes: usize) -> Error {
     if bytes > MAX_MESSAGE_BYTES {
-        let cause =
-            format_args!("the request has {bytes} bytes, but a guest's may have {} MiB", MAX_MESSAGE_BYTES >> 20);
+        let cause = format_args!(
+            "the request has {bytes} bytes, but a guest's may have {} MiB",
+            MAX_MESSAGE_BYTES >> 20
+        );
         return Error::new(Errno::EMSGSIZE, cause);
     }
-    Error::new(Errno::EAGAIN, format_args!("a guest may be sending {} MiB at a time", MAX_ARRIVING_BYTES >> 20))
+    Error::new(
+        Errno::EAGAIN,
+        format_args!("a guest may be sending {} MiB at a time", MAX_ARRIVING_BYTES >> 20),
+    )
 }
 
 /// One guest.
@@ -137,7 +149,9 @@ impl GuestAccounts {
     /// Takes a closed connection's usage off its guest's account.
     pub fn release(&mut self, connection: &Connection) {
         if let Some(guest) = connection.guest() {
-            self.of(guest).usage.replace_share(connection.charged, ConnectionUsage::default());
+            self.of(guest)
+                .usage
+                .replace_share(connection.charged, ConnectionUsage::default());
         }
     }
 }

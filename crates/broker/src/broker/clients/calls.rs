@@ -30,7 +30,10 @@ pub fn opens_call(message: &Message) -> bool {
 }
 
 fn key_of(message: &Message, tag: Matchtag) -> CallKey {
-    CallKey { sender: Sender(message.route.clone()), tag }
+    CallKey {
+        sender: Sender(message.route.clone()),
+        tag,
+    }
 }
 
 impl OpenCalls {
@@ -50,24 +53,40 @@ impl OpenCalls {
 
     /// Notes a message from the client.
     pub fn sent(&mut self, request: &Message) {
-        let Kind::Request { target, tag } = request.kind else { return };
+        let Kind::Request { target, tag } = request.kind else {
+            return;
+        };
         if opens_call(request) {
-            let call = OpenCall { service: request.service().as_bytes().into(), target, bytes: payload_bytes(request) };
+            let call = OpenCall {
+                service: request.service().as_bytes().into(),
+                target,
+                bytes: payload_bytes(request),
+            };
             self.bytes += call.bytes;
-            self.bytes -= self.open.insert(key_of(request, tag), call).map_or(0, |replaced| replaced.bytes);
+            self.bytes -= self
+                .open
+                .insert(key_of(request, tag), call)
+                .map_or(0, |replaced| replaced.bytes);
         } else if is_disconnect(request) {
             let all = CallKey::all_of(Sender(request.route.clone()));
             let ended = |_: &CallKey, call: &mut OpenCall| {
                 call.target == target && *call.service == *request.service().as_bytes()
             };
-            self.bytes -= self.open.extract_if(all, ended).map(|(_, call)| call.bytes).sum::<usize>();
+            self.bytes -= self
+                .open
+                .extract_if(all, ended)
+                .map(|(_, call)| call.bytes)
+                .sum::<usize>();
         }
     }
 
     /// Notes a message to the client.
     pub fn answered(&mut self, response: &Message) {
         if response.is_last_response() {
-            self.bytes -= self.open.remove(&key_of(response, response.tag())).map_or(0, |call| call.bytes);
+            self.bytes -= self
+                .open
+                .remove(&key_of(response, response.tag()))
+                .map_or(0, |call| call.bytes);
         }
     }
 }
@@ -81,16 +100,31 @@ mod tests {
     use super::*;
 
     fn request(topic: &'static str, tag: u32) -> Message {
-        Message::new(Kind::Request { target: Target::Any, tag: Matchtag(tag) }, topic, Payload::Bytes("{}\0".into()))
+        Message::new(
+            Kind::Request {
+                target: Target::Any,
+                tag: Matchtag(tag),
+            },
+            topic,
+            Payload::Bytes("{}\0".into()),
+        )
     }
 
     #[test]
     fn a_call_ends_with_its_last_response_or_a_disconnect_from_its_service() {
         let mut calls = OpenCalls::default();
-        let stream = Message { flags: Flags::STREAMING, ..request("a.watch", 1) };
-        for message in
-            [stream.clone(), request("b.wait", 2), Message { flags: Flags::NO_RESPONSE, ..request("c.x", 3) }]
-        {
+        let stream = Message {
+            flags: Flags::STREAMING,
+            ..request("a.watch", 1)
+        };
+        for message in [
+            stream.clone(),
+            request("b.wait", 2),
+            Message {
+                flags: Flags::NO_RESPONSE,
+                ..request("c.x", 3)
+            },
+        ] {
             calls.sent(&message);
         }
         calls.answered(&stream.clone().answer(Ok(Payload::None)).unwrap());

@@ -39,13 +39,21 @@ impl Broker {
 
     /// Reads once from a connection, and tells whether it may have more.
     pub(super) fn read_client(&mut self, id: ClientId, cx: &mut Cx) -> bool {
-        let Some(connection) = self.clients.connections.get_mut(&id) else { return false };
-        let room = self.clients.accounts.update(connection).map_or(usize::MAX, |account| account.room_for_message());
+        let Some(connection) = self.clients.connections.get_mut(&id) else {
+            return false;
+        };
+        let room = self
+            .clients
+            .accounts
+            .update(connection)
+            .map_or(usize::MAX, |account| account.room_for_message());
         let mut arrivals = Vec::new();
         let progress = if connection.is_paused() {
             Ok(ReadStatus::More)
         } else {
-            connection.stream.read_within(&mut self.clients.scratch, room, |decoded| arrivals.push(decoded))
+            connection
+                .stream
+                .read_within(&mut self.clients.scratch, room, |decoded| arrivals.push(decoded))
         };
         connection.last_heard = cx.now();
         connection.readable = progress == Ok(ReadStatus::More);
@@ -60,7 +68,9 @@ impl Broker {
 
     /// Checks the messages from a connection against its limits and rights, sets their credentials, and queues them.
     fn admit(&mut self, id: ClientId, arrivals: Vec<Decoded>) {
-        let Some(connection) = self.clients.connections.get_mut(&id) else { return };
+        let Some(connection) = self.clients.connections.get_mut(&id) else {
+            return;
+        };
         // The broker's helpers serve modules that are starting, so they cannot wait for them.
         let waits = matches!(connection.party, Party::Process(pid) if !self.helpers.contains(pid));
         let mut refusals = Vec::new();
@@ -114,7 +124,9 @@ impl Broker {
     /// Writes to each connection that has output.
     pub(in crate::broker) fn write_clients(&mut self, cx: &mut Cx) {
         for id in std::mem::take(&mut self.clients.dirty) {
-            let Some(connection) = self.clients.connections.get_mut(&id) else { continue };
+            let Some(connection) = self.clients.connections.get_mut(&id) else {
+                continue;
+            };
             connection.dirty = false;
             // A write error does not drop the connection, since messages that it sent before closing may be unread.
             let _ = connection.stream.write();
@@ -138,14 +150,19 @@ impl Broker {
 
     /// Ends a connection, fails the requests that it had not answered, and disconnects it from the services it called.
     pub(in crate::broker) fn close_client(&mut self, id: ClientId, fault: Option<String>, cx: &mut Cx) {
-        let Some(mut connection) = self.clients.connections.remove(&id) else { return };
+        let Some(mut connection) = self.clients.connections.remove(&id) else {
+            return;
+        };
         self.clients.accounts.release(&connection);
         // A child that is being spawned shares the descriptor for a moment, so closing it may not be enough.
         if let Some(registry) = &self.clients.registry {
             let _ = registry.deregister(&mut connection.stream.socket);
         }
         if let Some(fault) = fault {
-            cx.log(Level::Warning, format_args!("dropped {}: {fault}", describe(connection.party, self.rank, id)));
+            cx.log(
+                Level::Warning,
+                format_args!("dropped {}: {fault}", describe(connection.party, self.rank, id)),
+            );
         }
         self.routes.remove_all_of(Provider::Client(id));
         if connection.party == Party::Module {
@@ -159,7 +176,9 @@ impl Broker {
             errno = Errno::ECONNRESET;
             self.await_enclosing(cx);
         }
-        let departure_messages = connection.traffic.departure_messages(Error::new(errno, "the service has gone"));
+        let departure_messages = connection
+            .traffic
+            .departure_messages(Error::new(errno, "the service has gone"));
         // If the client's requests still wait for the modules, its disconnects must not overtake them.
         match &mut self.clients.early {
             Some(early) if matches!(connection.party, Party::Process(pid) if !self.helpers.contains(pid)) => {

@@ -34,7 +34,11 @@ impl Listener {
             if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
                 fs::remove_file(path)?;
             }
-            let mut listener = Listener { socket: Some(UnixListener::bind(path)?), path: path.into(), failing: false };
+            let mut listener = Listener {
+                socket: Some(UnixListener::bind(path)?),
+                path: path.into(),
+                failing: false,
+            };
             fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
             if let Some(socket) = &mut listener.socket {
                 registry.register(socket, token, Interest::READABLE)?;
@@ -70,7 +74,9 @@ impl Broker {
     /// Takes the connections that wait, some in each turn of the loop.
     pub(in crate::broker) fn accept(&mut self, cx: &mut Cx) {
         for _ in 0..ACCEPTS_IN_A_TURN {
-            let Some(listener) = &self.clients.listener.socket else { return };
+            let Some(listener) = &self.clients.listener.socket else {
+                return;
+            };
             match listener.accept().map(|(socket, _)| self.on_connection(socket, cx)) {
                 Ok(Ok(())) => self.clients.listener.failing = false,
                 Ok(Err(error)) => cx.log(Level::Warning, format_args!("refused a connection: {error}")),

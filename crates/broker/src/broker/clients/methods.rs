@@ -16,15 +16,21 @@ const MAX_SUBSCRIPTIONS: usize = 10_000;
 pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, Subscribe { topic }, caller, _| {
         let (id, _) = broker.connection_of(caller)?;
-        let Clients { connections, accounts, .. } = &mut broker.clients;
+        let Clients {
+            connections, accounts, ..
+        } = &mut broker.clients;
         let connection = connections.get_mut(&id).ok_or(Errno::ECONNRESET)?;
         if topic.len() > MAX_NAME_BYTES {
             return Err(Error::invalid(format_args!("a topic may have {MAX_NAME_BYTES} bytes")));
         }
-        if accounts.update(connection).map_or(connection.subscriptions.len(), |all| all.subscriptions)
+        if accounts
+            .update(connection)
+            .map_or(connection.subscriptions.len(), |all| all.subscriptions)
             >= MAX_SUBSCRIPTIONS
         {
-            return Err(Error::invalid(format_args!("a client may have {MAX_SUBSCRIPTIONS} subscriptions")));
+            return Err(Error::invalid(format_args!(
+                "a client may have {MAX_SUBSCRIPTIONS} subscriptions"
+            )));
         }
         connection.subscriptions.push(topic);
         accounts.update(connection);
@@ -33,23 +39,35 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, Unsubscribe { topic }, caller, _| {
         let subscriptions = &mut broker.connection_of(caller)?.1.subscriptions;
         let missing = || Error::not_found(format_args!("there is no subscription to {topic:?}"));
-        subscriptions.swap_remove(subscriptions.iter().position(|prefix| *prefix == topic).ok_or_else(missing)?);
+        subscriptions.swap_remove(
+            subscriptions
+                .iter()
+                .position(|prefix| *prefix == topic)
+                .ok_or_else(missing)?,
+        );
         Ok(Empty)
     });
     methods.answer(Access::Owner, |broker, ServiceAdd { service }, caller, _| {
         let (id, _) = broker.connection_of(caller)?;
         if service.is_empty() || service.contains('.') {
-            return Err(Error::invalid(format_args!("{service:?} cannot name a service: expected one word, no dot")));
+            return Err(Error::invalid(format_args!(
+                "{service:?} cannot name a service: expected one word, no dot"
+            )));
         }
         if broker.routes.provider(&service).is_some() {
-            return Err(Error::new(Errno::EEXIST, format_args!("the service {service} exists already")));
+            return Err(Error::new(
+                Errno::EEXIST,
+                format_args!("the service {service} exists already"),
+            ));
         }
         broker.routes.add(&service, Provider::Client(id)).map(|()| Empty)
     });
     methods.answer(Access::Owner, |broker, ServiceRemove { service }, caller, _| {
         let (id, _) = broker.connection_of(caller)?;
         if broker.routes.provider(&service) != Some(Provider::Client(id)) {
-            return Err(Error::not_found(format_args!("this client offers no service named {service}")));
+            return Err(Error::not_found(format_args!(
+                "this client offers no service named {service}"
+            )));
         }
         broker.routes.remove(&service);
         Ok(Empty)
@@ -72,7 +90,10 @@ impl Broker {
         caller: &Caller<R>,
     ) -> Result<(ClientId, &mut Connection), Error> {
         let Some(&Hop::Client(_, number)) = caller.sender().0.last() else {
-            return Err(Error::invalid(format_args!("{} must go to the broker that the client is on", R::TOPIC)));
+            return Err(Error::invalid(format_args!(
+                "{} must go to the broker that the client is on",
+                R::TOPIC
+            )));
         };
         let id = ClientId(number);
         Ok((id, self.clients.connections.get_mut(&id).ok_or(Errno::ECONNRESET)?))

@@ -90,8 +90,16 @@ impl Connection {
             return self.cred;
         }
         Cred {
-            userid: if claimed.userid == UserId::UNKNOWN { self.cred.userid } else { claimed.userid },
-            roles: if claimed.roles == Roles::NONE { self.cred.roles } else { claimed.roles },
+            userid: if claimed.userid == UserId::UNKNOWN {
+                self.cred.userid
+            } else {
+                claimed.userid
+            },
+            roles: if claimed.roles == Roles::NONE {
+                self.cred.roles
+            } else {
+                claimed.roles
+            },
         }
     }
 
@@ -101,16 +109,22 @@ impl Connection {
     }
 
     fn is_paused(&self) -> bool {
-        self.stream.backlog() > if self.cred.is_owner() { PAUSE_BYTES } else { GUEST_PAUSE_BYTES }
+        self.stream.backlog()
+            > if self.cred.is_owner() {
+                PAUSE_BYTES
+            } else {
+                GUEST_PAUSE_BYTES
+            }
     }
 
     /// Checks that there is room for a message from it. `account` is the total usage of its guest.
     fn check(&self, message: &Message, account: Option<ConnectionUsage>) -> Result<(), Error> {
         match account {
             Some(account) => account.check(self, message),
-            None if self.calls.count() >= MAX_CALLS && calls::opens_call(message) => {
-                Err(Error::new(Errno::EAGAIN, format_args!("a client may have {MAX_CALLS} open requests")))
-            }
+            None if self.calls.count() >= MAX_CALLS && calls::opens_call(message) => Err(Error::new(
+                Errno::EAGAIN,
+                format_args!("a client may have {MAX_CALLS} open requests"),
+            )),
             None => Ok(()),
         }
     }
@@ -140,7 +154,12 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(registry: Registry, listener: Listener) -> Clients {
-        Clients { registry: Some(registry), scratch: vec![0; READ_BYTES], listener, ..Clients::none() }
+        Clients {
+            registry: Some(registry),
+            scratch: vec![0; READ_BYTES],
+            listener,
+            ..Clients::none()
+        }
     }
 
     /// No connections and no listener, for a simulated broker.
@@ -148,7 +167,17 @@ impl Clients {
         let (registry, listener) = (None, Listener::default());
         let (connections, accounts, readable, dirty) = Default::default();
         let (scratch, early) = (Vec::new(), Some(VecDeque::new()));
-        Clients { registry, listener, connections, accounts, next: ClientId::FIRST, readable, dirty, scratch, early }
+        Clients {
+            registry,
+            listener,
+            connections,
+            accounts,
+            next: ClientId::FIRST,
+            readable,
+            dirty,
+            scratch,
+            early,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -163,12 +192,19 @@ impl Clients {
     pub fn add(&mut self, mut socket: UnixStream, party: Party, cred: Cred) -> io::Result<ClientId> {
         if !cred.is_owner() && !self.accounts.of(cred.userid).usage.has_room_for_connection() {
             let _ = socket.write(&[Errno::EDQUOT.0 as u8]);
-            return Err(io::Error::other(format!("user {} has as many as a guest may", cred.userid)));
+            return Err(io::Error::other(format!(
+                "user {} has as many as a guest may",
+                cred.userid
+            )));
         }
         let id = self.next;
         self.next.0 += 1;
         let registry = self.registry.as_ref().ok_or(io::ErrorKind::Unsupported)?;
-        registry.register(&mut socket, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE)?;
+        registry.register(
+            &mut socket,
+            Token(id.0 as usize),
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
         let greeting: &[u8] = if matches!(party, Party::Process(_)) { &[0] } else { &[] };
         let mut stream = MessageStream::new(socket, greeting);
         if !cred.is_owner() {
@@ -198,7 +234,9 @@ impl Clients {
     /// Records a readiness event of a connection.
     pub fn wake(&mut self, event: &mio::event::Event) {
         let id = ClientId(event.token().0 as u64);
-        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let Some(connection) = self.connections.get_mut(&id) else {
+            return;
+        };
         connection.stream.closing |= event.is_read_closed() || event.is_error();
         if (event.is_readable() || connection.stream.closing) && !std::mem::replace(&mut connection.readable, true) {
             match connection.guest() {
@@ -213,7 +251,11 @@ impl Clients {
 
     /// Whether a connection can be read or written without waiting.
     pub fn is_ready(&self) -> bool {
-        let unpaused = |id| self.connections.get(id).is_some_and(|connection| !connection.is_paused());
+        let unpaused = |id| {
+            self.connections
+                .get(id)
+                .is_some_and(|connection| !connection.is_paused())
+        };
         !self.dirty.is_empty() || self.readable.iter().any(unpaused)
     }
 
@@ -226,7 +268,9 @@ impl Clients {
     }
 
     fn push(&mut self, id: ClientId, mut message: Message) {
-        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let Some(connection) = self.connections.get_mut(&id) else {
+            return;
+        };
         connection.traffic.open.sent(&message);
         if connection.party == Party::Enclosing {
             message.topic = message.method().to_owned().into();
@@ -243,7 +287,11 @@ impl Clients {
         if !std::mem::replace(&mut connection.dirty, true) {
             self.dirty.push(id);
         }
-        if self.accounts.update(connection).is_some_and(|account| account.unread > accounts::MAX_UNREAD_BYTES) {
+        if self
+            .accounts
+            .update(connection)
+            .is_some_and(|account| account.unread > accounts::MAX_UNREAD_BYTES)
+        {
             let guest = connection.guest();
             self.drop_slowest_reader(guest);
         }
@@ -251,9 +299,15 @@ impl Clients {
 
     /// Frees the memory of the connection that has left the most unread, among those of a guest.
     fn drop_slowest_reader(&mut self, guest: Option<UserId>) {
-        let theirs = self.connections.iter_mut().filter(|(_, connection)| connection.guest() == guest);
+        let theirs = self
+            .connections
+            .iter_mut()
+            .filter(|(_, connection)| connection.guest() == guest);
         if let Some((id, slowest)) = theirs.max_by_key(|(_, connection)| connection.stream.backlog()) {
-            slowest.fault = Some(format!("its user has left over {} MiB unread", accounts::MAX_UNREAD_BYTES >> 20));
+            slowest.fault = Some(format!(
+                "its user has left over {} MiB unread",
+                accounts::MAX_UNREAD_BYTES >> 20
+            ));
             slowest.stream.discard();
             self.accounts.update(slowest);
             self.dirty.push(*id);
@@ -263,10 +317,18 @@ impl Clients {
     /// Queues an event for each connection that asked for it and may see it.
     pub fn broadcast(&mut self, event: &Message) {
         let wants = |connection: &Connection| {
-            connection.subscriptions.iter().any(|prefix| event.topic.starts_with(prefix.as_str()))
+            connection
+                .subscriptions
+                .iter()
+                .any(|prefix| event.topic.starts_with(prefix.as_str()))
                 && (!event.flags.contains(Flags::PRIVATE) || connection.cred.acts_for(event.cred.userid))
         };
-        let ids: Vec<_> = self.connections.iter().filter(|(_, c)| wants(c)).map(|(id, _)| *id).collect();
+        let ids: Vec<_> = self
+            .connections
+            .iter()
+            .filter(|(_, c)| wants(c))
+            .map(|(id, _)| *id)
+            .collect();
         for id in ids {
             self.send(id, event.clone());
         }

@@ -50,7 +50,9 @@ impl Broker {
         } else if policy.allow_guest_user {
             Ok(Cred::guest(user))
         } else {
-            Err(Error::denied(format_args!("user {user} is not the instance owner, and guests are not allowed")))
+            Err(Error::denied(format_args!(
+                "user {user} is not the instance owner, and guests are not allowed"
+            )))
         }
     }
 
@@ -58,7 +60,12 @@ impl Broker {
     pub(super) fn on_connection(&mut self, socket: UnixStream, cx: &mut Cx) -> Result<(), Error> {
         let peer = ferroflux_sys::process::peer_of(&socket)?;
         let user = UserId(peer.uid);
-        let Some(admins) = self.access.policy.admins().filter(|_| self.cred_of(user) == Ok(Cred::guest(user))) else {
+        let Some(admins) = self
+            .access
+            .policy
+            .admins()
+            .filter(|_| self.cred_of(user) == Ok(Cred::guest(user)))
+        else {
             return self.add_client(socket, peer.pid, user, Roles::NONE);
         };
         let (admins, waiting) = (admins.clone(), self.access.waiting.entry(user).or_default());
@@ -69,7 +76,13 @@ impl Broker {
         waiting.push((socket, peer.pid));
         if waiting.len() == 1 {
             cx.offload(
-                move || if admins.include(user) { Roles::ADMIN } else { Roles::NONE },
+                move || {
+                    if admins.include(user) {
+                        Roles::ADMIN
+                    } else {
+                        Roles::NONE
+                    }
+                },
                 move |broker, roles, cx| {
                     for (socket, pid) in broker.access.waiting.remove(&user).unwrap_or_default() {
                         if let Err(error) = broker.add_client(socket, pid, user, roles) {
@@ -84,7 +97,14 @@ impl Broker {
 
     fn add_client(&mut self, socket: UnixStream, pid: u32, user: UserId, more: Roles) -> Result<(), Error> {
         match self.cred_of(user) {
-            Ok(cred) => self.clients.add(socket, Party::Process(pid), Cred { roles: cred.roles.with(more), ..cred })?,
+            Ok(cred) => self.clients.add(
+                socket,
+                Party::Process(pid),
+                Cred {
+                    roles: cred.roles.with(more),
+                    ..cred
+                },
+            )?,
             Err(error) => return Err(refuse_connection(socket, error)),
         };
         Ok(())
@@ -104,10 +124,18 @@ impl Broker {
             cx.log(Level::Error, error.context("cannot change who may reach the socket"));
         }
         let is_revoked = |cred: Cred| {
-            self.cred_of(cred.userid) != Ok(Cred { roles: cred.roles.without(Roles::ADMIN), ..cred })
+            self.cred_of(cred.userid)
+                != Ok(Cred {
+                    roles: cred.roles.without(Roles::ADMIN),
+                    ..cred
+                })
                 || (admins_changed && cred.roles.contains(Roles::ADMIN))
         };
-        let revoked = self.clients.connections.iter().filter(|(_, connection)| is_revoked(connection.cred));
+        let revoked = self
+            .clients
+            .connections
+            .iter()
+            .filter(|(_, connection)| is_revoked(connection.cred));
         for id in revoked.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.close_client(id, Some("[access] no longer gives it its roles".into()), cx);
         }

@@ -54,7 +54,11 @@ impl MessageStream {
 
     /// Reads once, through `scratch`.
     pub fn read(&mut self, scratch: &mut [u8], mut sink: impl FnMut(Message)) -> Result<ReadStatus, CodecError> {
-        self.read_within(scratch, usize::MAX, |(Decoded::Whole(message) | Decoded::Skipped(message, _))| sink(message))
+        self.read_within(
+            scratch,
+            usize::MAX,
+            |(Decoded::Whole(message) | Decoded::Skipped(message, _))| sink(message),
+        )
     }
 
     /// The size of the message that has begun to arrive.
@@ -75,7 +79,11 @@ impl MessageStream {
             Ok(0) | Err(_) => Ok(ReadStatus::Closed),
             Ok(count) => {
                 self.decoder.feed_within(&scratch[..count], room, sink)?;
-                Ok(if count == scratch.len() || self.closing { ReadStatus::More } else { ReadStatus::Exhausted })
+                Ok(if count == scratch.len() || self.closing {
+                    ReadStatus::More
+                } else {
+                    ReadStatus::Exhausted
+                })
             }
         }
     }

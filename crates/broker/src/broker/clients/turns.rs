@@ -66,7 +66,12 @@ impl Clients {
             })
         };
         // No guest is read until the modules have started, since the requests would only pile up.
-        account.queue.readable.iter().position(may_be_read).filter(|_| self.early.is_none())
+        account
+            .queue
+            .readable
+            .iter()
+            .position(may_be_read)
+            .filter(|_| self.early.is_none())
     }
 
     fn has_work(&self, account: &GuestAccount) -> bool {
@@ -139,8 +144,21 @@ mod tests {
     fn a_costly_guest_gets_half_the_time_and_delays_a_cheap_one_by_one_turn() {
         let (costly, cheap, mut clients) = (UserId(1), UserId(2), Clients::none());
         let enqueue = |clients: &mut Clients, userid| {
-            let request = Message::new(Kind::Request { target: Target::Any, tag: Matchtag(1) }, "a.b", Payload::None);
-            clients.requeue_first(Message { cred: Cred { userid, roles: Roles::USER }, ..request });
+            let request = Message::new(
+                Kind::Request {
+                    target: Target::Any,
+                    tag: Matchtag(1),
+                },
+                "a.b",
+                Payload::None,
+            );
+            clients.requeue_first(Message {
+                cred: Cred {
+                    userid,
+                    roles: Roles::USER,
+                },
+                ..request
+            });
         };
         enqueue(&mut clients, costly);
         let (start, cost) = (Timestamp::ZERO + Duration::from_secs(1000), Duration::from_millis(100));

@@ -30,7 +30,12 @@ pub fn call_each<R: Rpc + Clone>(
         cx.to(*rank).service(name).call(request.clone(), join.branch());
     }
     join.wait_at_most(timeout, cx, move |broker, responses, cx| {
-        let timed_out = || Err(Error::new(Errno::ETIMEDOUT, format_args!("no answer after {} s", timeout.as_secs())));
+        let timed_out = || {
+            Err(Error::new(
+                Errno::ETIMEDOUT,
+                format_args!("no answer after {} s", timeout.as_secs()),
+            ))
+        };
         let responses = responses.into_iter().map(|response| response.unwrap_or_else(timed_out));
         then(broker, services.into_iter().zip(responses).collect(), cx);
     });
@@ -38,7 +43,11 @@ pub fn call_each<R: Rpc + Clone>(
 
 impl Broker {
     fn running_modules(&self, wanted: impl Fn(&ModuleSlot) -> bool) -> Vec<ServiceAddress> {
-        let slots = self.modules.slots.iter().filter(|slot| slot.status == ModuleStatus::Running && wanted(slot));
+        let slots = self
+            .modules
+            .slots
+            .iter()
+            .filter(|slot| slot.status == ModuleStatus::Running && wanted(slot));
         slots.map(|slot| (self.rank, slot.name.to_string())).collect()
     }
 
@@ -58,8 +67,9 @@ impl Broker {
         call_each(modules, CatchUp, CALL_TIMEOUT, cx, |broker, answers, cx| {
             // Any other error says that the module has stopped meanwhile, and so has nothing to catch up with.
             let is_silence = |error: &Error| error.errno == Errno::ETIMEDOUT;
-            let silent =
-                answers.into_iter().find_map(|((_, name), answer)| Some((name, answer.err().filter(is_silence)?)));
+            let silent = answers
+                .into_iter()
+                .find_map(|((_, name), answer)| Some((name, answer.err().filter(is_silence)?)));
             let result = match silent {
                 Some((name, error)) => Err(error.context(format_args!("module {name} has yet to follow the change"))),
                 None => Ok(()),

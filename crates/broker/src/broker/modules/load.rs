@@ -42,7 +42,11 @@ impl Broker {
                 interface = Some(module.attach(self.rank));
                 Runner::Loop(spec, module)
             }),
-            Placement::Thread => self.modules.threads.spawn(id, spec, setup).map(|thread| Runner::Thread(spec, thread)),
+            Placement::Thread => self
+                .modules
+                .threads
+                .spawn(id, spec, setup)
+                .map(|thread| Runner::Thread(spec, thread)),
         };
         match runner {
             Ok(runner) => self.add_slot(id, spec.name, runner, then, cx),
@@ -135,7 +139,10 @@ impl Broker {
     /// Quiesces every running module. They do it at the same time, since one may wait for another.
     pub(in crate::broker) fn quiesce_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
         let join = Join::default();
-        for id in self.modules.ids(|slot| slot.status == ModuleStatus::Running && slot.spec().is_some()) {
+        for id in self
+            .modules
+            .ids(|slot| slot.status == ModuleStatus::Running && slot.spec().is_some())
+        {
             let Some(slot) = self.modules.get(id) else { continue };
             slot.waiters.push((Phase::Quiesce, Box::new(join.branch())));
             self.give(id, Input::Phase(Phase::Quiesce), cx);
@@ -145,7 +152,9 @@ impl Broker {
 
     /// Stops every module, the last first.
     pub(in crate::broker) fn unload_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
-        let Some(&ModuleSlot { id, ref name, .. }) = self.modules.slots.last() else { return then(self, cx) };
+        let Some(&ModuleSlot { id, ref name, .. }) = self.modules.slots.last() else {
+            return then(self, cx);
+        };
         let name = name.clone();
         let next = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
             if let Err(error) = result {
@@ -158,10 +167,15 @@ impl Broker {
 
     /// Stops a module, which gets no more requests. One that is still starting is dropped.
     pub(super) fn unload(&mut self, id: ModuleId, then: OnResult, cx: &mut Cx) {
-        let Some(slot) = self.modules.get(id) else { return then(self, Ok(()), cx) };
+        let Some(slot) = self.modules.get(id) else {
+            return then(self, Ok(()), cx);
+        };
         slot.waiters.push((Phase::Stop, then));
         self.routes.remove_all_of(slot.provider());
-        match (std::mem::replace(&mut slot.status, ModuleStatus::Finalizing), &slot.runner) {
+        match (
+            std::mem::replace(&mut slot.status, ModuleStatus::Finalizing),
+            &slot.runner,
+        ) {
             (_, Runner::Process(_)) => self.stop_process(id, cx),
             (ModuleStatus::Init, _) => self.remove_slot(id, Ok(()), cx),
             (ModuleStatus::Running, _) => self.give(id, Input::Phase(Phase::Stop), cx),
@@ -185,7 +199,9 @@ impl Broker {
 
     /// The waiters run after the queued messages, so that the module's last messages and its disconnects go first.
     fn remove_slot(&mut self, id: ModuleId, result: Result<(), Error>, cx: &mut Cx) {
-        let Some(index) = self.modules.slots.iter().position(|slot| slot.id == id) else { return };
+        let Some(index) = self.modules.slots.iter().position(|slot| slot.id == id) else {
+            return;
+        };
         let mut slot = self.modules.slots.remove(index);
         self.routes.remove_all_of(slot.provider());
         self.queue.extend(slot.callees.disconnects());
@@ -203,7 +219,10 @@ impl Broker {
     pub(super) fn require_steady(&self) -> Result<(), Error> {
         match self.life.stage {
             Stage::Quorum | Stage::Run => Ok(()),
-            stage => Err(Error::new(Errno::EAGAIN, format_args!("the broker is in its {stage} stage"))),
+            stage => Err(Error::new(
+                Errno::EAGAIN,
+                format_args!("the broker is in its {stage} stage"),
+            )),
         }
     }
 }

@@ -67,7 +67,11 @@ impl ModuleSlot {
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        if let Runner::Loop(_, module) = &self.runner { module.deadline() } else { None }
+        if let Runner::Loop(_, module) = &self.runner {
+            module.deadline()
+        } else {
+            None
+        }
     }
 
     fn is_awaited_in(&self, phase: Phase) -> bool {
@@ -102,7 +106,11 @@ impl Modules {
     }
 
     fn ids(&self, wanted: impl Fn(&ModuleSlot) -> bool) -> Vec<ModuleId> {
-        self.slots.iter().filter(|slot| wanted(slot)).map(|slot| slot.id).collect()
+        self.slots
+            .iter()
+            .filter(|slot| wanted(slot))
+            .map(|slot| slot.id)
+            .collect()
     }
 
     /// When the first timer of a module in the loop is due.
@@ -132,7 +140,9 @@ impl Modules {
 impl Broker {
     /// Gives an input to a built-in module, if that is still loaded.
     pub(super) fn give(&mut self, id: ModuleId, input: Input, cx: &mut Cx) {
-        let Some(slot) = self.modules.slots.iter_mut().find(|slot| slot.id == id) else { return };
+        let Some(slot) = self.modules.slots.iter_mut().find(|slot| slot.id == id) else {
+            return;
+        };
         slot.dirty = true;
         slot.last_input = cx.now();
         if let Input::Message(message) = &input {
@@ -159,7 +169,9 @@ impl Broker {
         };
         let is_passing = matches!(message.kind, Kind::Request { target: Target::Rank(rank), .. } if rank != self.rank);
         for slot in &self.modules.slots {
-            let Runner::Process(process) = &slot.runner else { continue };
+            let Runner::Process(process) = &slot.runner else {
+                continue;
+            };
             if message.route.last() == Some(&Hop::Client(self.rank, process.client.0)) {
                 self.tracer.at_module(&slot.name, at_caller, message, cx);
             }
@@ -174,9 +186,16 @@ impl Broker {
             self.give(id, Input::Message(event.clone()), cx);
         }
         if event.method() == "stats-clear" && self.modules.slots.iter().any(|slot| *slot.name == *event.service()) {
-            let kind = Kind::Request { target: Target::Rank(self.rank), tag: Matchtag::NONE };
+            let kind = Kind::Request {
+                target: Target::Rank(self.rank),
+                tag: Matchtag::NONE,
+            };
             let request = Message::new(kind, event.topic.clone(), Payload::None);
-            self.queue.push_back(Message { flags: Flags::NO_RESPONSE, cred: event.cred, ..request });
+            self.queue.push_back(Message {
+                flags: Flags::NO_RESPONSE,
+                cred: event.cred,
+                ..request
+            });
         }
     }
 
@@ -188,7 +207,9 @@ impl Broker {
 
     /// Ends the batch of the module with this index.
     pub(super) fn flush_module(&mut self, place: usize, cx: &mut Cx) {
-        let Some(slot) = self.modules.slots.get_mut(place) else { return };
+        let Some(slot) = self.modules.slots.get_mut(place) else {
+            return;
+        };
         slot.dirty = false;
         match &mut slot.runner {
             Runner::Loop(_, module) => {

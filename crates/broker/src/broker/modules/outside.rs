@@ -42,7 +42,14 @@ pub fn find(name: &str) -> Option<PathBuf> {
         return Some(name.into());
     }
     let is_it = |file: &PathBuf| file.is_file() && [file.file_name(), file.file_stem()].contains(&Some(name.as_ref()));
-    let search = |directory| fs::read_dir(directory).ok()?.flatten().map(|entry| entry.path()).filter(is_it).min();
+    let search = |directory| {
+        fs::read_dir(directory)
+            .ok()?
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(is_it)
+            .min()
+    };
     env::split_paths(&env::var_os("FLUX_MODULE_PATH")?).find_map(search)
 }
 
@@ -58,7 +65,9 @@ fn loader_of(path: &Path) -> Option<(PathBuf, &'static str)> {
         return Some((flux.into(), command));
     }
     let path = path.canonicalize().ok()?;
-    let prefix = path.ancestors().find(|prefix| prefix.join("libexec/flux/cmd/flux-module-exec").is_file())?;
+    let prefix = path
+        .ancestors()
+        .find(|prefix| prefix.join("libexec/flux/cmd/flux-module-exec").is_file())?;
     Some((prefix.join("bin/flux"), command))
 }
 
@@ -70,7 +79,11 @@ impl Broker {
             Ok(spawned) => spawned,
             Err(error) => return then(self, Err(error), cx),
         };
-        let attributes = self.attributes.all().iter().filter(|(name, _)| self.attributes.is_fixed(name));
+        let attributes = self
+            .attributes
+            .all()
+            .iter()
+            .filter(|(name, _)| self.attributes.is_fixed(name));
         let welcome = Welcome {
             args: request.args.clone(),
             attrs: attributes.map(|(name, value)| (name.clone(), value.clone())).collect(),
@@ -79,8 +92,22 @@ impl Broker {
             uuid: Hop::Client(self.rank, client.0).to_string(),
         };
         self.tell(client, "welcome".into(), Payload::of(welcome), Flags::NO_RESPONSE);
-        let request = LoadModule { path: path.to_string_lossy().into_owned(), ..request };
-        self.add_slot(id, name, Runner::Process(ModuleProcess { client, pid, request, errno: None }), then, cx);
+        let request = LoadModule {
+            path: path.to_string_lossy().into_owned(),
+            ..request
+        };
+        self.add_slot(
+            id,
+            name,
+            Runner::Process(ModuleProcess {
+                client,
+                pid,
+                request,
+                errno: None,
+            }),
+            then,
+            cx,
+        );
     }
 
     fn spawn_module(&mut self, id: ModuleId, name: &str, path: &Path) -> Result<(ClientId, u32), Error> {
@@ -90,7 +117,10 @@ impl Broker {
             return Err(Error::new(Errno::ENOTSUP, cause));
         }
         if self.routes.provider(name).is_some() {
-            return Err(Error::new(Errno::EEXIST, format_args!("the service {name} exists already")));
+            return Err(Error::new(
+                Errno::EEXIST,
+                format_args!("the service {name} exists already"),
+            ));
         }
         let ((ours, theirs), null) = (UnixStream::pair()?, fs::File::open("/dev/null")?);
         ours.set_nonblocking(true)?;
@@ -98,7 +128,9 @@ impl Broker {
             // flux-core's library waits for the byte with which a broker accepts a client.
             (&ours).write_all(&[0])?;
         }
-        let loader = loader.iter().flat_map(|(flux, command)| [flux.as_os_str().as_bytes(), command.as_bytes()]);
+        let loader = loader
+            .iter()
+            .flat_map(|(flux, command)| [flux.as_os_str().as_bytes(), command.as_bytes()]);
         let arguments = Strings::from_iter(loader.chain([path.as_os_str().as_bytes()]));
         let command = self.program.command(&arguments);
         let mut environment = command.environment.clone();
@@ -111,19 +143,41 @@ impl Broker {
             death_signal: Some(libc::SIGKILL),
             ..command
         };
-        let child = command.spawn().map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
+        let child = command
+            .spawn()
+            .map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
         let pid = child.id();
-        self.helpers.watch(child, move |broker, status, cx| broker.module_exited(id, status, cx));
-        let client = self.clients.add(mio::net::UnixStream::from_std(ours), Party::Module, Cred::owner(self.owner))?;
+        self.helpers
+            .watch(child, move |broker, status, cx| broker.module_exited(id, status, cx));
+        let client = self.clients.add(
+            mio::net::UnixStream::from_std(ours),
+            Party::Module,
+            Cred::owner(self.owner),
+        )?;
         self.routes.add(name, Provider::Client(client))?;
         Ok((client, pid))
     }
 
     /// Sends a request straight to a module's connection. Any response is dropped.
     fn tell(&mut self, client: ClientId, topic: String, payload: Payload, flags: Flags) {
-        let request = Message::new(Kind::Request { target: Target::Any, tag: Matchtag::NONE }, topic, payload);
+        let request = Message::new(
+            Kind::Request {
+                target: Target::Any,
+                tag: Matchtag::NONE,
+            },
+            topic,
+            payload,
+        );
         let route = [Hop::Module(self.rank, ModuleId::OWN.0)].into_iter().collect();
-        self.clients.send(client, Message { flags, route, cred: Cred::owner(self.owner), ..request });
+        self.clients.send(
+            client,
+            Message {
+                flags,
+                route,
+                cred: Cred::owner(self.owner),
+                ..request
+            },
+        );
     }
 
     fn processes(&self) -> Vec<(ModuleId, ClientId, Arc<str>)> {
@@ -136,8 +190,9 @@ impl Broker {
 
     pub(super) fn on_report(&mut self, client: ClientId, report: ModuleReport, cx: &mut Cx) -> Result<(), Error> {
         let found = self.processes().into_iter().find(|(_, other, _)| *other == client);
-        let slot =
-            found.and_then(|(id, ..)| self.modules.get(id)).ok_or_else(|| Error::invalid("this is no module"))?;
+        let slot = found
+            .and_then(|(id, ..)| self.modules.get(id))
+            .ok_or_else(|| Error::invalid("this is no module"))?;
         if let (Runner::Process(process), 1..) = (&mut slot.runner, report.errnum) {
             process.errno = Some(Errno(report.errnum));
         }
@@ -164,7 +219,10 @@ impl Broker {
     pub(in crate::broker) fn await_exit(&mut self, client: ClientId, cx: &mut Cx) {
         cx.after(GRACE, move |broker, cx| {
             if let Some((id, _, name)) = broker.processes().into_iter().find(|(_, other, _)| *other == client) {
-                cx.log(Level::Error, format_args!("module {name} has not exited after {GRACE:?}, and is killed"));
+                cx.log(
+                    Level::Error,
+                    format_args!("module {name} has not exited after {GRACE:?}, and is killed"),
+                );
                 broker.kill_process(id);
             }
         });
@@ -178,12 +236,18 @@ impl Broker {
 
     fn module_exited(&mut self, id: ModuleId, status: i32, cx: &mut Cx) {
         let Some(slot) = self.modules.get(id) else { return };
-        let Runner::Process(ModuleProcess { client, errno, .. }) = slot.runner else { return };
+        let Runner::Process(ModuleProcess { client, errno, .. }) = slot.runner else {
+            return;
+        };
         let status = ExitStatus::from_raw(status);
         match errno {
             _ if slot.is_awaited_in(Phase::Stop) => self.finish_phase(id, Phase::Stop, cx),
             None if status.success() && !slot.is_awaited_in(Phase::Start) => self.finish_phase(id, Phase::Stop, cx),
-            None => self.lose_module(id, Error::new(Errno::EIO, format_args!("its program has ended ({status})")), cx),
+            None => self.lose_module(
+                id,
+                Error::new(Errno::EIO, format_args!("its program has ended ({status})")),
+                cx,
+            ),
             Some(errno) => self.lose_module(id, errno.into(), cx),
         }
         self.close_when_read(client);

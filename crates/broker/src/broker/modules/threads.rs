@@ -55,7 +55,12 @@ pub struct Threads {
 impl Threads {
     pub fn new(waker: Option<Waker>) -> Threads {
         let (sender, events) = mpsc::channel();
-        Threads { to_loop: LoopSender(sender, waker.map(Arc::new)), events, pool: Arc::default(), workers: 0 }
+        Threads {
+            to_loop: LoopSender(sender, waker.map(Arc::new)),
+            events,
+            pool: Arc::default(),
+            workers: 0,
+        }
     }
 
     pub fn events(&self) -> Vec<(ModuleId, ThreadEvent)> {
@@ -89,24 +94,36 @@ impl Threads {
             Ok(mut module) => {
                 to_loop.send(id, ThreadEvent::Built(Ok(module.attach(setup.rank))));
                 drop(setup);
-                host(module, &inputs, |effects| to_loop.send(id, ThreadEvent::Effects(effects)));
+                host(module, &inputs, |effects| {
+                    to_loop.send(id, ThreadEvent::Effects(effects))
+                });
             }
             Err(error) => to_loop.send(id, ThreadEvent::Built(Err(error))),
         })?;
-        Ok(ModuleThread { batches, batch: Vec::new() })
+        Ok(ModuleThread {
+            batches,
+            batch: Vec::new(),
+        })
     }
 }
 
 fn start(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-    let spawned = thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(body);
-    spawned.map(drop).map_err(|error| Error::from(error).context("cannot start a thread"))
+    let spawned = thread::Builder::new()
+        .name(name.into())
+        .stack_size(STACK_BYTES)
+        .spawn(body);
+    spawned
+        .map(drop)
+        .map_err(|error| Error::from(error).context("cannot start a thread"))
 }
 
 fn serve((pool, wanted): &(Mutex<WorkQueue>, Condvar), to_loop: &LoopSender) {
     loop {
         let mut pool = pool.lock().unwrap_or_else(PoisonError::into_inner);
         pool.idle += 1;
-        pool = wanted.wait_while(pool, |pool| pool.works.is_empty()).unwrap_or_else(PoisonError::into_inner);
+        pool = wanted
+            .wait_while(pool, |pool| pool.works.is_empty())
+            .unwrap_or_else(PoisonError::into_inner);
         pool.idle -= 1;
         let next = pool.works.pop_front();
         drop(pool);
@@ -119,18 +136,25 @@ fn serve((pool, wanted): &(Mutex<WorkQueue>, Condvar), to_loop: &LoopSender) {
 /// Runs a module until it has stopped or the broker has dropped it.
 fn host(mut module: Box<dyn Module>, inputs: &Receiver<Vec<Input>>, emit: impl Fn(Vec<Effect>)) {
     loop {
-        let timeout = module.deadline().map_or(Duration::MAX, |deadline| deadline.since(clock::steady_now()));
+        let timeout = module
+            .deadline()
+            .map_or(Duration::MAX, |deadline| deadline.since(clock::steady_now()));
         let first = match inputs.recv_timeout(timeout) {
             Err(RecvTimeoutError::Disconnected) => return,
             received => received.ok(),
         };
-        let (batches, mut effects) = (first.into_iter().chain(inputs.try_iter()).collect::<Vec<_>>(), Vec::new());
+        let (batches, mut effects) = (
+            first.into_iter().chain(inputs.try_iter()).collect::<Vec<_>>(),
+            Vec::new(),
+        );
         let now = clock::steady_now();
         for input in batches.into_iter().flatten() {
             module.handle(input, now, &mut effects);
         }
         module.flush(clock::steady_now(), &mut effects);
-        let has_ended = effects.iter().any(|effect| matches!(effect, Effect::Done(Phase::Stop) | Effect::Fail(_)));
+        let has_ended = effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::Done(Phase::Stop) | Effect::Fail(_)));
         if !effects.is_empty() {
             emit(effects);
         }

@@ -18,7 +18,11 @@ use crate::sockets::Identity;
 
 /// libzmq says that a connection has closed, but not whose, and the socket learns of it a moment later. So each
 /// child is sent something after these delays, and the send to the lost one fails.
-const PROBE_DELAYS: [Duration; 3] = [Duration::from_millis(2), Duration::from_millis(30), Duration::from_millis(400)];
+const PROBE_DELAYS: [Duration; 3] = [
+    Duration::from_millis(2),
+    Duration::from_millis(30),
+    Duration::from_millis(400),
+];
 
 /// Attributes that rank 0 decides for all.
 const SHARED_ATTRIBUTES: [&str; 4] = ["broker.mapping", "broker.critical-ranks", "broker.quorum", RESUMABLE];
@@ -37,19 +41,35 @@ pub struct ChildBroker {
 impl ChildBroker {
     pub fn new(now: Timestamp) -> ChildBroker {
         let (link, subtree, error, is_torpid, torpid_below) = Default::default();
-        ChildBroker { link, subtree, health: (Health::Offline, now), error, is_torpid, torpid_below }
+        ChildBroker {
+            link,
+            subtree,
+            health: (Health::Offline, now),
+            error,
+            is_torpid,
+            torpid_below,
+        }
     }
 }
 
 impl Overlay {
     pub fn joined_children(&self) -> impl Iterator<Item = Rank> + '_ {
-        self.children.iter().filter(|(_, child)| child.link.is_some()).map(|(rank, _)| *rank)
+        self.children
+            .iter()
+            .filter(|(_, child)| child.link.is_some())
+            .map(|(rank, _)| *rank)
     }
 
     /// Notes a child's report on its groups, and returns the ranks of its subtree.
     pub fn note_groups(&mut self, sender: &Sender, torpid: &Idset) -> Result<Idset, Error> {
-        let child = if let Some(Hop::Broker(rank)) = sender.0.last() { self.children.get_mut(rank) } else { None };
-        let child = child.filter(|child| child.link.is_some()).ok_or_else(|| Error::invalid("only a child reports"))?;
+        let child = if let Some(Hop::Broker(rank)) = sender.0.last() {
+            self.children.get_mut(rank)
+        } else {
+            None
+        };
+        let child = child
+            .filter(|child| child.link.is_some())
+            .ok_or_else(|| Error::invalid("only a child reports"))?;
         child.torpid_below = torpid.clone();
         Ok(child.subtree.clone())
     }
@@ -73,7 +93,10 @@ impl Broker {
             (None, Ok(message)) if is_hello(&message) => return self.on_hello(identity, message, cx),
             (None, Ok(_)) => return self.overlay.transmit(Some(&identity), &Signal::Disconnect.into()),
             (None, Err(error)) => {
-                cx.log(Level::Error, format_args!("dropped a peer that has not joined: {error}"));
+                cx.log(
+                    Level::Error,
+                    format_args!("dropped a peer that has not joined: {error}"),
+                );
                 return self.overlay.transmit(Some(&identity), &Signal::Disconnect.into());
             }
         };
@@ -117,7 +140,13 @@ impl Broker {
     }
 
     fn check_hello(&self, hello: &Hello) -> Result<Rank, Error> {
-        let Hello { rank, size, hostname, protocol, version } = hello;
+        let Hello {
+            rank,
+            size,
+            hostname,
+            protocol,
+            version,
+        } = hello;
         let (own_size, own_version) = (self.place.tree.size(), env!("CARGO_PKG_VERSION"));
         let listed = self.place.hosts.get(rank.index()).unwrap_or_default();
         let fault = if *protocol != PROTOCOL {
@@ -148,7 +177,9 @@ impl Broker {
         // If the earlier broker still lives, it must stop, or the two would take the rank from each other for ever.
         self.send_to_peer(rank, Signal::Replaced.into(), cx);
         self.drop_child(rank, "it has started again", cx);
-        let Some(child) = self.overlay.children.get_mut(&rank) else { return };
+        let Some(child) = self.overlay.children.get_mut(&rank) else {
+            return;
+        };
         child.link = Some((identity.clone(), OverlayLink::new(cx.now())));
         child.error = None;
         self.overlay.ranks.insert(identity, rank);
@@ -157,8 +188,12 @@ impl Broker {
     }
 
     fn close_link(&mut self, rank: Rank, health: Health, cx: &mut Cx) {
-        let Some(child) = self.overlay.children.get_mut(&rank) else { return };
-        let Some((identity, link)) = child.link.take() else { return };
+        let Some(child) = self.overlay.children.get_mut(&rank) else {
+            return;
+        };
+        let Some((identity, link)) = child.link.take() else {
+            return;
+        };
         child.is_torpid = false;
         child.torpid_below = Idset::new();
         let (subtree, nobody) = (child.subtree.clone(), Idset::new());
@@ -180,7 +215,14 @@ impl Broker {
 
     /// Ends the link to a child, which then restarts or stops with all below it.
     pub(super) fn drop_child(&mut self, rank: Rank, cause: impl Display, cx: &mut Cx) {
-        let Some(child) = self.overlay.children.get_mut(&rank).filter(|child| child.link.is_some()) else { return };
+        let Some(child) = self
+            .overlay
+            .children
+            .get_mut(&rank)
+            .filter(|child| child.link.is_some())
+        else {
+            return;
+        };
         child.error = Some(cause.to_string());
         cx.log(Level::Error, format_args!("lost {}: {cause}", self.describe_rank(rank)));
         self.send_to_peer(rank, Signal::Disconnect.into(), cx);
@@ -214,7 +256,10 @@ impl Broker {
     }
 
     pub(super) fn on_refused_peer(&mut self, address: &str, cx: &mut Cx) {
-        cx.log(Level::Warning, format_args!("dropped a peer at {address}: its key is not listed"));
+        cx.log(
+            Level::Warning,
+            format_args!("dropped a peer at {address}: its key is not listed"),
+        );
     }
 
     pub(super) fn watch_children(&mut self, cx: &mut Cx) {
@@ -226,12 +271,21 @@ impl Broker {
     }
 
     fn set_torpid(&mut self, rank: Rank, is_torpid: bool, cx: &mut Cx) {
-        let Some(child) = self.overlay.children.get_mut(&rank).filter(|child| child.is_torpid != is_torpid) else {
+        let Some(child) = self
+            .overlay
+            .children
+            .get_mut(&rank)
+            .filter(|child| child.is_torpid != is_torpid)
+        else {
             return;
         };
         child.is_torpid = is_torpid;
         let (subtree, below) = (child.subtree.clone(), child.torpid_below.clone());
-        let (level, news) = if is_torpid { (Level::Error, "does not answer") } else { (Level::Info, "answers again") };
+        let (level, news) = if is_torpid {
+            (Level::Error, "does not answer")
+        } else {
+            (Level::Info, "answers again")
+        };
         cx.log(level, format_args!("{} {news}", self.describe_rank(rank)));
         self.update_groups(&subtree, None, Some(if is_torpid { &subtree } else { &below }), cx);
     }

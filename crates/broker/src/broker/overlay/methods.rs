@@ -23,13 +23,19 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
     });
     methods.answer(Access::Anyone, |broker, TopologyGet { rank }, _, _| {
         if !broker.overlay.subtree.contains(rank.0) {
-            return Err(Error::not_found(format_args!("rank {rank} is not below rank {}", broker.rank)));
+            return Err(Error::not_found(format_args!(
+                "rank {rank} is not below rank {}",
+                broker.rank
+            )));
         }
         topology(&children_by_rank(&broker.place.tree), rank, MAX_DEPTH)
     });
     methods.answer(Access::Owner, |broker, DisconnectSubtree { rank }, _, cx| {
         if broker.overlay.joined_children().all(|child| child != rank) {
-            return Err(Error::not_found(format_args!("rank {rank} is no connected child of rank {}", broker.rank)));
+            return Err(Error::not_found(format_args!(
+                "rank {rank} is no connected child of rank {}",
+                broker.rank
+            )));
         }
         broker.drop_child(rank, "the instance owner has disconnected it", cx);
         Ok(Empty)
@@ -49,9 +55,15 @@ fn children_by_rank(tree: &Tree) -> Vec<Vec<Rank>> {
 fn topology(children: &[Vec<Rank>], rank: Rank, depth_left: usize) -> Result<OverlayTopology, Error> {
     let too_deep = || Error::invalid(format_args!("the tree is over {MAX_DEPTH} levels deep"));
     let depth_left = depth_left.checked_sub(1).ok_or_else(too_deep)?;
-    let below = children[rank.index()].iter().map(|&child| topology(children, child, depth_left));
+    let below = children[rank.index()]
+        .iter()
+        .map(|&child| topology(children, child, depth_left));
     let children: Vec<_> = below.collect::<Result<_, _>>()?;
-    Ok(OverlayTopology { rank, size: 1 + children.iter().map(|child| child.size).sum::<u32>(), children })
+    Ok(OverlayTopology {
+        rank,
+        size: 1 + children.iter().map(|child| child.size).sum::<u32>(),
+        children,
+    })
 }
 
 impl Broker {
@@ -64,19 +76,37 @@ impl Broker {
             error: child.error.clone(),
         });
         let (status, since) = self.overlay.health;
-        HealthReport { rank: self.rank, status, duration: age(since), children: children.collect() }
+        HealthReport {
+            rank: self.rank,
+            status,
+            duration: age(since),
+            children: children.collect(),
+        }
     }
 
     /// Notes the health of a child's subtree, and reports any resulting change of this broker's health.
     pub(super) fn set_health(&mut self, rank: Rank, health: Health, cx: &mut Cx) {
-        let Some(child) = self.overlay.children.get_mut(&rank).filter(|child| child.health.0 != health) else { return };
+        let Some(child) = self
+            .overlay
+            .children
+            .get_mut(&rank)
+            .filter(|child| child.health.0 != health)
+        else {
+            return;
+        };
         child.health = (health, cx.now());
         let effect = |health| match health {
             Health::Full => Health::Full,
             Health::Partial | Health::Offline => Health::Partial,
             Health::Degraded | Health::Lost => Health::Degraded,
         };
-        let own = self.overlay.children.values().map(|child| effect(child.health.0)).max().unwrap_or(Health::Full);
+        let own = self
+            .overlay
+            .children
+            .values()
+            .map(|child| effect(child.health.0))
+            .max()
+            .unwrap_or(Health::Full);
         if own != self.overlay.health.0 {
             self.overlay.health = (own, cx.now());
             self.signal_parent(Signal::Health(own), cx);

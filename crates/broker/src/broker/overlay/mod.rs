@@ -33,7 +33,11 @@ struct OverlayLink {
 
 impl OverlayLink {
     fn new(now: Timestamp) -> OverlayLink {
-        OverlayLink { traffic: Traffic::default(), last_heard: now, last_sent: now }
+        OverlayLink {
+            traffic: Traffic::default(),
+            last_heard: now,
+            last_sent: now,
+        }
     }
 }
 
@@ -78,7 +82,11 @@ impl Overlay {
         let mut children = BTreeMap::new();
         for below in (0..tree.size()).map(Rank) {
             if let Some(child) = tree.child_toward(rank, below) {
-                children.entry(child).or_insert_with(|| children::ChildBroker::new(now)).subtree.insert(below.0);
+                children
+                    .entry(child)
+                    .or_insert_with(|| children::ChildBroker::new(now))
+                    .subtree
+                    .insert(below.0);
             }
         }
         Overlay {
@@ -88,7 +96,14 @@ impl Overlay {
             counts: MessageCounts::default(),
             subtree: tree.subtree(rank),
             parent: tree.parent(rank).map(parent::Parent::new),
-            health: (if children.is_empty() { Health::Full } else { Health::Partial }, now),
+            health: (
+                if children.is_empty() {
+                    Health::Full
+                } else {
+                    Health::Partial
+                },
+                now,
+            ),
             children,
             ranks: FxHashMap::default(),
             early_hellos: Vec::new(),
@@ -124,7 +139,12 @@ impl Overlay {
     fn link(&mut self, rank: Rank) -> Option<(Option<Identity>, &mut OverlayLink)> {
         match &mut self.parent {
             Some(parent) if parent.rank == rank => parent.link.as_mut().map(|link| (None, link)),
-            _ => self.children.get_mut(&rank)?.link.as_mut().map(|(identity, link)| (Some(identity.clone()), link)),
+            _ => self
+                .children
+                .get_mut(&rank)?
+                .link
+                .as_mut()
+                .map(|(identity, link)| (Some(identity.clone()), link)),
         }
     }
 }
@@ -199,7 +219,9 @@ impl Broker {
     }
 
     pub(super) fn read_overlay(&mut self, cx: &mut Cx) {
-        let Some(sockets) = self.overlay.sockets.as_mut().filter(|_| self.overlay.is_ready) else { return };
+        let Some(sockets) = self.overlay.sockets.as_mut().filter(|_| self.overlay.is_ready) else {
+            return;
+        };
         let (mut arrivals, unreachable_children) = (Vec::new(), std::mem::take(&mut self.overlay.unreachable_children));
         let has_more = sockets.receive(&mut arrivals);
         self.overlay.is_ready = has_more;
@@ -227,7 +249,9 @@ impl Broker {
     /// Takes a message that came over a link.
     fn admit_from_peer(&mut self, rank: Rank, mut message: Message, cx: &mut Cx) {
         let is_from_parent = self.place.tree.parent(self.rank) == Some(rank);
-        let Some((_, link)) = self.overlay.link(rank) else { return };
+        let Some((_, link)) = self.overlay.link(rank) else {
+            return;
+        };
         message.cred.roles = message.cred.roles.without(Roles::LOCAL);
         if matches!(message.kind, Kind::Request { .. }) {
             message.route.push(Hop::Broker(rank));

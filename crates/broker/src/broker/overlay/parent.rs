@@ -29,7 +29,13 @@ pub struct Parent {
 
 impl Parent {
     pub fn new(rank: Rank) -> Parent {
-        Parent { rank, link: None, stage: Stage::Join, is_connected: false, cut_handshakes: 0 }
+        Parent {
+            rank,
+            link: None,
+            stage: Stage::Join,
+            is_connected: false,
+            cut_handshakes: 0,
+        }
     }
 }
 
@@ -52,8 +58,15 @@ impl Broker {
     pub(super) fn say_hello(&mut self) {
         if self.overlay.parent.is_some() {
             let (hostname, version) = (self.place.hostname.clone(), env!("CARGO_PKG_VERSION").into());
-            let hello = Hello { rank: self.rank, size: self.place.tree.size(), hostname, protocol: PROTOCOL, version };
-            self.overlay.transmit(None, &Message::request(hello, Target::Any, Matchtag::NONE));
+            let hello = Hello {
+                rank: self.rank,
+                size: self.place.tree.size(),
+                hostname,
+                protocol: PROTOCOL,
+                version,
+            };
+            self.overlay
+                .transmit(None, &Message::request(hello, Target::Any, Matchtag::NONE));
         }
     }
 
@@ -92,14 +105,26 @@ impl Broker {
             (_, Kind::Control { .. }) => {}
             (_, Kind::Response { .. }) if self.life.stage == Stage::Join && message.topic == Hello::TOPIC => {
                 if let Err(error) = message.into_result().and_then(|greeting| self.join(greeting, cx)) {
-                    self.fail(error.context(format_args!("cannot join {}", self.describe_parent())), cx);
+                    self.fail(
+                        error.context(format_args!("cannot join {}", self.describe_parent())),
+                        cx,
+                    );
                 }
             }
             _ => self.admit_from_peer(rank, message, cx),
         }
     }
 
-    fn join(&mut self, Greeting { stage, hosts, config, attributes }: Greeting, cx: &mut Cx) -> Result<(), Error> {
+    fn join(
+        &mut self,
+        Greeting {
+            stage,
+            hosts,
+            config,
+            attributes,
+        }: Greeting,
+        cx: &mut Cx,
+    ) -> Result<(), Error> {
         if let Some(parent) = &mut self.overlay.parent {
             parent.link = Some(OverlayLink::new(cx.now()));
         }
@@ -120,7 +145,11 @@ impl Broker {
         if let Some(parent) = &mut self.overlay.parent {
             parent.stage = stage;
         }
-        if stage >= Stage::Shutdown { self.end(0, cx) } else { self.check_progress(cx) }
+        if stage >= Stage::Shutdown {
+            self.end(0, cx)
+        } else {
+            self.check_progress(cx)
+        }
     }
 
     pub(super) fn on_parent_event(&mut self, event: EventKind, cx: &mut Cx) {
@@ -147,7 +176,9 @@ impl Broker {
     }
 
     pub(super) fn watch_parent(&mut self, cx: &mut Cx) {
-        let Some(link) = self.overlay.parent.as_ref().and_then(|parent| parent.link.as_ref()) else { return };
+        let Some(link) = self.overlay.parent.as_ref().and_then(|parent| parent.link.as_ref()) else {
+            return;
+        };
         let (silence, timing) = (cx.now().since(link.last_heard), self.overlay.timing);
         if timing.parent_timeout.is_some_and(|timeout| silence > timeout) {
             self.lose_parent(format_args!("it has been silent for {} s", silence.as_secs()), cx);
@@ -170,15 +201,22 @@ impl Broker {
         }
         // A broker that was being stopped anyway has not failed.
         let code = if self.life.is_interrupted { 0 } else { 1 };
-        let (ending, next) =
-            if restarts { (BrokerExit::Restart, "restarts") } else { (BrokerExit::Exit(code), "stops") };
-        cx.log(Level::Critical, format_args!("lost {}: {cause}; this broker {next}", self.describe_parent()));
+        let (ending, next) = if restarts {
+            (BrokerExit::Restart, "restarts")
+        } else {
+            (BrokerExit::Exit(code), "stops")
+        };
+        cx.log(
+            Level::Critical,
+            format_args!("lost {}: {cause}; this broker {next}", self.describe_parent()),
+        );
         self.drop_children(cx);
         self.keep_jobs(cx);
         self.end_with(ending, cx);
     }
 
     pub(in crate::broker) fn describe_parent(&self) -> String {
-        self.place.describe(&self.place.tree.parent(self.rank).into_iter().collect::<Idset>())
+        self.place
+            .describe(&self.place.tree.parent(self.rank).into_iter().collect::<Idset>())
     }
 }

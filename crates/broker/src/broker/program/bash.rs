@@ -35,7 +35,9 @@ pub(super) fn may_trap(pid: u32, signum: i32) -> bool {
     let mut unread = sourced_names(&words);
     for _ in 0..MAX_SOURCED_FILES {
         let Some(name) = unread.pop() else { break };
-        let Some(text) = sourced_path(pid, &name).and_then(|path| read_script(&path)) else { continue };
+        let Some(text) = sourced_path(pid, &name).and_then(|path| read_script(&path)) else {
+            continue;
+        };
         let words = split_words(&text);
         // A file that only sets up an environment may well have a word such as TERM.
         if words.iter().any(|word| word == "trap") && names_signal(&words, signum) {
@@ -57,7 +59,11 @@ fn read_script(path: &Path) -> Option<Vec<u8>> {
         return None;
     }
     let mut text = Vec::new();
-    File::open(path).ok()?.take(MAX_SCRIPT_BYTES).read_to_end(&mut text).ok()?;
+    File::open(path)
+        .ok()?
+        .take(MAX_SCRIPT_BYTES)
+        .read_to_end(&mut text)
+        .ok()?;
     Some(text)
 }
 
@@ -100,7 +106,11 @@ fn sourced_names(words: &[String]) -> Vec<String> {
 fn sourced_path(pid: u32, name: &str) -> Option<PathBuf> {
     let mut parts = Vec::new();
     for part in name.split('/') {
-        let variable = if part == "~" { Some("HOME") } else { part.strip_prefix('$') };
+        let variable = if part == "~" {
+            Some("HOME")
+        } else {
+            part.strip_prefix('$')
+        };
         parts.push(match variable {
             Some(variable) => {
                 String::from_utf8(reap::initial_variable(pid, variable.trim_matches(['{', '}']))?).ok()?

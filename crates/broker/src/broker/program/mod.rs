@@ -71,7 +71,9 @@ impl ProgramKind {
         match &command[..] {
             _ if !is_wanted => Ok(ProgramKind::Nothing),
             [] if io::stdin().is_terminal() => Ok(ProgramKind::Shell),
-            [] => Err(Error::invalid("no program was given, and an interactive shell needs a terminal")),
+            [] => Err(Error::invalid(
+                "no program was given, and an interactive shell needs a terminal",
+            )),
             [line] if line.as_bytes().iter().any(is_shell_syntax) && !Path::new(line).is_file() => {
                 Ok(ProgramKind::Command(vec![shell(), "-c".into(), line.clone()]))
             }
@@ -85,7 +87,9 @@ fn is_shell_syntax(byte: &u8) -> bool {
 }
 
 fn shell() -> OsString {
-    env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into())
+    env::var_os("SHELL")
+        .filter(|shell| !shell.is_empty())
+        .unwrap_or_else(|| "/bin/sh".into())
 }
 
 pub struct InitialProgram {
@@ -121,7 +125,13 @@ impl InitialProgram {
                 environment.set("FLUX_JOB_ATTEMPT", attempt);
             }
         }
-        InitialProgram { plan, environment, limits: limit.into_iter().collect(), running: None, was_interrupted: false }
+        InitialProgram {
+            plan,
+            environment,
+            limits: limit.into_iter().collect(),
+            running: None,
+            was_interrupted: false,
+        }
     }
 
     /// No program, for a simulated broker.
@@ -137,7 +147,10 @@ impl InitialProgram {
 
     /// A command with the environment and the limits that the broker's children get.
     pub fn command<'a>(&'a self, arguments: &'a Strings) -> Command<'a> {
-        Command { limits: &self.limits, ..Command::new(arguments, &self.environment) }
+        Command {
+            limits: &self.limits,
+            ..Command::new(arguments, &self.environment)
+        }
     }
 
     /// Passes a signal on, and says whether the program runs.
@@ -165,8 +178,12 @@ impl InitialProgram {
 /// The search path, led by `bin` unless the `flux` that it finds is there already.
 fn path_with(bin: &Path) -> OsString {
     let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    let found = env::split_paths(&path).map(|directory| directory.join("flux")).find(|flux| flux.exists());
-    if found.filter(|flux| flux.is_absolute()).and_then(|flux| flux.canonicalize().ok())
+    let found = env::split_paths(&path)
+        .map(|directory| directory.join("flux"))
+        .find(|flux| flux.exists());
+    if found
+        .filter(|flux| flux.is_absolute())
+        .and_then(|flux| flux.canonicalize().ok())
         == bin.join("flux").canonicalize().ok()
     {
         return path;
@@ -175,7 +192,9 @@ fn path_with(bin: &Path) -> OsString {
 }
 
 fn is_foreground() -> bool {
-    let group = File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+    let group = File::open("/dev/tty")
+        .ok()
+        .and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
     group == Some(rustix::process::getpgrp())
 }
 
@@ -187,8 +206,17 @@ impl Broker {
             ProgramKind::Command(words) => words.iter().map(|word| word.as_bytes()).collect(),
         };
         // On a terminal it stays in the broker's group, so that job control treats the two as one.
-        let group = if File::open("/dev/tty").is_ok() { ProcessGroup::Inherit } else { ProcessGroup::Own };
-        match (Command { group, ..self.program.command(&arguments) }).spawn() {
+        let group = if File::open("/dev/tty").is_ok() {
+            ProcessGroup::Inherit
+        } else {
+            ProcessGroup::Own
+        };
+        match (Command {
+            group,
+            ..self.program.command(&arguments)
+        })
+        .spawn()
+        {
             Ok(child) => {
                 self.program.running = Some((child.id(), group));
                 self.helpers.watch(child, Broker::program_exited);
@@ -205,7 +233,10 @@ impl Broker {
         if !self.program.was_interrupted && WaitStatus(status).signal().is_none() {
             self.attributes.set(PROGRAM_FINISHED, 1);
         }
-        cx.log(Level::Info, format_args!("the initial program has ended ({})", ExitStatus::from_raw(status)));
+        cx.log(
+            Level::Info,
+            format_args!("the initial program has ended ({})", ExitStatus::from_raw(status)),
+        );
         self.end(WaitStatus(status).exit_code(), cx);
     }
 

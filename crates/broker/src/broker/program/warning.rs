@@ -18,7 +18,9 @@ use crate::broker::{Broker, Cx};
 /// The warning that a signal to the broker stands for, if it is one. The job shell sends a warning of any other number as
 /// the value of a `SIGUSR1`, so that a `SIGTERM` which warns can be told from one that ends the job.
 pub(in crate::broker) fn warning_in(signal: Received) -> Option<i32> {
-    [libc::SIGUSR1, libc::SIGUSR2].contains(&signal.signum).then(|| signal.wrapped.unwrap_or(signal.signum))
+    [libc::SIGUSR1, libc::SIGUSR2]
+        .contains(&signal.signum)
+        .then(|| signal.wrapped.unwrap_or(signal.signum))
 }
 
 impl Broker {
@@ -49,11 +51,17 @@ fn recipients(program: u32, signum: i32, uri: &str) -> Vec<u32> {
     let is_in_foreground = |pid: u32| !is_in_background(pid, program);
     let ends_foreground = program_has_handler && is_shell(program) && !attached.into_iter().any(is_in_foreground);
     commands.retain(|&pid| has_handler(pid, signum) || (ends_foreground && is_in_foreground(pid)));
-    program_has_handler.then_some(program).into_iter().chain(commands).collect()
+    program_has_handler
+        .then_some(program)
+        .into_iter()
+        .chain(commands)
+        .collect()
 }
 
 fn is_shell(pid: u32) -> bool {
-    const SHELLS: [&str; 10] = ["sh", "ash", "bash", "busybox", "csh", "dash", "ksh", "ksh93", "tcsh", "zsh"];
+    const SHELLS: [&str; 10] = [
+        "sh", "ash", "bash", "busybox", "csh", "dash", "ksh", "ksh93", "tcsh", "zsh",
+    ];
     fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| SHELLS.iter().any(|name| program.ends_with(name)))
 }
 
@@ -63,14 +71,18 @@ fn is_in_background(pid: u32, script: u32) -> bool {
 }
 
 fn has_handler(pid: u32, signum: i32) -> bool {
-    let Some(handlers) = Handlers::of(pid).filter(|handlers| handlers.contains(signum)) else { return false };
+    let Some(handlers) = Handlers::of(pid).filter(|handlers| handlers.contains(signum)) else {
+        return false;
+    };
     !bash::has_exit_trap(pid, handlers) || bash::may_trap(pid, signum)
 }
 
 /// Whether a process is a command such as `flux run` in this instance, which would signal its job a second time.
 fn is_attached_to_job(pid: u32, signum: i32, uri: &str) -> bool {
     let arguments = bash::arguments(pid);
-    let [program, subcommand, ..] = &arguments[..] else { return false };
+    let [program, subcommand, ..] = &arguments[..] else {
+        return false;
+    };
     program.rsplit(|byte| *byte == b'/').next() == Some(b"flux")
         && matches!(&subcommand[..], b"run" | b"alloc" | b"job")
         && has_handler(pid, signum)

@@ -75,7 +75,11 @@ impl Measure {
             "limits.max" => Measure::Max,
             "limits.range" => Measure::Range,
             "limits.range.effective" => Measure::EffectiveRange,
-            _ => Measure::Count(STATES.iter().position(|state| Some(*state) == measure.strip_prefix("resources."))?),
+            _ => Measure::Count(
+                STATES
+                    .iter()
+                    .position(|state| Some(*state) == measure.strip_prefix("resources."))?,
+            ),
         };
         Some((measure, TYPES.iter().position(|(name, _)| *name == kind)?))
     }
@@ -103,17 +107,29 @@ impl Row for QueueRow {
     const COLUMNS: &'static [Column<Self>] = &[
         Column::new("queue", "QUEUE", |queue| queue.name.as_deref().into()),
         Column::new("queuem", "QUEUE", |queue| {
-            queue.name.as_ref().map(|name| format!("{name}{}", if queue.is_default { "*" } else { "" })).into()
+            queue
+                .name
+                .as_ref()
+                .map(|name| format!("{name}{}", if queue.is_default { "*" } else { "" }))
+                .into()
         }),
         Column::new("parent", "PARENT", |queue| queue.policy.parent.as_deref().into()),
-        Column::new("submission", "SUBMIT", |queue| queue.submission(["enabled", "disabled"])),
+        Column::new("submission", "SUBMIT", |queue| {
+            queue.submission(["enabled", "disabled"])
+        }),
         Column::new("enabled", "EN", |queue| queue.submission(["✔", "✗"])),
         Column::new("enabled.ascii", "EN", |queue| queue.submission(["y", "n"])),
-        Column::new("scheduling", "SCHED", |queue| queue.scheduling(["started", "stopped", "stopped (parent)"])),
+        Column::new("scheduling", "SCHED", |queue| {
+            queue.scheduling(["started", "stopped", "stopped (parent)"])
+        }),
         Column::new("started", "ST", |queue| queue.scheduling(["✔", "✗", "⏸"])),
         Column::new("started.ascii", "ST", |queue| queue.scheduling(["y", "n", "p"])),
-        Column::new("defaults.timelimit", "TDEFAULT", |queue| seconds(queue.policy.default_duration)),
-        Column::new("limits.timelimit", "TLIMIT", |queue| seconds(queue.policy.limits.duration)),
+        Column::new("defaults.timelimit", "TDEFAULT", |queue| {
+            seconds(queue.policy.default_duration)
+        }),
+        Column::new("limits.timelimit", "TLIMIT", |queue| {
+            seconds(queue.policy.limits.duration)
+        }),
     ];
 
     fn open_heading(field: &str) -> Option<String> {
@@ -128,9 +144,14 @@ impl Row for QueueRow {
     }
 
     fn open_value(&self, field: &str) -> CellValue<'_> {
-        let Some((measure, kind)) = Measure::parse(field) else { return CellValue::Empty };
+        let Some((measure, kind)) = Measure::parse(field) else {
+            return CellValue::Empty;
+        };
         let limits = &self.policy.limits;
-        let (Bounds { min, max }, all) = ([limits.nodes, limits.cores, limits.gpus][kind], self.counts[0][kind] as u64);
+        let (Bounds { min, max }, all) = (
+            [limits.nodes, limits.cores, limits.gpus][kind],
+            self.counts[0][kind] as u64,
+        );
         match measure {
             Measure::Min => min.into(),
             Measure::Max => max.map_or(f64::INFINITY.into(), CellValue::from),
@@ -141,12 +162,17 @@ impl Row for QueueRow {
     }
 
     fn color(&self) -> Option<Color> {
-        (!self.state.enable).then_some(Color::Red).or((!self.state.start).then_some(Color::Gray))
+        (!self.state.enable)
+            .then_some(Color::Red)
+            .or((!self.state.start).then_some(Color::Gray))
     }
 }
 
 fn counts(queue: &Queue, status: &SchedStatus) -> [[usize; 3]; 5] {
-    let all = status.all.without_scheduling().restrict(&queue.requires.matching(&status.all));
+    let all = status
+        .all
+        .without_scheduling()
+        .restrict(&queue.requires.matching(&status.all));
     let (up, down) = (all.without(status.down.ranks()), all.restrict(status.down.ranks()));
     let (allocated, free) = (all.intersection(&status.allocated), up.difference(&status.allocated));
     [all, up, down, allocated, free].map(|set: ResourceSet| [set.node_count(), set.core_count(), set.gpu_count()])
@@ -173,13 +199,18 @@ impl Run for QueueListArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
+        let Some(format) = FORMATS.select(self.format.as_deref())? else {
+            return Ok(ExitCode::SUCCESS);
+        };
         let mut flux = Client::connect()?;
         let policies = flux.queue_policies()?;
         let (status, mut entries) = (flux.call(&SchedStatusGet)?, Vec::new());
         for name in self.names(&policies) {
             let policy = policies.queue(name.as_deref())?.clone();
-            let (state, counts) = (flux.call(&QueueStatus { name: name.clone() })?, counts(&policy, &status));
+            let (state, counts) = (
+                flux.call(&QueueStatus { name: name.clone() })?,
+                counts(&policy, &status),
+            );
             entries.push(QueueRow {
                 is_default: name.as_deref() == policies.default_queue(),
                 name,
@@ -188,7 +219,14 @@ impl Run for QueueListArgs {
                 counts,
             });
         }
-        format.print(&mut entries, Style { header: !self.no_header, color: self.color.enabled(), width: None })?;
+        format.print(
+            &mut entries,
+            Style {
+                header: !self.no_header,
+                color: self.color.enabled(),
+                width: None,
+            },
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

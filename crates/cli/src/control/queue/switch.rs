@@ -16,16 +16,26 @@ use crate::command::Run;
 type Line = fn(&QueueState) -> String;
 
 fn line(subject: &str, state: &str, reason: Option<&str>) -> String {
-    let reason = reason.filter(|reason| !reason.is_empty()).map(|reason| format!(": {}", text::escape(reason)));
+    let reason = reason
+        .filter(|reason| !reason.is_empty())
+        .map(|reason| format!(": {}", text::escape(reason)));
     format!("{subject} is {state}{}", reason.unwrap_or_default())
 }
 
 fn submission(queue: &QueueState) -> String {
-    line("Job submission", if queue.enable { "enabled" } else { "disabled" }, queue.disable_reason.as_deref())
+    line(
+        "Job submission",
+        if queue.enable { "enabled" } else { "disabled" },
+        queue.disable_reason.as_deref(),
+    )
 }
 
 fn scheduling(queue: &QueueState) -> String {
-    line("Scheduling", if queue.start { "started" } else { "stopped" }, queue.stop_reason.as_deref())
+    line(
+        "Scheduling",
+        if queue.start { "started" } else { "stopped" },
+        queue.stop_reason.as_deref(),
+    )
 }
 
 #[derive(clap::Args)]
@@ -50,13 +60,23 @@ impl QueueSelectionArgs {
     }
 
     fn print(&self, flux: &mut Client, lines: &[Line]) -> Result<ExitCode> {
-        let every = if self.name().is_none() { flux.call(&QueueList)?.queues } else { Vec::new() };
-        let names = if every.is_empty() { vec![self.name()] } else { every.into_iter().map(Some).collect() };
+        let every = if self.name().is_none() {
+            flux.call(&QueueList)?.queues
+        } else {
+            Vec::new()
+        };
+        let names = if every.is_empty() {
+            vec![self.name()]
+        } else {
+            every.into_iter().map(Some).collect()
+        };
         let mut out = io::stdout().lock();
         for name in names {
             let prefix = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
             let state = flux.call(&QueueStatus { name })?;
-            lines.iter().try_for_each(|line| writeln!(out, "{prefix}{}", line(&state)))?;
+            lines
+                .iter()
+                .try_for_each(|line| writeln!(out, "{prefix}{}", line(&state)))?;
         }
         if self.verbose {
             let counts = flux.call(&AllocQuery)?;
@@ -84,17 +104,39 @@ impl QueueChangeArgs {
     fn send(&self, request: &impl Rpc, line: Line) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         flux.call(request)?;
-        if self.quiet { Ok(ExitCode::SUCCESS) } else { self.selection.print(&mut flux, &[line]) }
+        if self.quiet {
+            Ok(ExitCode::SUCCESS)
+        } else {
+            self.selection.print(&mut flux, &[line])
+        }
     }
 
     fn set_submission(&self, enable: bool, reason: Option<String>) -> Result<ExitCode> {
         let (name, all) = (self.selection.name(), self.selection.all);
-        self.send(&QueueEnable { name, all, enable, reason, nocheckpoint: self.nocheckpoint }, submission)
+        self.send(
+            &QueueEnable {
+                name,
+                all,
+                enable,
+                reason,
+                nocheckpoint: self.nocheckpoint,
+            },
+            submission,
+        )
     }
 
     fn set_scheduling(&self, start: bool, reason: Option<String>) -> Result<ExitCode> {
         let (name, all) = (self.selection.name(), self.selection.all);
-        self.send(&QueueStart { name, all, start, reason, nocheckpoint: self.nocheckpoint }, scheduling)
+        self.send(
+            &QueueStart {
+                name,
+                all,
+                start,
+                reason,
+                nocheckpoint: self.nocheckpoint,
+            },
+            scheduling,
+        )
     }
 }
 

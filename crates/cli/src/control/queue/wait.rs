@@ -27,7 +27,10 @@ impl TimeoutOption {
         let _meter = Meter::waiting(&format!("waiting until the queues are {awaited}"));
         loop {
             let pending = flux.send(request)?;
-            let left = self.timeout.and_then(Fsd::limit).map(|limit| limit.saturating_sub(began.elapsed()));
+            let left = self
+                .timeout
+                .and_then(Fsd::limit)
+                .map(|limit| limit.saturating_sub(began.elapsed()));
             match (flux.next_within(&pending, left), self.timeout) {
                 (Err(error), Some(timeout)) if error.errno == Errno::ETIMEDOUT => {
                     bail!("timed out: the queues are not {awaited} after {timeout}")

@@ -27,8 +27,15 @@ impl MetricsPage {
         let _ = writeln!(self.0, "# TYPE flux_{name} gauge\n# HELP flux_{name} {help}");
         for (labels, value) in samples {
             let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            let labels: Vec<_> = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text))).collect();
-            let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+            let labels: Vec<_> = labels
+                .iter()
+                .map(|(label, text)| format!("{label}=\"{}\"", escape(text)))
+                .collect();
+            let labels = if labels.is_empty() {
+                String::new()
+            } else {
+                format!("{{{}}}", labels.join(","))
+            };
             let _ = writeln!(self.0, "flux_{name}{labels} {value}");
         }
     }
@@ -51,7 +58,9 @@ fn jobs(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Result<
     let by_state = |counts: Counts| {
         let states = counts.job_states;
         let active = [states.depend, states.priority, states.sched, states.run, states.cleanup];
-        ["depend", "priority", "sched", "run", "cleanup"].into_iter().zip(active)
+        ["depend", "priority", "sched", "run", "cleanup"]
+            .into_iter()
+            .zip(active)
     };
     let by_result = |counts: Counts| {
         let inactive = [counts.successful, counts.failed, counts.canceled, counts.timeout];
@@ -60,7 +69,11 @@ fn jobs(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Result<
     let states = by_state(stats.all).map(|(state, count)| (vec![("state", state)], count));
     page.gauge("jobs", "Active jobs.", states);
     let results = by_result(stats.all).map(|(result, count)| (vec![("result", result)], count));
-    page.gauge("inactive_jobs", "Jobs that have ended and have not been purged.", results);
+    page.gauge(
+        "inactive_jobs",
+        "Jobs that have ended and have not been purged.",
+        results,
+    );
     let counted = queues.iter().map(|name| {
         let found = stats.queues.iter().find(|queue| queue.name == *name);
         (name.as_str(), found.map(|queue| queue.counts).unwrap_or_default())
@@ -72,7 +85,11 @@ fn jobs(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Result<
     let results = counted.flat_map(|(queue, counts)| {
         by_result(counts).map(move |(result, count)| (vec![("queue", queue), ("result", result)], count))
     });
-    page.gauge("queue_inactive_jobs", "Jobs of a named queue that have ended and have not been purged.", results);
+    page.gauge(
+        "queue_inactive_jobs",
+        "Jobs of a named queue that have ended and have not been purged.",
+        results,
+    );
     Ok(())
 }
 
@@ -82,9 +99,13 @@ fn switches(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Res
         let labels: MetricLabels = name.iter().map(|name| ("queue", name.as_str())).collect();
         states.push((labels, flux.call(&QueueStatus { name: name.cloned() })?));
     }
-    let enabled = states.iter().map(|(labels, state)| (labels.clone(), u8::from(state.enable)));
+    let enabled = states
+        .iter()
+        .map(|(labels, state)| (labels.clone(), u8::from(state.enable)));
     page.gauge("queue_enabled", "Whether a queue takes jobs.", enabled);
-    let started = states.iter().map(|(labels, state)| (labels.clone(), u8::from(state.start)));
+    let started = states
+        .iter()
+        .map(|(labels, state)| (labels.clone(), u8::from(state.start)));
     page.gauge("queue_started", "Whether a queue starts jobs.", started);
     Ok(())
 }
@@ -94,9 +115,18 @@ fn resources(flux: &mut Client, page: &mut MetricsPage) -> Result<()> {
     let all = status.all.without_scheduling();
     let down = all.restrict(status.down.ranks());
     let free = all.without(down.ranks()).difference(&status.allocated);
-    let sets = [("all", &all), ("free", &free), ("allocated", &status.allocated), ("down", &down)];
+    let sets = [
+        ("all", &all),
+        ("free", &free),
+        ("allocated", &status.allocated),
+        ("down", &down),
+    ];
     let counts = |count: fn(&ResourceSet) -> usize| sets.map(|(state, set)| (vec![("state", state)], count(set)));
-    page.gauge("nodes", "Nodes with any resource in a state.", counts(ResourceSet::node_count));
+    page.gauge(
+        "nodes",
+        "Nodes with any resource in a state.",
+        counts(ResourceSet::node_count),
+    );
     page.gauge("cores", "Cores in a state.", counts(ResourceSet::core_count));
     page.gauge("gpus", "GPUs in a state.", counts(ResourceSet::gpu_count));
 

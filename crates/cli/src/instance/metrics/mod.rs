@@ -23,9 +23,17 @@ pub struct Metrics {
 
 fn loopback_address(text: &str) -> Result<SocketAddr> {
     let port_alone = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>().ok();
-    let address = port_alone.map_or_else(|| text.parse::<SocketAddr>(), |port| Ok((Ipv4Addr::LOCALHOST, port).into()));
-    let address = address.ok().context("expected a port, or an address such as 127.0.0.1:9464")?;
-    ensure!(address.ip().is_loopback(), "the server asks for no password, so it listens only on loopback");
+    let address = port_alone.map_or_else(
+        || text.parse::<SocketAddr>(),
+        |port| Ok((Ipv4Addr::LOCALHOST, port).into()),
+    );
+    let address = address
+        .ok()
+        .context("expected a port, or an address such as 127.0.0.1:9464")?;
+    ensure!(
+        address.ip().is_loopback(),
+        "the server asks for no password, so it listens only on loopback"
+    );
     Ok(address)
 }
 
@@ -48,7 +56,11 @@ mod tests {
 
     #[test]
     fn only_loopback_is_listened_on() {
-        for (text, address) in [("80", "127.0.0.1:80"), ("localhost:0", "127.0.0.1:0"), ("[::1]:9", "[::1]:9")] {
+        for (text, address) in [
+            ("80", "127.0.0.1:80"),
+            ("localhost:0", "127.0.0.1:0"),
+            ("[::1]:9", "[::1]:9"),
+        ] {
             assert_eq!(loopback_address(text).unwrap().to_string(), address);
         }
         for text in ["0.0.0.0:80", "[::]:80", "192.0.2.1:80", "example.org:80", "65536", ""] {

@@ -27,8 +27,16 @@ pub struct OverlayLookupArgs {
 impl Run for OverlayLookupArgs {
     fn run(self) -> Result<ExitCode> {
         let hosts = targets::hosts(&mut Client::connect()?)?;
-        let host = |rank: Rank| hosts.get(rank.index()).with_context(|| format!("there is no rank {rank}"));
-        let rank = |host: String| hosts.position(&host).with_context(|| format!("there is no host {host}"));
+        let host = |rank: Rank| {
+            hosts
+                .get(rank.index())
+                .with_context(|| format!("there is no rank {rank}"))
+        };
+        let rank = |host: String| {
+            hosts
+                .position(&host)
+                .with_context(|| format!("there is no host {host}"))
+        };
         let found = match self.target.parse::<Idset>() {
             Ok(ranks) => ranks.ranks().map(host).collect::<Result<Hostlist>>()?.to_string(),
             Err(_) => {
@@ -56,7 +64,13 @@ pub struct ParentOf {
 
 fn parent_of(flux: &mut Client, rank: Rank) -> Result<Rank> {
     fn search(tree: &OverlayTopology, rank: Rank) -> Option<Rank> {
-        tree.children.iter().find_map(|child| if child.rank == rank { Some(tree.rank) } else { search(child, rank) })
+        tree.children.iter().find_map(|child| {
+            if child.rank == rank {
+                Some(tree.rank)
+            } else {
+                search(child, rank)
+            }
+        })
     }
     let tree = flux.call_to(Rank::LEADER, &TopologyGet { rank: Rank::LEADER })?;
     search(&tree, rank).with_context(|| format!("rank {rank} has no parent in this instance"))

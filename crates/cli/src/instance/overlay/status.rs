@@ -29,7 +29,13 @@ struct BrokerNode {
 
 impl BrokerNode {
     fn new(rank: Rank, health: Option<(Health, f64)>, error: Option<String>) -> BrokerNode {
-        BrokerNode { rank, health, error, round_trip: None, children: Vec::new() }
+        BrokerNode {
+            rank,
+            health,
+            error,
+            round_trip: None,
+            children: Vec::new(),
+        }
     }
 
     fn is_up(&self) -> bool {
@@ -61,9 +67,16 @@ fn survey(flux: &mut Client, shape: &OverlayTopology, mut node: BrokerNode, time
     let report = (node.is_up() && !shape.children.is_empty()).then(|| ask(flux, shape.rank, timeout));
     let report = report.and_then(|report| report.map_err(|error| node.error = Some(error.to_string())).ok());
     for below in &shape.children {
-        let known = report.iter().flat_map(|report| &report.children).find(|child| child.rank == below.rank);
-        let (health, error) = (known.map(|c| (c.status, c.duration)), known.and_then(|child| child.error.clone()));
-        node.children.push(survey(flux, below, BrokerNode::new(below.rank, health, error), timeout));
+        let known = report
+            .iter()
+            .flat_map(|report| &report.children)
+            .find(|child| child.rank == below.rank);
+        let (health, error) = (
+            known.map(|c| (c.status, c.duration)),
+            known.and_then(|child| child.error.clone()),
+        );
+        node.children
+            .push(survey(flux, below, BrokerNode::new(below.rank, health, error), timeout));
     }
     node
 }
@@ -120,12 +133,20 @@ impl Run for OverlayStatusArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         if let Some(wanted) = self.wait {
-            let (stream, timeout) = (flux.send_streaming_to(self.rank, &HealthGet)?, self.timeout.and_then(Fsd::limit));
-            let mut next =
-                || flux.next_within(&stream, timeout).with_context(|| format!("waiting until it is {wanted}"));
+            let (stream, timeout) = (
+                flux.send_streaming_to(self.rank, &HealthGet)?,
+                self.timeout.and_then(Fsd::limit),
+            );
+            let mut next = || {
+                flux.next_within(&stream, timeout)
+                    .with_context(|| format!("waiting until it is {wanted}"))
+            };
             while next()?.context("the broker has stopped reporting")?.status != wanted {}
         }
-        let (hosts, timeout) = (targets::hosts(&mut flux)?, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit));
+        let (hosts, timeout) = (
+            targets::hosts(&mut flux)?,
+            self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit),
+        );
         let marked = self.highlight.as_ref().map_or(Ok(Idset::new()), |targets| {
             let (ranks, all_known) = targets::ranks_of(targets, &hosts)?;
             let are_brokers = all_known && ranks.last().is_none_or(|last| (last as usize) < hosts.len());
@@ -170,7 +191,13 @@ impl OverlayStatusArgs {
         if let Some(time) = node.round_trip {
             write!(out, " ({:.3} ms)", time.as_secs_f64() * 1e3)?;
         }
-        writeln!(out, "{}", node.error.as_ref().map_or_else(String::new, |error| format!(" {}", text::escape(error))))?;
+        writeln!(
+            out,
+            "{}",
+            node.error
+                .as_ref()
+                .map_or_else(String::new, |error| format!(" {}", text::escape(error)))
+        )?;
         let is_shown = |child: &&BrokerNode| match child.health {
             _ if self.summary => false,
             Some((health, _)) => !self.down || health != Health::Full,
@@ -178,7 +205,11 @@ impl OverlayStatusArgs {
         };
         let mut children = node.children.iter().filter(is_shown).peekable();
         while let Some(child) = children.next() {
-            let branch = if children.peek().is_some() { ["├─ ", "│  "] } else { ["└─ ", "   "] };
+            let branch = if children.peek().is_some() {
+                ["├─ ", "│  "]
+            } else {
+                ["└─ ", "   "]
+            };
             let [own, below] = branch.map(|part| format!("{}{part}", lead[1]));
             self.draw(child, [&own, &below], hosts, marked, out)?;
         }
@@ -198,7 +229,11 @@ pub struct Errors {
 impl Run for Errors {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
-        let top = survey_from(&mut flux, Rank::LEADER, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit))?;
+        let top = survey_from(
+            &mut flux,
+            Rank::LEADER,
+            self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit),
+        )?;
         let (mut causes, mut nodes) = (BTreeMap::<&str, Idset>::new(), vec![(&top, false)]);
         while let Some((node, is_cut_off)) = nodes.pop() {
             if let Some(cause) = node.error.as_deref().or(is_cut_off.then_some("lost parent")) {
@@ -210,7 +245,11 @@ impl Run for Errors {
         let (hosts, mut causes) = (targets::hosts(&mut flux)?, Vec::from_iter(causes));
         causes.sort_by_key(|(_, ranks)| ranks.first());
         for (cause, ranks) in causes {
-            writeln!(io::stdout(), "{}", text::escape(&format!("{}: {cause}", targets::hosts_of(&ranks, &hosts))))?;
+            writeln!(
+                io::stdout(),
+                "{}",
+                text::escape(&format!("{}: {cause}", targets::hosts_of(&ranks, &hosts)))
+            )?;
         }
         Ok(ExitCode::SUCCESS)
     }

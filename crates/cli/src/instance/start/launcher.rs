@@ -145,7 +145,12 @@ impl TestLauncher {
 
     fn server(&self, size: u32) -> Server {
         let (kvs_name, appnums) = ("-".into(), vec![0; size as usize]);
-        let mut server = Server::new(ServerConfig { kvs_name, universe_size: size, appnums, scope: KeyScope::Whole });
+        let mut server = Server::new(ServerConfig {
+            kvs_name,
+            universe_size: size,
+            appnums,
+            scope: KeyScope::Whole,
+        });
         match &self.clique {
             Clique::Single => server.preset(mapping::KEY, &format!("(vector,(0,1,{size}))")),
             Clique::PerBroker => server.preset(mapping::KEY, &format!("(vector,(0,{size},1))")),
@@ -157,16 +162,25 @@ impl TestLauncher {
 }
 
 fn spawn(lines: &[Vec<OsString>], death_signal: i32) -> Result<Brokers> {
-    let (limits, null) = (Vec::from_iter(limits::raise_open_files().ok()), File::open("/dev/null")?);
+    let (limits, null) = (
+        Vec::from_iter(limits::raise_open_files().ok()),
+        File::open("/dev/null")?,
+    );
     let mut environment = SpawnEnvironment::inherited();
     // These brokers are not the tasks of any job that this command runs in.
     environment.remove("FLUX_JOB_ID");
     environment.set("PMI_FD", PMI_FD.to_string());
     environment.set("PMI_SIZE", lines.len().to_string());
-    let mut brokers = Brokers { processes: Vec::new(), sockets: Vec::new() };
+    let mut brokers = Brokers {
+        processes: Vec::new(),
+        sockets: Vec::new(),
+    };
     for (rank, line) in lines.iter().enumerate() {
         environment.set("PMI_RANK", rank.to_string());
-        let (arguments, (ours, theirs)) = (Strings::from_iter(line.iter().map(|w| w.as_bytes())), UnixStream::pair()?);
+        let (arguments, (ours, theirs)) = (
+            Strings::from_iter(line.iter().map(|w| w.as_bytes())),
+            UnixStream::pair()?,
+        );
         // Only rank 0 has the terminal. The others end when it tells them to.
         let descriptors = [(theirs.as_fd(), PMI_FD), (null.as_fd(), 0)];
         let (descriptors, group) = if rank == 0 {
@@ -175,7 +189,13 @@ fn spawn(lines: &[Vec<OsString>], death_signal: i32) -> Result<Brokers> {
             (&descriptors[..], ProcessGroup::Session)
         };
         let (limits, death_signal) = (&limits, Some(death_signal));
-        let command = Command { descriptors, limits, group, death_signal, ..Command::new(&arguments, &environment) };
+        let command = Command {
+            descriptors,
+            limits,
+            group,
+            death_signal,
+            ..Command::new(&arguments, &environment)
+        };
         brokers.processes.push(Some(command.spawn()?));
         brokers.sockets.push(Some(ours));
     }
@@ -184,18 +204,30 @@ fn spawn(lines: &[Vec<OsString>], death_signal: i32) -> Result<Brokers> {
 
 /// Waits for a signal, the deadline or PMI requests, and gives the ranks that have made some.
 fn wait(signals: &SignalQueue, sockets: &[Option<UnixStream>], deadline: Option<Instant>) -> Vec<usize> {
-    let open = sockets.iter().enumerate().filter_map(|(rank, socket)| Some((rank, socket.as_ref()?)));
-    let mut polled: Vec<_> = open.clone().map(|(_, socket)| PollFd::new(socket, PollFlags::IN)).collect();
+    let open = sockets
+        .iter()
+        .enumerate()
+        .filter_map(|(rank, socket)| Some((rank, socket.as_ref()?)));
+    let mut polled: Vec<_> = open
+        .clone()
+        .map(|(_, socket)| PollFd::new(socket, PollFlags::IN))
+        .collect();
     polled.push(PollFd::new(signals, PollFlags::IN));
     let timeout = deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
     let _ = poll(&mut polled, timeout.as_ref());
-    open.zip(&polled).filter(|(_, polled)| !polled.revents().is_empty()).map(|((rank, _), _)| rank).collect()
+    open.zip(&polled)
+        .filter(|(_, polled)| !polled.revents().is_empty())
+        .map(|((rank, _), _)| rank)
+        .collect()
 }
 
 fn serve(server: &mut Server, rank: usize, sockets: &mut [Option<UnixStream>], traces: bool) -> Result<()> {
     let trace = |rank: usize, speaker: char, bytes: &[u8]| {
         if traces {
-            warning!("flux-start: {rank}: {speaker}: {}", text::escape(String::from_utf8_lossy(bytes).trim_end()));
+            warning!(
+                "flux-start: {rank}: {speaker}: {}",
+                text::escape(String::from_utf8_lossy(bytes).trim_end())
+            );
         }
     };
     let mut bytes = [0; 4096];

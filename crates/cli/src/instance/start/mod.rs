@@ -45,7 +45,13 @@ pub struct StartArgs {
     #[command(flatten)]
     settings: BrokerSettings,
     /// Pass options, separated by commas, to each broker
-    #[arg(short = 'o', long, value_name = "OPTIONS", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(
+        short = 'o',
+        long,
+        value_name = "OPTIONS",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
     broker_opts: Vec<OsString>,
     /// Print each broker's command line; twice, also the PMI that --test-size serves them
     #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
@@ -100,20 +106,35 @@ impl Run for StartArgs {
         self.expand_shorthands()?;
         let size = self.test_size.unwrap_or(1);
         let count = self.test_hosts.as_ref().map_or(size as usize, Hostlist::len);
-        ensure!(count == size as usize, "--test-hosts names {count} hosts, but --test-size is {size}");
+        ensure!(
+            count == size as usize,
+            "--test-hosts names {count} hosts, but --test-size is {size}"
+        );
         if let Some(Clique::Map(map)) = &self.test_pmi_clique {
-            ensure!(map.task_count() == size, "--test-pmi-clique maps {} brokers, not {size}", map.task_count());
+            ensure!(
+                map.task_count() == size,
+                "--test-pmi-clique maps {} brokers, not {size}",
+                map.task_count()
+            );
         }
-        if let Some(path) = self.test_rundir.as_ref().filter(|path| self.rundir.is_none() || path.exists()) {
+        if let Some(path) = self
+            .test_rundir
+            .as_ref()
+            .filter(|path| self.rundir.is_none() || path.exists())
+        {
             ensure!(path.is_dir(), "--test-rundir: {} is not a directory", path.display());
         }
         let program = [env::current_exe()?.into(), "broker".into()];
         let prefix: Vec<OsString> = self.wrap.iter().cloned().chain(program).collect();
-        let arguments: Vec<_> =
-            (0..if self.starts_only_leader() { 1 } else { size }).map(|rank| self.arguments_of(rank)).collect();
+        let arguments: Vec<_> = (0..if self.starts_only_leader() { 1 } else { size })
+            .map(|rank| self.arguments_of(rank))
+            .collect();
         // The options are parsed here so that a mistake is reported once, and not by every broker.
         let leader = BrokerArgs::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
-        let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();
+        let lines: Vec<Vec<OsString>> = arguments
+            .into_iter()
+            .map(|own| [prefix.clone(), own].concat())
+            .collect();
         for (rank, line) in lines.iter().enumerate().filter(|_| verbosity(&self.verbose) > 0) {
             warning!("flux-start: {rank}: {}", line.join(" ".as_ref()).display());
         }
@@ -130,7 +151,9 @@ impl Run for StartArgs {
             }
             (Some(_), _) => self.launcher(&leader).run(&lines),
         };
-        if let Some(path) = self.test_rundir.filter(|path| self.test_rundir_cleanup && !ferroflux_broker::is_kept(path))
+        if let Some(path) = self
+            .test_rundir
+            .filter(|path| self.test_rundir_cleanup && !ferroflux_broker::is_kept(path))
         {
             fs::remove_dir_all(&path).with_context(|| format!("cannot remove {}", path.display()))?;
         }
@@ -161,15 +184,24 @@ impl StartArgs {
     fn expand_shorthands(&mut self) -> Result<()> {
         self.test_rundir = self.test_rundir.take().or(self.rundir.clone());
         if self.sysconfig || self.recovery == Some(None) {
-            self.settings.config_path.get_or_insert_with(|| system::CONFIGURATION.into());
+            self.settings
+                .config_path
+                .get_or_insert_with(|| system::CONFIGURATION.into());
         }
         let Some(target) = &self.recovery else { return Ok(()) };
-        ensure!(self.test_size.is_none_or(|size| size == 1), "--recovery starts only one broker");
+        ensure!(
+            self.test_size.is_none_or(|size| size == 1),
+            "--recovery starts only one broker"
+        );
         let path = target.as_deref().unwrap_or(system::STATEDIR.as_ref());
-        let is_directory = fs::metadata(path).with_context(|| format!("--recovery: {}", path.display()))?.is_dir();
+        let is_directory = fs::metadata(path)
+            .with_context(|| format!("--recovery: {}", path.display()))?
+            .is_dir();
         let path = path.to_str().context("--recovery: the path is not UTF-8")?;
         let source = format!("{}={path}", if is_directory { "statedir" } else { "content.restore" });
-        self.settings.setattr.splice(..0, [source, "broker.recovery-mode=1".into(), "broker.quorum=1".into()]);
+        self.settings
+            .setattr
+            .splice(..0, [source, "broker.recovery-mode=1".into(), "broker.quorum=1".into()]);
         Ok(())
     }
 
@@ -181,8 +213,15 @@ impl StartArgs {
         let mut arguments = self.settings.to_arguments();
         let host = self.test_hosts.as_ref().and_then(|hosts| hosts.get(rank as usize));
         arguments.extend(host.map(|host| format!("--setattr=hostname={host}").into()));
-        arguments.extend(self.test_rundir.iter().map(|path| format!("--setattr=rundir={}", path.display()).into()));
-        arguments.extend(self.starts_only_leader().then(|| "--setattr=broker.boot-method=config".into()));
+        arguments.extend(
+            self.test_rundir
+                .iter()
+                .map(|path| format!("--setattr=rundir={}", path.display()).into()),
+        );
+        arguments.extend(
+            self.starts_only_leader()
+                .then(|| "--setattr=broker.boot-method=config".into()),
+        );
         arguments.extend(self.broker_opts.iter().cloned());
         if rank == 0 && !self.command.is_empty() {
             arguments.extend(["--".into()].iter().chain(&self.command).cloned());
@@ -197,7 +236,11 @@ impl StartArgs {
             clique: self.test_pmi_clique.clone().unwrap_or(Clique::Single),
             traces: verbosity(&self.verbose) > 1,
             // An orderly end would cancel the jobs that are to outlive a killed instance.
-            death_signal: if leader.has_statedir() { libc::SIGKILL } else { libc::SIGTERM },
+            death_signal: if leader.has_statedir() {
+                libc::SIGKILL
+            } else {
+                libc::SIGTERM
+            },
         }
     }
 }

@@ -28,7 +28,11 @@ const BESIDE_BAR: usize = 40;
 /// Escapes the control characters in `line`, and cuts it to `width`.
 fn fit(line: &str, width: usize) -> String {
     let mut out = Vec::new();
-    let _ = Style { width: Some(width), ..Style::default() }.write_line(&text::escape(line), &mut out);
+    let _ = Style {
+        width: Some(width),
+        ..Style::default()
+    }
+    .write_line(&text::escape(line), &mut out);
     String::from_utf8_lossy(out.trim_ascii_end()).into_owned()
 }
 
@@ -60,16 +64,32 @@ impl TopPage {
             Some(notice) => Span::styled(fit(notice, width), style_of(Some(Color::Yellow), color)),
             None => fit(KEYS, width).into(),
         };
-        let mut page = TopPage { header: Vec::new(), jobs: Vec::new(), footer, color };
+        let mut page = TopPage {
+            header: Vec::new(),
+            jobs: Vec::new(),
+            footer,
+            color,
+        };
         let line = |text: &str| Line::from(fit(text, width));
         let Some(snapshot) = view.snapshot.as_deref() else {
             page.header.push(line(&format!("{:8}   {}", "", view.title)));
             return Ok(page);
         };
-        let queue = snapshot.query.queue.as_ref().map(|name| format!("   queue {name}")).unwrap_or_default();
+        let queue = snapshot
+            .query
+            .queue
+            .as_ref()
+            .map(|name| format!("   queue {name}"))
+            .unwrap_or_default();
         let clock = when::format(snapshot.time.as_secs_f64(), "%T").unwrap_or_default();
         page.header.push(line(&format!("{clock:8}   {}{queue}", view.title)));
-        page.header.extend(snapshot.gauges.iter().filter(|gauge| gauge.total > 0).map(|it| gauge(it, width, color)));
+        page.header.extend(
+            snapshot
+                .gauges
+                .iter()
+                .filter(|gauge| gauge.total > 0)
+                .map(|it| gauge(it, width, color)),
+        );
         page.header.push(line(&format!("jobs   {}", summary(&snapshot.counts))));
         page.header.extend(queues(snapshot).iter().map(|queue| line(queue)));
         page.header.push(line(&omission(snapshot)));
@@ -83,18 +103,29 @@ impl TopPage {
             let is_instance = row.job.result.is_none() && row.uri().is_some();
             let mut text = String::from(if is_instance { '+' } else { ' ' });
             columns.row(row, &mut text)?;
-            page.jobs.push(Span::styled(fit(&text, width.saturating_sub(1)), style_of(row.color(), color)));
+            page.jobs.push(Span::styled(
+                fit(&text, width.saturating_sub(1)),
+                style_of(row.color(), color),
+            ));
         }
         Ok(page)
     }
 
     /// Draws the page of jobs that has the one at `cursor`.
     pub fn render(self, frame: &mut Frame, cursor: usize) {
-        let heights = [Constraint::Max(self.header.len() as u16), Constraint::Min(1), Constraint::Length(1)];
+        let heights = [
+            Constraint::Max(self.header.len() as u16),
+            Constraint::Min(1),
+            Constraint::Length(1),
+        ];
         let [header, jobs, footer] = Layout::vertical(heights).areas(frame.area());
         let first = cursor - cursor % usize::from(jobs.height.max(1));
         let mut state = ListState::default().with_offset(first).with_selected(Some(cursor));
-        let highlight = if self.color { TextStyle::new().reversed() } else { TextStyle::new() };
+        let highlight = if self.color {
+            TextStyle::new().reversed()
+        } else {
+            TextStyle::new()
+        };
         let list = List::new(self.jobs).highlight_symbol(">").highlight_style(highlight);
         frame.render_widget(Paragraph::new(self.header), header);
         frame.render_stateful_widget(list.highlight_spacing(HighlightSpacing::Always), jobs, &mut state);
@@ -115,8 +146,24 @@ impl TopPage {
     }
 }
 
-fn gauge(&UsageGauge { name, total, used, down }: &UsageGauge, width: usize, color: bool) -> Line<'static> {
-    let figures = format!("{used}/{total} used{}", if down > 0 { format!(", {down} down") } else { String::new() });
+fn gauge(
+    &UsageGauge {
+        name,
+        total,
+        used,
+        down,
+    }: &UsageGauge,
+    width: usize,
+    color: bool,
+) -> Line<'static> {
+    let figures = format!(
+        "{used}/{total} used{}",
+        if down > 0 {
+            format!(", {down} down")
+        } else {
+            String::new()
+        }
+    );
     let Some(cells) = width.checked_sub(BESIDE_BAR).filter(|&cells| cells >= 10) else {
         return fit(&format!("{name:<7}{figures}"), width).into();
     };
@@ -134,14 +181,28 @@ fn gauge(&UsageGauge { name, total, used, down }: &UsageGauge, width: usize, col
 
 fn summary(counts: &Counts) -> String {
     let (running, pending, failed) = (counts.running(), counts.pending(), counts.unsuccessful());
-    format!("{running} running, {pending} pending, {} completed, {failed} failed", counts.successful)
+    format!(
+        "{running} running, {pending} pending, {} completed, {failed} failed",
+        counts.successful
+    )
 }
 
 /// A note that only some of the jobs were fetched, or an empty line.
-fn omission(Snapshot { query, counts, jobs, .. }: &Snapshot) -> String {
-    let all = if query.ended { counts.successful + counts.unsuccessful() } else { counts.running() + counts.pending() };
+fn omission(
+    Snapshot {
+        query, counts, jobs, ..
+    }: &Snapshot,
+) -> String {
+    let all = if query.ended {
+        counts.successful + counts.unsuccessful()
+    } else {
+        counts.running() + counts.pending()
+    };
     if jobs.len() >= MOST_JOBS && all > jobs.len() as u64 {
-        format!("       {} of {all} are shown; `flux jobs --count=0` lists any number", jobs.len())
+        format!(
+            "       {} of {all} are shown; `flux jobs --count=0` lists any number",
+            jobs.len()
+        )
     } else {
         String::new()
     }
@@ -155,11 +216,19 @@ fn queues(snapshot: &Snapshot) -> Vec<String> {
     };
     let line = |QueueSummary { name, state, counts }: &QueueSummary| {
         let name = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        let mut line = format!("queue  {name}{} running, {} pending", counts.running(), counts.pending());
-        let switches =
-            [(state.start, "stopped", &state.stop_reason), (state.enable, "disabled", &state.disable_reason)];
+        let mut line = format!(
+            "queue  {name}{} running, {} pending",
+            counts.running(),
+            counts.pending()
+        );
+        let switches = [
+            (state.start, "stopped", &state.stop_reason),
+            (state.enable, "disabled", &state.disable_reason),
+        ];
         for (_, word, reason) in switches.into_iter().filter(|(is_on, ..)| !is_on) {
-            line += &reason.as_ref().map_or_else(|| format!("; {word}"), |reason| format!("; {word} ({reason})"));
+            line += &reason
+                .as_ref()
+                .map_or_else(|| format!("; {word}"), |reason| format!("; {word} ({reason})"));
         }
         line
     };

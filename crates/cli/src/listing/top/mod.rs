@@ -130,7 +130,12 @@ impl InstanceView {
             Ok(snapshot) => self.snapshot = Some(snapshot),
             Err(error) => self.notice = Some(error.to_string()),
         }
-        self.move_to(self.jobs().iter().position(|row| Some(row.job.id) == self.selected).unwrap_or(self.cursor));
+        self.move_to(
+            self.jobs()
+                .iter()
+                .position(|row| Some(row.job.id) == self.selected)
+                .unwrap_or(self.cursor),
+        );
     }
 
     fn move_to(&mut self, line: usize) {
@@ -140,7 +145,11 @@ impl InstanceView {
 
     /// Moves to the next or the previous queue. The view of all queues comes before the first.
     fn switch_queue(&mut self, forward: bool) {
-        let names = self.snapshot.iter().flat_map(|snapshot| &snapshot.queues).filter_map(|queue| queue.name.clone());
+        let names = self
+            .snapshot
+            .iter()
+            .flat_map(|snapshot| &snapshot.queues)
+            .filter_map(|queue| queue.name.clone());
         let choices: Vec<_> = [None].into_iter().chain(names.map(Some)).collect();
         let place = choices.iter().position(|name| *name == self.query.queue).unwrap_or(0);
         let queue = choices[(place + if forward { 1 } else { choices.len() - 1 }) % choices.len()].clone();
@@ -167,13 +176,24 @@ impl InstanceView {
 
 impl Run for Top {
     fn run(self) -> Result<ExitCode> {
-        let uri = self.target.as_ref().map(|target| target.parse::<Locator>()?.resolve()).transpose()?;
+        let uri = self
+            .target
+            .as_ref()
+            .map(|target| target.parse::<Locator>()?.resolve())
+            .transpose()?;
         let connect = move || uri.as_ref().map_or_else(Client::connect, Client::connect_to);
-        let query = TopQuery { queue: self.queue.clone(), ended: false };
+        let query = TopQuery {
+            queue: self.queue.clone(),
+            ended: false,
+        };
         let snapshot = Some(Box::new(Snapshot::fetch(&mut connect()?, &query)?));
         let (events, inbox) = mpsc::channel();
         let title = self.target.clone().unwrap_or_else(|| ".".into());
-        let first = InstanceView { query, snapshot, ..InstanceView::open(0, title, connect, events.clone()) };
+        let first = InstanceView {
+            query,
+            snapshot,
+            ..InstanceView::open(0, title, connect, events.clone())
+        };
         let color = self.color.enabled();
         if self.once {
             TopPage::new(&first, terminal_width().unwrap_or(120), color)?.print(&mut io::stdout().lock())?;
@@ -183,7 +203,10 @@ impl Run for Top {
         let mut screen = Screen::open(color, move |action| _ = key_events.send(TopEvent::Key(action)))?;
         let mut views = vec![first];
         let mut opened = 0;
-        let interval = self.interval.0.clamp(SHORTEST_INTERVAL, Duration::from_secs(u32::MAX.into()));
+        let interval = self
+            .interval
+            .0
+            .clamp(SHORTEST_INTERVAL, Duration::from_secs(u32::MAX.into()));
         let mut due = Instant::now() + interval;
         while let Some(view) = views.last_mut() {
             let page = TopPage::new(view, screen.terminal.get_frame().area().width.into(), color)?;
@@ -228,7 +251,10 @@ impl Run for Top {
                 KeyAction::Move(lines) => view.move_to(view.cursor.saturating_add_signed(lines)),
                 KeyAction::NextQueue => view.switch_queue(true),
                 KeyAction::PreviousQueue => view.switch_queue(false),
-                KeyAction::ToggleEnded => view.show(TopQuery { ended: !view.query.ended, ..view.query.clone() }),
+                KeyAction::ToggleEnded => view.show(TopQuery {
+                    ended: !view.query.ended,
+                    ..view.query.clone()
+                }),
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -72,7 +72,10 @@ impl Screen {
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let is_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb;
         ensure!(is_terminal, "this needs a terminal; --once prints the view without one");
-        ensure!(!is_in_background(), "this can't run in the background; --once prints the view without the terminal");
+        ensure!(
+            !is_in_background(),
+            "this can't run in the background; --once prints the view without the terminal"
+        );
         // crossterm obeys NO_COLOR by itself, but --color overrides that.
         style::force_color_output(color);
 
@@ -90,9 +93,13 @@ impl Screen {
             report_panic(cause);
         }));
 
-        let options = TerminalOptions { viewport: Viewport::Fixed(Rect::ZERO) };
+        let options = TerminalOptions {
+            viewport: Viewport::Fixed(Rect::ZERO),
+        };
         let terminal = Terminal::with_options(CrosstermBackend::new(io::stdout()), options)?;
-        let mut screen = Screen { terminal: ManuallyDrop::new(terminal) };
+        let mut screen = Screen {
+            terminal: ManuallyDrop::new(terminal),
+        };
         screen.enter()?;
         thread::spawn(move || {
             while let Ok(event) = event::read() {
@@ -110,8 +117,10 @@ impl Screen {
     /// Clears the screen and adopts its present size. A terminal that reports no size, such as a serial line, is taken
     /// to be 80 by 24.
     pub fn reset(&mut self) -> io::Result<()> {
-        let (width, height) =
-            terminal::size().ok().filter(|&(width, height)| width > 0 && height > 0).unwrap_or((80, 24));
+        let (width, height) = terminal::size()
+            .ok()
+            .filter(|&(width, height)| width > 0 && height > 0)
+            .unwrap_or((80, 24));
         self.terminal.resize(Rect::new(0, 0, width, height))
     }
 

@@ -52,24 +52,59 @@ impl Snapshot {
     pub fn fetch(flux: &mut Client, query: &TopQuery) -> Result<Snapshot, Error> {
         let (stats, names) = (flux.job_stats()?, flux.call(&QueueList)?.queues);
         let mut queues = Vec::new();
-        for name in if names.is_empty() { vec![None] } else { names.into_iter().map(Some).collect() } {
+        for name in if names.is_empty() {
+            vec![None]
+        } else {
+            names.into_iter().map(Some).collect()
+        } {
             let named = stats.queues.iter().find(|queue| Some(&queue.name) == name.as_ref());
-            let counts = if name.is_none() { stats.all } else { named.map(|queue| queue.counts).unwrap_or_default() };
-            queues.push(QueueSummary { state: flux.call(&QueueStatus { name: name.clone() })?, name, counts });
+            let counts = if name.is_none() {
+                stats.all
+            } else {
+                named.map(|queue| queue.counts).unwrap_or_default()
+            };
+            queues.push(QueueSummary {
+                state: flux.call(&QueueStatus { name: name.clone() })?,
+                name,
+                counts,
+            });
         }
         let missing = |name| Error::not_found(format_args!("there is no queue named {name:?}"));
-        let find = |name| queues.iter().find(|queue| queue.name.as_ref() == Some(name)).ok_or_else(|| missing(name));
+        let find = |name| {
+            queues
+                .iter()
+                .find(|queue| queue.name.as_ref() == Some(name))
+                .ok_or_else(|| missing(name))
+        };
         let chosen = query.queue.as_ref().map(find).transpose()?;
         let (counts, gauges) = (chosen.map_or(stats.all, |queue| queue.counts), gauges(flux, chosen)?);
         let (time, jobs) = (Timestamp::now(), Vec::new());
-        let mut snapshot = Snapshot { query: query.clone(), time, gauges, counts, queues, jobs };
-        let kinds =
-            if query.ended { &[StateSet(State::Inactive as u32)][..] } else { &[StateSet::RUNNING, StateSet::PENDING] };
+        let mut snapshot = Snapshot {
+            query: query.clone(),
+            time,
+            gauges,
+            counts,
+            queues,
+            jobs,
+        };
+        let kinds = if query.ended {
+            &[StateSet(State::Inactive as u32)][..]
+        } else {
+            &[StateSet::RUNNING, StateSet::PENDING]
+        };
         for &states in kinds {
             let in_queue = query.queue.clone().map(|name| JobConstraint::Queues([name].into()));
             let constraint = JobConstraint::And(in_queue.into_iter().chain([JobConstraint::States(states)]).collect());
-            let filter = JobFilter { max_entries: MOST_JOBS, since: Timestamp::ZERO, constraint };
-            snapshot.jobs.extend(flux.fetch_jobs(Wanted::Filter(filter), true)?.into_iter().map(JobRow::from));
+            let filter = JobFilter {
+                max_entries: MOST_JOBS,
+                since: Timestamp::ZERO,
+                constraint,
+            };
+            snapshot.jobs.extend(
+                flux.fetch_jobs(Wanted::Filter(filter), true)?
+                    .into_iter()
+                    .map(JobRow::from),
+            );
         }
         for row in &mut snapshot.jobs {
             row.now = time;
@@ -84,7 +119,13 @@ fn gauges(flux: &mut Client, queue: Option<&QueueSummary>) -> Result<[UsageGauge
     let mut all = status.all.without_scheduling();
     if let Some(name) = queue.and_then(|queue| queue.name.as_deref()) {
         let policies = flux.queue_policies()?;
-        all = all.restrict(&policies.queue(Some(name)).map_err(Error::not_found)?.requires.matching(&all));
+        all = all.restrict(
+            &policies
+                .queue(Some(name))
+                .map_err(Error::not_found)?
+                .requires
+                .matching(&all),
+        );
     }
     let (used, down) = (all.intersection(&status.allocated), all.intersection(&status.down));
     // A node counts as used if any of it is.

@@ -11,7 +11,10 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(label: Option<String>) -> Lines {
-        Lines { label, partial: Vec::new() }
+        Lines {
+            label,
+            partial: Vec::new(),
+        }
     }
 
     /// Takes a piece of the stream, and gives what can be printed.
@@ -43,9 +46,16 @@ mod tests {
 
     #[test]
     fn a_line_waits_for_its_end() {
-        for (label, expected) in [(None, ["", "ab\n\n", "c"]), (Some("1: "), ["", "1: ab\n1: \n", "1: c\n"])] {
+        for (label, expected) in [
+            (None, ["", "ab\n\n", "c"]),
+            (Some("1: "), ["", "1: ab\n1: \n", "1: c\n"]),
+        ] {
             let mut lines = Lines::new(label.map(String::from));
-            let printed = [lines.push(b"a", false), lines.push(b"b\n\nc", false), lines.push(b"", true)];
+            let printed = [
+                lines.push(b"a", false),
+                lines.push(b"b\n\nc", false),
+                lines.push(b"", true),
+            ];
             assert_eq!(printed, expected.map(str::as_bytes));
         }
     }

@@ -78,7 +78,9 @@ impl Run for Exec {
         let mut flux = Client::connect()?;
         if self.with_imp {
             let config = flux.call(&ConfigGet)?;
-            let imp = config["exec"]["imp"].as_str().context("--with-imp: the instance has no exec.imp")?;
+            let imp = config["exec"]["imp"]
+                .as_str()
+                .context("--with-imp: the instance has no exec.imp")?;
             self.command.splice(..0, [imp.to_owned(), "run".to_owned()]);
         }
         let ranks = self.ranks(&mut flux)?;
@@ -95,10 +97,15 @@ impl Run for Exec {
                 self.request(rexec::RexecStart::STDOUT | rexec::RexecStart::STDERR | rexec::RexecStart::CREDIT)?,
             )
         };
-        let options = SessionOptions { label: self.label_io, input: !self.noinput && !self.attach };
+        let options = SessionOptions {
+            label: self.label_io,
+            input: !self.noinput && !self.attach,
+        };
         let endings = ExecSession::open(flux, &ranks, &start, options)?.run()?;
-        for (status, ranks) in
-            endings.statuses.iter().filter(|(status, _)| self.verbose || !self.quiet && status.0 != 0)
+        for (status, ranks) in endings
+            .statuses
+            .iter()
+            .filter(|(status, _)| self.verbose || !self.quiet && status.0 != 0)
         {
             let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
             warning!("flux-exec: {noun} {ranks}: {} {status}", self.command[0]);
@@ -114,12 +121,23 @@ impl Exec {
             None => (Idset::below(flux.attr("size")?.parse()?), "instance has ranks"),
         };
         let positions = Idset::below(all.len().try_into()?);
-        let mut chosen = if self.rank == "all" { positions.clone() } else { self.rank.parse().context("--rank")? };
+        let mut chosen = if self.rank == "all" {
+            positions.clone()
+        } else {
+            self.rank.parse().context("--rank")?
+        };
         let unknown = chosen.difference(&positions);
-        ensure!(unknown.is_empty(), "--rank: there is no {unknown}; the {owner} {positions}");
+        ensure!(
+            unknown.is_empty(),
+            "--rank: there is no {unknown}; the {owner} {positions}"
+        );
         chosen.remove_all(&self.exclude.clone().unwrap_or_default());
         ensure!(!chosen.is_empty(), "no rank is left to run on");
-        Ok((0..).zip(all.iter()).filter(|(position, _)| chosen.contains(*position)).map(|(_, rank)| rank).collect())
+        Ok((0..)
+            .zip(all.iter())
+            .filter(|(position, _)| chosen.contains(*position))
+            .map(|(_, rank)| rank)
+            .collect())
     }
 
     fn request(&self, flags: u32) -> Result<rexec::RexecStart> {
@@ -127,7 +145,11 @@ impl Exec {
             Some("none") => None,
             dir => {
                 let path = std::path::absolute(dir.unwrap_or(".")).context("the working directory")?;
-                Some(path.to_str().context("the working directory is not UTF-8; choose one with --dir")?.to_owned())
+                Some(
+                    path.to_str()
+                        .context("the working directory is not UTF-8; choose one with --dir")?
+                        .to_owned(),
+                )
             }
         };
         let (cmdline, label) = (self.command.clone(), self.label.clone());
@@ -135,13 +157,28 @@ impl Exec {
         // for the log.
         let unbuffered = ["stdout", "stderr"].map(|stream| (format!("{stream}_LINE_BUFFER"), "false".to_owned()));
         let opts = unbuffered.into_iter().filter(|_| !self.bg).collect();
-        let cmd = RexecCommand { cwd, cmdline, env: environment()?, opts, label, ..RexecCommand::default() };
-        Ok(rexec::RexecStart { cmd, flags, local_flags: 0, signature: None })
+        let cmd = RexecCommand {
+            cwd,
+            cmdline,
+            env: environment()?,
+            opts,
+            label,
+            ..RexecCommand::default()
+        };
+        Ok(rexec::RexecStart {
+            cmd,
+            flags,
+            local_flags: 0,
+            signature: None,
+        })
     }
 
     fn start_in_background(&self, flux: &mut Client, ranks: &Idset) -> Result<ExitCode> {
         let request = self.request(if self.waitable { rexec::RexecStart::WAITABLE } else { 0 })?;
-        let requests: Vec<_> = ranks.ranks().map(|rank| flux.send_to(rank, &request)).collect::<Result<_, _>>()?;
+        let requests: Vec<_> = ranks
+            .ranks()
+            .map(|rank| flux.send_to(rank, &request))
+            .collect::<Result<_, _>>()?;
         let mut exit_code = 0;
         for (rank, pending) in ranks.ranks().zip(requests) {
             match flux.wait(&pending) {

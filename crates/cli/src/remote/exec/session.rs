@@ -77,17 +77,37 @@ impl ExecSession {
                 SessionStart::Attach(which) => flux
                     .send_to(
                         rank,
-                        &RexecAttach { which: which.clone(), flags: RexecStart::STDOUT | RexecStart::STDERR },
+                        &RexecAttach {
+                            which: which.clone(),
+                            flags: RexecStart::STDOUT | RexecStart::STDERR,
+                        },
                     )?
                     .tag(),
             };
             let lines = |_| Lines::new(options.label.then(|| format!("{rank}: ")));
             let lines = (options.label || ranks.len() > 1).then(|| std::array::from_fn(lines));
-            processes.insert(tag, RemoteProcess { rank, pid: None, pending_signal: None, credit: 0, lines });
+            processes.insert(
+                tag,
+                RemoteProcess {
+                    rank,
+                    pid: None,
+                    pending_signal: None,
+                    credit: 0,
+                    lines,
+                },
+            );
         }
         let (is_attached, has_input) = (matches!(start, SessionStart::Attach(_)), options.input);
         let (interrupted_at, endings) = Default::default();
-        let mut session = ExecSession { flux, signals, processes, is_attached, has_input, interrupted_at, endings };
+        let mut session = ExecSession {
+            flux,
+            signals,
+            processes,
+            is_attached,
+            has_input,
+            interrupted_at,
+            endings,
+        };
         if !has_input && !is_attached {
             session.send_input(&[])?;
         }
@@ -104,7 +124,11 @@ impl ExecSession {
                 self.read_input()?;
             }
             for _ in 0..BATCH {
-                let Some(message) = (if self.processes.is_empty() { None } else { self.flux.try_recv()? }) else {
+                let Some(message) = (if self.processes.is_empty() {
+                    None
+                } else {
+                    self.flux.try_recv()?
+                }) else {
                     break;
                 };
                 self.receive(message)?;
@@ -117,12 +141,22 @@ impl ExecSession {
     /// Sleeps until there is something to do, and says whether signals and standard input are ready.
     fn wait(&self) -> [bool; 2] {
         let stdin = io::stdin();
-        let mut descriptors = vec![PollFd::new(&self.flux, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+        let mut descriptors = vec![
+            PollFd::new(&self.flux, PollFlags::IN),
+            PollFd::new(&self.signals, PollFlags::IN),
+        ];
         if self.has_input && self.credit() > 0 {
             descriptors.push(PollFd::new(&stdin, PollFlags::IN));
         }
-        let _ = poll(&mut descriptors, self.flux.has_buffered().then(Default::default).as_ref());
-        [1, 2].map(|index| descriptors.get(index).is_some_and(|descriptor| !descriptor.revents().is_empty()))
+        let _ = poll(
+            &mut descriptors,
+            self.flux.has_buffered().then(Default::default).as_ref(),
+        );
+        [1, 2].map(|index| {
+            descriptors
+                .get(index)
+                .is_some_and(|descriptor| !descriptor.revents().is_empty())
+        })
     }
 
     /// Input goes at the pace of the slowest process.
@@ -145,7 +179,10 @@ impl ExecSession {
 
     /// Sends input to every process. An empty slice means the end of the input.
     fn send_input(&mut self, bytes: &[u8]) -> Result<()> {
-        let mut request = rexec::Write { matchtag: Matchtag::NONE, io: Io::new("stdin", Rank(0), bytes) };
+        let mut request = rexec::Write {
+            matchtag: Matchtag::NONE,
+            io: Io::new("stdin", Rank(0), bytes),
+        };
         for (tag, process) in &mut self.processes {
             request.matchtag = *tag;
             request.io.rank = process.rank.to_string();
@@ -157,11 +194,17 @@ impl ExecSession {
 
     fn pass_on(&mut self, signal: i32) -> Result<()> {
         if signal == libc::SIGINT {
-            let is_impatient =
-                self.interrupted_at.replace(Instant::now()).is_some_and(|at| at.elapsed() < SECOND_INTERRUPT_WINDOW);
+            let is_impatient = self
+                .interrupted_at
+                .replace(Instant::now())
+                .is_some_and(|at| at.elapsed() < SECOND_INTERRUPT_WINDOW);
             if self.is_attached || is_impatient {
                 // Our disconnection detaches from background processes, and kills the others.
-                self.endings.exit_code = if self.is_attached { 0 } else { WaitStatus(signal).exit_code() };
+                self.endings.exit_code = if self.is_attached {
+                    0
+                } else {
+                    WaitStatus(signal).exit_code()
+                };
                 self.processes.clear();
             }
         }
@@ -173,15 +216,21 @@ impl ExecSession {
     }
 
     fn receive(&mut self, message: Message) -> Result<()> {
-        let Kind::Response { tag, .. } = message.kind else { return Ok(()) };
-        let Some(process) = self.processes.get_mut(&tag) else { return Ok(()) };
+        let Kind::Response { tag, .. } = message.kind else {
+            return Ok(());
+        };
+        let Some(process) = self.processes.get_mut(&tag) else {
+            return Ok(());
+        };
         match message.into_result() {
             Ok(RexecProgress::Started { pid } | RexecProgress::Attached { pid, .. }) => {
                 process.pid = Some(pid);
                 process.send_signal(&mut self.flux)?;
             }
             Ok(RexecProgress::AddCredit { channels }) => {
-                process.credit = process.credit.saturating_add(channels.get("stdin").copied().unwrap_or(0));
+                process.credit = process
+                    .credit
+                    .saturating_add(channels.get("stdin").copied().unwrap_or(0));
             }
             Ok(RexecProgress::Output { mut io, .. }) => {
                 process.print(io.stream == "stderr", &io.take_bytes()?, io.eof)?
@@ -192,7 +241,9 @@ impl ExecSession {
                 self.endings.exit_code = self.endings.exit_code.max(status.exit_code());
             }
             Err(error) => {
-                [false, true].into_iter().try_for_each(|is_stderr| process.print(is_stderr, &[], true))?;
+                [false, true]
+                    .into_iter()
+                    .try_for_each(|is_stderr| process.print(is_stderr, &[], true))?;
                 if !error.is_end() {
                     self.endings.exit_code = self.endings.exit_code.max(report_failure(process.rank, &error));
                 }
@@ -209,15 +260,28 @@ impl RemoteProcess {
         if let Some(pid) = self.pid
             && let Some(signum) = self.pending_signal.take()
         {
-            flux.send_to(self.rank, &RexecKill { which: pid.into(), signum })?;
+            flux.send_to(
+                self.rank,
+                &RexecKill {
+                    which: pid.into(),
+                    signum,
+                },
+            )?;
         }
         Ok(())
     }
 
     fn print(&mut self, is_stderr: bool, bytes: &[u8], is_last: bool) -> io::Result<()> {
-        let lines = self.lines.as_mut().map(|lines| lines[usize::from(is_stderr)].push(bytes, is_last));
+        let lines = self
+            .lines
+            .as_mut()
+            .map(|lines| lines[usize::from(is_stderr)].push(bytes, is_last));
         let bytes = lines.as_deref().unwrap_or(bytes);
-        if is_stderr { io::stderr().write_all(bytes) } else { io::stdout().write_all(bytes) }
+        if is_stderr {
+            io::stderr().write_all(bytes)
+        } else {
+            io::stdout().write_all(bytes)
+        }
     }
 }
 

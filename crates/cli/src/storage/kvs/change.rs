@@ -82,7 +82,10 @@ impl Run for Put {
             let mut value = value.to_vec();
             if value == b"-" && (self.raw || self.treeobj) {
                 value.clear();
-                stdin.take().context("only one value can come from standard input")?.read_to_end(&mut value)?;
+                stdin
+                    .take()
+                    .context("only one value can come from standard input")?
+                    .read_to_end(&mut value)?;
             }
             transaction = match () {
                 () if self.treeobj => transaction.put_object(key, json::parse(&value).with_context(|| key.to_owned())?),
@@ -91,15 +94,23 @@ impl Run for Put {
             };
         }
         let transaction = if self.sync { transaction.synced() } else { transaction };
-        self.target.commit(&mut Client::connect()?, if self.no_merge { transaction.unmerged() } else { transaction })
+        self.target.commit(
+            &mut Client::connect()?,
+            if self.no_merge {
+                transaction.unmerged()
+            } else {
+                transaction
+            },
+        )
     }
 }
 
 fn split_pair(pair: &OsStr) -> Result<(&str, &[u8])> {
     let bytes = pair.as_encoded_bytes();
     let equals = memchr::memchr(b'=', bytes).with_context(|| format!("{}: expected KEY=VALUE", pair.display()))?;
-    let key =
-        str::from_utf8(&bytes[..equals]).ok().with_context(|| format!("{}: a key must be UTF-8", pair.display()))?;
+    let key = str::from_utf8(&bytes[..equals])
+        .ok()
+        .with_context(|| format!("{}: a key must be UTF-8", pair.display()))?;
     Ok((key, &bytes[equals + 1..]))
 }
 
@@ -155,8 +166,14 @@ pub struct KvsLinkArgs {
 
 impl Run for KvsLinkArgs {
     fn run(self) -> Result<ExitCode> {
-        let link = Symlink { namespace: self.target_namespace, target: self.target };
-        self.commit.commit(&mut Client::connect()?, Transaction::new().symlink(&self.linkname, link))
+        let link = Symlink {
+            namespace: self.target_namespace,
+            target: self.target,
+        };
+        self.commit.commit(
+            &mut Client::connect()?,
+            Transaction::new().symlink(&self.linkname, link),
+        )
     }
 }
 
@@ -173,7 +190,10 @@ pub struct Mkdir {
 
 impl Run for Mkdir {
     fn run(self) -> Result<ExitCode> {
-        let transaction = self.keys.iter().fold(Transaction::new(), |transaction, key| transaction.mkdir(key));
+        let transaction = self
+            .keys
+            .iter()
+            .fold(Transaction::new(), |transaction, key| transaction.mkdir(key));
         self.target.commit(&mut Client::connect()?, transaction)
     }
 }
@@ -198,7 +218,12 @@ impl Transfer {
     fn run(&self, transfer: impl FnOnce(&mut Kvs, &str, &str, &str) -> Result<(), Error>) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let namespace = open(&mut flux, self.dst_namespace.as_deref()).namespace().to_owned();
-        transfer(&mut open(&mut flux, self.src_namespace.as_deref()), &self.source, &namespace, &self.destination)?;
+        transfer(
+            &mut open(&mut flux, self.src_namespace.as_deref()),
+            &self.source,
+            &namespace,
+            &self.destination,
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -213,7 +238,8 @@ pub struct CopyKey {
 
 impl Run for CopyKey {
     fn run(self) -> Result<ExitCode> {
-        self.transfer.run(|kvs, from, namespace, to| kvs.copy(from, namespace, to))
+        self.transfer
+            .run(|kvs, from, namespace, to| kvs.copy(from, namespace, to))
     }
 }
 
@@ -227,6 +253,7 @@ pub struct MoveKey {
 
 impl Run for MoveKey {
     fn run(self) -> Result<ExitCode> {
-        self.transfer.run(|kvs, from, namespace, to| kvs.rename(from, namespace, to))
+        self.transfer
+            .run(|kvs, from, namespace, to| kvs.rename(from, namespace, to))
     }
 }

@@ -40,8 +40,15 @@ pub struct KvsEventlogAppendArgs {
 
 impl Run for KvsEventlogAppendArgs {
     fn run(self) -> Result<ExitCode> {
-        ensure!(self.timestamp.is_none_or(|time| time.is_finite() && time > 0.0), "--timestamp must be above zero");
-        let text = if self.context.is_empty() { "{}".to_owned() } else { self.context.join(" ") };
+        ensure!(
+            self.timestamp.is_none_or(|time| time.is_finite() && time > 0.0),
+            "--timestamp must be above zero"
+        );
+        let text = if self.context.is_empty() {
+            "{}".to_owned()
+        } else {
+            self.context.join(" ")
+        };
         let context: &RawValue = json::parse(text.as_bytes()).context("the context")?;
         ensure!(context.get().starts_with('{'), "the context must be a JSON object");
         let mut line = Vec::new();
@@ -76,7 +83,12 @@ struct KvsEventlogLogArgs {
 
 impl KvsEventlogLogArgs {
     fn printer(&self) -> EventPrinter {
-        if self.unformatted { self.events.as_json() } else { self.events }.printer()
+        if self.unformatted {
+            self.events.as_json()
+        } else {
+            self.events
+        }
+        .printer()
     }
 
     /// Gives each line to `each` until that breaks or the log ends. A line may come in several appends.
@@ -99,7 +111,11 @@ impl KvsEventlogLogArgs {
                 }
             }
         }
-        ensure!(held.is_empty(), "{} is not an eventlog: it does not end with a newline", self.key);
+        ensure!(
+            held.is_empty(),
+            "{} is not an eventlog: it does not end with a newline",
+            self.key
+        );
         Ok(())
     }
 }
@@ -126,11 +142,16 @@ impl Run for KvsEventlogGetArgs {
         let flags = LookupFlags::VALUE.with(LookupFlags::WATCH | LookupFlags::APPEND, self.watch);
         let (mut printer, mut out) = (self.log.printer(), io::stdout().lock());
         let mut left = self.count.map_or(usize::MAX, NonZeroUsize::get);
-        self.log.read(flags.with(LookupFlags::STREAM, self.stream), None, |line| {
-            printer.write(line, &mut out)?;
-            left -= 1;
-            Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })?;
+        self.log
+            .read(flags.with(LookupFlags::STREAM, self.stream), None, |line| {
+                printer.write(line, &mut out)?;
+                left -= 1;
+                Ok(if left == 0 {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            })?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -157,17 +178,26 @@ pub struct KvsEventlogWaitEventArgs {
 impl Run for KvsEventlogWaitEventArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut printer, mut out, mut is_found) = (self.log.printer(), io::stdout().lock(), false);
-        let timeout = self.timeout.map(|timeout| timeout.0).filter(|&timeout| timeout != Duration::MAX);
-        let read = self.log.read(LookupFlags::WATCH | LookupFlags::APPEND, timeout, |line| {
-            let entry = RawEntry::parse(line).context("not an eventlog entry")?;
-            is_found = entry.name == self.event;
-            if if is_found { !self.quiet } else { self.verbose } {
-                printer.write(line, &mut out)?;
-            } else {
-                printer.pass_over(&entry);
-            }
-            Ok(if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        });
+        let timeout = self
+            .timeout
+            .map(|timeout| timeout.0)
+            .filter(|&timeout| timeout != Duration::MAX);
+        let read = self
+            .log
+            .read(LookupFlags::WATCH | LookupFlags::APPEND, timeout, |line| {
+                let entry = RawEntry::parse(line).context("not an eventlog entry")?;
+                is_found = entry.name == self.event;
+                if if is_found { !self.quiet } else { self.verbose } {
+                    printer.write(line, &mut out)?;
+                } else {
+                    printer.pass_over(&entry);
+                }
+                Ok(if is_found {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            });
         match read {
             Err(error)
                 if error

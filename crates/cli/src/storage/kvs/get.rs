@@ -55,7 +55,10 @@ pub struct KvsGetArgs {
 
 impl Run for KvsGetArgs {
     fn run(self) -> Result<ExitCode> {
-        ensure!(!self.watch || self.count.is_some() || self.keys.len() == 1, "--watch takes one key, or needs --count");
+        ensure!(
+            !self.watch || self.count.is_some() || self.keys.len() == 1,
+            "--watch takes one key, or needs --count"
+        );
         let (mut flux, mut out) = (Client::connect()?, io::stdout().lock());
         for key in &self.keys {
             if self.stream {
@@ -63,7 +66,11 @@ impl Run for KvsGetArgs {
             } else if self.watch || self.waitcreate {
                 self.print_versions(&mut flux, key, &mut out)?;
             } else if self.treeobj {
-                self.print(key, &self.source.open(&mut flux).lookup(key, LookupFlags::TREEOBJ)?, &mut out)?;
+                self.print(
+                    key,
+                    &self.source.open(&mut flux).lookup(key, LookupFlags::TREEOBJ)?,
+                    &mut out,
+                )?;
             } else {
                 self.print(key, &TreeObject::Val(self.source.open(&mut flux).get(key)?), &mut out)?;
             }
@@ -87,7 +94,9 @@ impl KvsGetArgs {
     fn print_versions(&self, flux: &mut Client, key: &str, out: &mut impl Write) -> Result<()> {
         let mut watch = self.source.open(flux).watch(key, self.flags())?;
         for _ in 0..self.count.map_or(usize::MAX, NonZeroUsize::get) {
-            let Some(object) = watch.next_object(flux, None)? else { break };
+            let Some(object) = watch.next_object(flux, None)? else {
+                break;
+            };
             self.print(key, &object, out)?;
         }
         Ok(watch.cancel(flux)?)

@@ -97,7 +97,11 @@ fn excerpt(value: &[u8], room: usize) -> String {
     if printable.len() == value.len() && printable.chars().count() <= room {
         return printable.to_owned();
     }
-    printable.chars().take(room.saturating_sub(ELLIPSIS.len())).chain(ELLIPSIS.chars()).collect()
+    printable
+        .chars()
+        .take(room.saturating_sub(ELLIPSIS.len()))
+        .chain(ELLIPSIS.chars())
+        .collect()
 }
 
 /// List keys, as ls lists files
@@ -133,8 +137,14 @@ impl Run for Ls {
         let (mut singles, mut directories, mut code) = (Vec::new(), Vec::new(), ExitCode::SUCCESS);
         self.keys.sort();
         for key in &self.keys {
-            let name = Some(key.trim_end_matches('.')).filter(|name| !name.is_empty()).unwrap_or(".").to_owned();
-            match kvs.kind(key).and_then(|kind| Ok((self.contents(&mut kvs, key, &kind)?, kind))) {
+            let name = Some(key.trim_end_matches('.'))
+                .filter(|name| !name.is_empty())
+                .unwrap_or(".")
+                .to_owned();
+            match kvs
+                .kind(key)
+                .and_then(|kind| Ok((self.contents(&mut kvs, key, &kind)?, kind)))
+            {
                 Ok((Some(entries), _)) => directories.push((name, entries)),
                 Ok((None, kind)) => singles.push(ListEntry { name, kind }),
                 Err(error) => {
@@ -179,10 +189,18 @@ impl Ls {
     ) -> Result<()> {
         for (key, entries) in directories {
             if let Some(is_first) = &mut heading {
-                writeln!(out, "{}{}:", if std::mem::take(is_first) { "" } else { "\n" }, text::escape(&key))?;
+                writeln!(
+                    out,
+                    "{}{}:",
+                    if std::mem::take(is_first) { "" } else { "\n" },
+                    text::escape(&key)
+                )?;
             }
             self.print_columns(&entries, out)?;
-            for entry in entries.iter().filter(|entry| self.recursive && entry.kind == EntryKind::Directory) {
+            for entry in entries
+                .iter()
+                .filter(|entry| self.recursive && entry.kind == EntryKind::Directory)
+            {
                 let key = child(&key, &entry.name);
                 let entries = kvs.list(&key)?;
                 self.print_directories(kvs, vec![(key, entries)], Some(false), out)?;
@@ -197,10 +215,16 @@ impl Ls {
             EntryKind::Symlink(_) if self.classify => "@",
             _ => "",
         };
-        let cells: Vec<_> =
-            entries.iter().map(|entry| text::escape(&entry.name).into_owned() + mark(&entry.kind)).collect();
+        let cells: Vec<_> = entries
+            .iter()
+            .map(|entry| text::escape(&entry.name).into_owned() + mark(&entry.kind))
+            .collect();
         let cell_width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0) + GAP;
-        let columns = if self.single { 1 } else { (width(self.width) / cell_width).max(1) };
+        let columns = if self.single {
+            1
+        } else {
+            (width(self.width) / cell_width).max(1)
+        };
         let rows = cells.len().div_ceil(columns);
         for row in 0..rows {
             let mut padding = 0;

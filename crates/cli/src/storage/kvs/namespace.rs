@@ -30,7 +30,9 @@ pub struct Create {
 impl Run for Create {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
-        self.names.iter().try_for_each(|name| flux.create_namespace(name, self.owner.map(UserId), self.rootref))?;
+        self.names
+            .iter()
+            .try_for_each(|name| flux.create_namespace(name, self.owner.map(UserId), self.rootref))?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -62,7 +64,12 @@ impl Run for KvsNamespaceListArgs {
         let (mut namespaces, mut out) = (Client::connect()?.namespaces()?, io::stdout().lock());
         namespaces.sort_by_key(|info| info.namespace != PRIMARY);
         writeln!(out, "{:<36} {:>10} {:>10}", "NAMESPACE", "OWNER", "FLAGS")?;
-        for NamespaceInfo { namespace, owner, flags } in namespaces {
+        for NamespaceInfo {
+            namespace,
+            owner,
+            flags,
+        } in namespaces
+        {
             writeln!(out, "{:<36} {:>10} {flags:#010x}", text::escape(&namespace), owner.0)?;
         }
         Ok(ExitCode::SUCCESS)

@@ -53,7 +53,11 @@ pub struct KvsVersionArgs {
 
 impl Run for KvsVersionArgs {
     fn run(self) -> Result<ExitCode> {
-        writeln!(io::stdout(), "{}", self.namespace.open(&mut Client::connect()?).version()?)?;
+        writeln!(
+            io::stdout(),
+            "{}",
+            self.namespace.open(&mut Client::connect()?).version()?
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -60,7 +60,15 @@ impl Forwarder {
             has_restarted: false,
         };
         if others.as_ref().is_some_and(|others| !others.is_empty()) {
-            forwarder.send(flux, Stdin { id, ranks: others, data: Bytes::new(), eof: true })?;
+            forwarder.send(
+                flux,
+                Stdin {
+                    id,
+                    ranks: others,
+                    data: Bytes::new(),
+                    eof: true,
+                },
+            )?;
         }
         Ok(forwarder)
     }
@@ -90,7 +98,15 @@ impl Forwarder {
             return Ok(());
         }
         self.has_ended = data.is_empty();
-        self.send(flux, Stdin { id: self.id, ranks: self.ranks.clone(), data: data.into(), eof: self.has_ended })
+        self.send(
+            flux,
+            Stdin {
+                id: self.id,
+                ranks: self.ranks.clone(),
+                data: data.into(),
+                eof: self.has_ended,
+            },
+        )
     }
 
     pub fn matches(&self, message: &Message) -> bool {
@@ -106,7 +122,11 @@ impl Forwarder {
         if error.errno == Errno::ECONNRESET {
             let is_safe = self.shell.is_none() || piece.data.is_empty();
             self.unsent = is_safe.then_some(piece);
-            return if is_safe { Ok(()) } else { Err(error.context("the last piece may not have arrived")) };
+            return if is_safe {
+                Ok(())
+            } else {
+                Err(error.context("the last piece may not have arrived"))
+            };
         }
         if error.errno == Errno::ENOENT {
             // The attempt that the piece was meant for is over. If we have seen the next one start, the piece goes there
@@ -122,20 +142,30 @@ impl Forwarder {
         self.has_ended = true;
         // The job is over, or reads a file, or has had the end of its input from someone else.
         let is_expected = [Errno::ENOSYS, Errno::EROFS, Errno::EPIPE].contains(&error.errno);
-        if is_expected || piece.data.is_empty() { Ok(()) } else { Err(error) }
+        if is_expected || piece.data.is_empty() {
+            Ok(())
+        } else {
+            Err(error)
+        }
     }
 
     /// Sends the piece that has to be sent again, if there is one and an attempt is running.
     pub fn repeat(&mut self, flux: &mut Client) -> Result<(), Error> {
-        self.unsent.take_if(|_| self.is_running).map_or(Ok(()), |piece| self.send(flux, piece))
+        self.unsent
+            .take_if(|_| self.is_running)
+            .map_or(Ok(()), |piece| self.send(flux, piece))
     }
 
     fn send(&mut self, flux: &mut Client, piece: Stdin) -> Result<(), Error> {
         let tag = match &self.shell {
             Some(shell) => shell.send(flux, &piece)?,
-            None => {
-                flux.send(&StdinOnce { writer: self.writer, number: self.answered + 1, input: piece.clone() })?.tag()
-            }
+            None => flux
+                .send(&StdinOnce {
+                    writer: self.writer,
+                    number: self.answered + 1,
+                    input: piece.clone(),
+                })?
+                .tag(),
         };
         self.unanswered = Some((tag, piece));
         self.has_restarted = false;

@@ -24,11 +24,13 @@ use crate::output::warning;
 
 /// Show a job's output, send it input and signals, and exit as it does
 #[derive(clap::Parser)]
-#[command(after_help = "Ctrl-C twice cancels the job. Ctrl-C and then Ctrl-Z leaves it running.
+#[command(
+    after_help = "Ctrl-C twice cancels the job. Ctrl-C and then Ctrl-Z leaves it running.
 SIGTERM, SIGHUP, SIGALRM, SIGUSR1 and SIGUSR2 are passed on to it.
 
 Example:
-  flux job attach $(flux job last)")]
+  flux job attach $(flux job last)"
+)]
 pub struct Attach {
     /// The job
     id: JobId,
@@ -111,7 +113,11 @@ impl AttachOptions {
         }
         let result = Session::open(flux, id, self).and_then(Session::run);
         let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-        if self.owns_job && result.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(is_closed_pipe)) {
+        if self.owns_job
+            && result
+                .as_ref()
+                .is_err_and(|error| error.downcast_ref().is_some_and(is_closed_pipe))
+        {
             // The job may be over already, and nobody is left to tell.
             let _ = flux.cancel_job(id, "its output was closed");
         }

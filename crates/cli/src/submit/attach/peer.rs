@@ -60,7 +60,8 @@ impl PeerShellInit {
     }
 
     pub fn resize(&self, flux: &mut Client, size: TerminalSize) -> Result<(), Error> {
-        self.tell_terminal(flux, json!({"type": "resize", "winsize": size})).map(drop)
+        self.tell_terminal(flux, json!({"type": "resize", "winsize": size}))
+            .map(drop)
     }
 
     /// Sends input, to the terminal if the shell serves one.
@@ -75,11 +76,15 @@ impl PeerShellInit {
         } else {
             json!({"stream": "stdin", "rank": rank, "encoding": "base64", "data": BASE64.encode(&piece.data)})
         };
-        Ok(flux.send_to_service(self.leader_rank, &self.service, &Input(input))?.tag())
+        Ok(flux
+            .send_to_service(self.leader_rank, &self.service, &Input(input))?
+            .tag())
     }
 
     fn tell_terminal(&self, flux: &mut Client, request: Json) -> Result<Matchtag, Error> {
-        Ok(flux.send_to_service(self.leader_rank, &self.service, &TellTerminal(request))?.tag())
+        Ok(flux
+            .send_to_service(self.leader_rank, &self.service, &TellTerminal(request))?
+            .tag())
     }
 }
 
@@ -87,5 +92,9 @@ impl PeerShellInit {
 pub fn terminal_output(response: Message) -> Option<Vec<u8>> {
     let response: Json = response.into_result().ok()?;
     let data = response["data"].as_str().unwrap_or_default();
-    Some(if response["encoding"] == "base64" { BASE64.decode(data).unwrap_or_default() } else { data.into() })
+    Some(if response["encoding"] == "base64" {
+        BASE64.decode(data).unwrap_or_default()
+    } else {
+        data.into()
+    })
 }

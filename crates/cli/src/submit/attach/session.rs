@@ -32,7 +32,10 @@ use crate::submit::taskmap::TaskmapContext;
 /// How often to redraw the status line, and to look whether we have come to the foreground.
 const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 /// How often to look for an instance that is away.
-const QUICK_TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const QUICK_TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
+};
 
 /// One attachment to one job.
 pub struct Session<'a> {
@@ -99,7 +102,9 @@ impl<'a> Session<'a> {
             if !self.flux.has_buffered()
                 && let Reaction::Detach(code) = self.wait()?
             {
-                return self.say(format!("flux-job: detached; job {} goes on", self.id)).map(|()| code);
+                return self
+                    .say(format!("flux-job: detached; job {} goes on", self.id))
+                    .map(|()| code);
             }
             if let Some(message) = self.flux.try_recv()? {
                 self.accept(message)?;
@@ -108,12 +113,18 @@ impl<'a> Session<'a> {
         self.status.clear(&mut self.console)?;
         let outcome = self.outcome()?;
         if let Some(status) = outcome.status.filter(|status| status.exit_code() != 0) {
-            let subject =
-                self.chosen_past_attempt().map_or("the job".into(), |past| format!("attempt {}", past.requeue.attempt));
+            let subject = self
+                .chosen_past_attempt()
+                .map_or("the job".into(), |past| format!("attempt {}", past.requeue.attempt));
             self.say(format!("flux-job: {subject} {}", crate::output::ending::status(status)))?;
         }
         self.console.flush()?;
-        if let Some(name) = self.options.wait_event.as_ref().filter(|_| !self.has_awaited && outcome.is_success()) {
+        if let Some(name) = self
+            .options
+            .wait_event
+            .as_ref()
+            .filter(|_| !self.has_awaited && outcome.is_success())
+        {
             bail!("the job ended with no {name} event");
         }
         Ok(outcome.exit_code())
@@ -127,14 +138,26 @@ impl<'a> Session<'a> {
     /// How the job ended, or the attempt of `--attempt`.
     fn outcome(&self) -> Result<Outcome> {
         let count = self.job.attempt_count();
-        if let Some(chosen) = self.options.attempt.filter(|chosen| usize::from(chosen.0) >= count.max(1)) {
-            bail!("job {} has no attempt {chosen}: it had {}, counted from 0", self.id, counted(count, "attempt"));
+        if let Some(chosen) = self
+            .options
+            .attempt
+            .filter(|chosen| usize::from(chosen.0) >= count.max(1))
+        {
+            bail!(
+                "job {} has no attempt {chosen}: it had {}, counted from 0",
+                self.id,
+                counted(count, "attempt")
+            );
         }
-        Ok(self.chosen_past_attempt().map_or_else(|| self.job.outcome(), |past| past.requeue.outcome()))
+        Ok(self
+            .chosen_past_attempt()
+            .map_or_else(|| self.job.outcome(), |past| past.requeue.outcome()))
     }
 
     fn is_over(&self) -> bool {
-        let Some((execution, output)) = &self.guest_logs else { return false };
+        let Some((execution, output)) = &self.guest_logs else {
+            return false;
+        };
         let has_finished = self.events.has_ended()
             || self.chosen_past_attempt().is_some()
             || (self.job.outcome().status.is_some() && self.has_awaited);
@@ -159,9 +182,20 @@ impl<'a> Session<'a> {
             self.signals.as_ref().map(AsFd::as_fd),
             (!is_away).then(|| self.flux.as_fd()),
         ];
-        let mut polled: Vec<_> = sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
+        let mut polled: Vec<_> = sources
+            .iter()
+            .flatten()
+            .map(|source| PollFd::new(source, PollFlags::IN))
+            .collect();
         let ticks = self.status.is_active() || (wants_input && sources[0].is_none());
-        match poll(&mut polled, if is_away { Some(&QUICK_TICK) } else { ticks.then_some(&TICK) }) {
+        match poll(
+            &mut polled,
+            if is_away {
+                Some(&QUICK_TICK)
+            } else {
+                ticks.then_some(&TICK)
+            },
+        ) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -170,7 +204,11 @@ impl<'a> Session<'a> {
         if let Some(input) = self.input.as_mut().filter(|_| has_input) {
             input.read(self.flux)?;
         }
-        if has_signal { self.take_signals() } else { Ok(Reaction::None) }
+        if has_signal {
+            self.take_signals()
+        } else {
+            Ok(Reaction::None)
+        }
     }
 
     /// Gives the terminal back while the instance is away, so that Ctrl-C works, and sends input that has waited.
@@ -188,8 +226,13 @@ impl<'a> Session<'a> {
     }
 
     fn take_signals(&mut self) -> Result<Reaction> {
-        let Some(signals) = &mut self.signals else { return Ok(Reaction::None) };
-        let is_running = self.job.attempt().is_some_and(|attempt| attempt.has_started && attempt.requeue.is_none());
+        let Some(signals) = &mut self.signals else {
+            return Ok(Reaction::None);
+        };
+        let is_running = self
+            .job
+            .attempt()
+            .is_some_and(|attempt| attempt.has_started && attempt.requeue.is_none());
         for reaction in signals.serve(self.flux, self.id, is_running) {
             match reaction {
                 Reaction::Say(message) => self.say(format!("flux-job: {message}"))?,
@@ -222,12 +265,14 @@ impl<'a> Session<'a> {
         }
         match (&mut self.guest_logs, &mut self.input) {
             (Some((execution, _)), _) if execution.matches(&message) => {
-                self.unread_execution.extend_from_slice(&execution.accept(self.flux, message)?);
+                self.unread_execution
+                    .extend_from_slice(&execution.accept(self.flux, message)?);
                 self.read_execution()
             }
             (Some((_, output)), _) if output.matches(&message) => {
                 self.status.clear(&mut self.console)?;
-                self.printer.print(&output.accept(self.flux, message)?, &Sinks::STANDARD, &mut self.console)
+                self.printer
+                    .print(&output.accept(self.flux, message)?, &Sinks::STANDARD, &mut self.console)
             }
             (_, Some(input)) if input.matches(&message) => {
                 match input.accept(self.flux, message, self.shell.as_ref()) {
@@ -264,9 +309,18 @@ impl<'a> Session<'a> {
             Some(lines) => tail::show(self.flux, id, first, lines, &mut self.printer, &mut self.console)?,
             None => 0,
         };
-        let path = |name: &str| if self.shows_one_attempt { attempt_key(first, name) } else { name.to_owned() };
+        let path = |name: &str| {
+            if self.shows_one_attempt {
+                attempt_key(first, name)
+            } else {
+                name.to_owned()
+            }
+        };
         let execution = self.flux.follow_log_from(id, &path(EXEC_LOG), first, 0)?;
-        self.guest_logs = Some((execution, self.flux.follow_log_from(id, &path(OUTPUT_LOG), first, shown)?));
+        self.guest_logs = Some((
+            execution,
+            self.flux.follow_log_from(id, &path(OUTPUT_LOG), first, shown)?,
+        ));
         Ok(())
     }
 
@@ -285,7 +339,10 @@ impl<'a> Session<'a> {
             self.status.clear(&mut self.console)?;
             self.status = StatusLine::new(self.options);
         }
-        let is_shown = self.options.attempt.map_or(attempt >= self.first_attempt, |chosen| attempt == chosen);
+        let is_shown = self
+            .options
+            .attempt
+            .map_or(attempt >= self.first_attempt, |chosen| attempt == chosen);
         match entry.event {
             _ if self.options.show_events => self.show("job", &RawEntry::parse(line)?),
             // The notice between two attempts names this exception. After a lost node, though, that may be long in coming.
@@ -341,7 +398,11 @@ impl<'a> Session<'a> {
             self.execution_attempt.0 = self.execution_attempt.0.saturating_add(1);
             return Ok(());
         }
-        let awaited = self.options.wait_event.as_deref().and_then(|name| name.strip_prefix("exec."));
+        let awaited = self
+            .options
+            .wait_event
+            .as_deref()
+            .and_then(|name| name.strip_prefix("exec."));
         self.has_awaited |= awaited == Some(&entry.name);
         if self.options.show_exec {
             self.show("exec", &entry)?;
@@ -369,7 +430,13 @@ impl<'a> Session<'a> {
     fn send_size(&mut self) -> Result<()> {
         match (terminal::size(), &self.shell) {
             (Some(size), Some(shell)) if shell.serves_terminal() => shell.resize(self.flux, size)?,
-            (Some(size), _) => _ = self.flux.send(&ResizeTerminal { id: self.id, rows: size.rows, cols: size.cols })?,
+            (Some(size), _) => {
+                _ = self.flux.send(&ResizeTerminal {
+                    id: self.id,
+                    rows: size.rows,
+                    cols: size.cols,
+                })?
+            }
             (None, _) => {}
         }
         Ok(())
@@ -379,7 +446,8 @@ impl<'a> Session<'a> {
         let ranks = self.options.stdin_ranks.clone();
         let highest = ranks.as_ref().and_then(|ranks| ranks.last()).unwrap_or(0);
         if highest >= task_count && self.options.owns_job {
-            self.flux.cancel_job(self.id, "its input was for a task that it does not have")?;
+            self.flux
+                .cancel_job(self.id, "its input was for a task that it does not have")?;
         }
         ensure!(
             highest < task_count,
@@ -400,9 +468,20 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn show(&mut self, log: &str, RawEntry { timestamp, name, context }: &RawEntry) -> Result<()> {
+    fn show(
+        &mut self,
+        log: &str,
+        RawEntry {
+            timestamp,
+            name,
+            context,
+        }: &RawEntry,
+    ) -> Result<()> {
         let context = context.map(|context| format!(" {context}")).unwrap_or_default();
-        self.say(format!("{:.3}s: {log}.{name}{context}", timestamp.since(self.job.times().submit).as_secs_f64()))
+        self.say(format!(
+            "{:.3}s: {log}.{name}{context}",
+            timestamp.since(self.job.times().submit).as_secs_f64()
+        ))
     }
 
     fn say(&mut self, message: impl std::fmt::Display) -> Result<()> {

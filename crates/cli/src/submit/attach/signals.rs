@@ -38,17 +38,26 @@ impl Signals {
     pub fn catch() -> Result<Signals> {
         let mut signals = vec![SIGINT, SIGTSTP, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGWINCH];
         signals.extend((!signal::is_ignored(SIGHUP)).then_some(SIGHUP));
-        Ok(Signals { queue: SignalQueue::new(&signals)?, last_interrupt: None, terminated_by: None })
+        Ok(Signals {
+            queue: SignalQueue::new(&signals)?,
+            last_interrupt: None,
+            terminated_by: None,
+        })
     }
 
     /// Acts on those that are pending. One that would end a running job cancels a job that has not started.
     pub fn serve(&mut self, flux: &mut Client, id: JobId, has_started: bool) -> Vec<Reaction> {
-        self.queue.take().map(|signum| self.react(signum, flux, id, has_started)).collect()
+        self.queue
+            .take()
+            .map(|signum| self.react(signum, flux, id, has_started))
+            .collect()
     }
 
     fn react(&mut self, signum: i32, flux: &mut Client, id: JobId, has_started: bool) -> Reaction {
         let name = signal::name(signum).unwrap_or_default();
-        let is_second_key = self.last_interrupt.is_some_and(|time| time.elapsed() < SECOND_KEY_WITHIN);
+        let is_second_key = self
+            .last_interrupt
+            .is_some_and(|time| time.elapsed() < SECOND_KEY_WITHIN);
         let done = match signum {
             SIGWINCH => return Reaction::Resize,
             SIGTSTP if is_second_key => return Reaction::Detach(0),
@@ -67,7 +76,10 @@ impl Signals {
             }
             _ => flux.signal_job(id, signum),
         };
-        done.map_or_else(|error| Reaction::Say(format!("cannot act on {name}: {error}")), |()| Reaction::None)
+        done.map_or_else(
+            |error| Reaction::Say(format!("cannot act on {name}: {error}")),
+            |()| Reaction::None,
+        )
     }
 }
 

@@ -33,8 +33,15 @@ impl StatusLine {
             let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
             has_terminal && !options.show_events && std::env::var_os("FLUX_ATTACH_NONINTERACTIVE").is_none()
         };
-        let delay = if options.show_status { Some(Duration::ZERO) } else { is_interactive().then_some(DELAY) };
-        StatusLine { from: delay.map(|delay| Instant::now() + delay), is_drawn: false }
+        let delay = if options.show_status {
+            Some(Duration::ZERO)
+        } else {
+            is_interactive().then_some(DELAY)
+        };
+        StatusLine {
+            from: delay.map(|delay| Instant::now() + delay),
+            is_drawn: false,
+        }
     }
 
     /// Whether it has to be drawn again as time passes.
@@ -65,10 +72,17 @@ impl StatusLine {
         let waited = Timestamp::now().since(queued).as_secs();
         let clock = format!("{:02}:{:02}:{:02}", waited / 3600, waited / 60 % 60, waited % 60);
         let is_queued = job.state() == State::Sched && !is_held;
-        let reason = if is_queued { flux.job(id).ok().and_then(|job| job.wait_reason()) } else { None };
+        let reason = if is_queued {
+            flux.job(id).ok().and_then(|job| job.wait_reason())
+        } else {
+            None
+        };
         let reason = reason.map(|reason| format!(" ({reason})"));
         let line = format!("flux-job: {clock} {id} {doing}{}", reason.unwrap_or_default());
-        console.write(&ConsoleSink::Stderr, format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", text::escape(&line)).as_bytes())
+        console.write(
+            &ConsoleSink::Stderr,
+            format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", text::escape(&line)).as_bytes(),
+        )
     }
 
     pub fn clear(&mut self, console: &mut Console) -> Result<()> {

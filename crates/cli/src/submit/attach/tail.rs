@@ -25,7 +25,11 @@ impl Tail {
         let pieces: Vec<_> = data.bytes.split_inclusive(|&byte| byte == b'\n').collect();
         // One more than is wanted, since the first may only finish a line.
         for piece in &pieces[pieces.len().saturating_sub(self.wanted.saturating_add(1))..] {
-            let piece = TaskOutput { bytes: piece.to_vec(), rank: data.rank.clone(), ..*data };
+            let piece = TaskOutput {
+                bytes: piece.to_vec(),
+                rank: data.rank.clone(),
+                ..*data
+            };
             match self.lines.back_mut() {
                 Some(line) if line.last().is_some_and(|last| !last.bytes.ends_with(b"\n")) => line.push(piece),
                 _ => self.lines.push_back(vec![piece]),
@@ -44,7 +48,10 @@ pub fn show(
     printer: &mut Printer,
     console: &mut Console,
 ) -> Result<u64> {
-    let mut tail = Tail { wanted, lines: VecDeque::new() };
+    let mut tail = Tail {
+        wanted,
+        lines: VecDeque::new(),
+    };
     let (mut offset, mut unread) = (0, Vec::new());
     loop {
         let (bytes, is_last) = stored_output(flux, id, attempt, offset + unread.len() as u64)?;
@@ -71,7 +78,12 @@ pub fn show(
 
 /// The next part of the log, and whether it is all that there is for now. flux-core gives the whole log at once.
 fn stored_output(flux: &mut Client, id: JobId, attempt: AttemptNumber, offset: u64) -> Result<(Bytes, bool)> {
-    match flux.call(&Pull { id, path: attempt_key(attempt, OUTPUT_LOG), offset, wait: false }) {
+    match flux.call(&Pull {
+        id,
+        path: attempt_key(attempt, OUTPUT_LOG),
+        offset,
+        wait: false,
+    }) {
         Ok(chunk) => Ok((chunk.data.clone(), chunk.end || chunk.data.is_empty())),
         Err(error) if error.errno == Errno::ENOSYS && offset == 0 => match flux.job_key(id, OUTPUT_LOG) {
             Err(error) if error.errno == Errno::ENOENT => Ok((Bytes::new(), true)),

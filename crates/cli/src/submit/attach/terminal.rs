@@ -41,5 +41,8 @@ pub struct TerminalSize {
 /// The size of ours, if we have one.
 pub fn size() -> Option<TerminalSize> {
     let size = termios::tcgetwinsize(io::stdin()).ok().filter(|size| size.ws_row > 0)?;
-    Some(TerminalSize { rows: size.ws_row, cols: size.ws_col })
+    Some(TerminalSize {
+        rows: size.ws_row,
+        cols: size.ws_col,
+    })
 }

@@ -112,28 +112,42 @@ impl<'a> Builder<'a> {
             request.shell_options.push((key, value));
         }
         for attribute in &self.options.setattr {
-            request.attributes.push(fill.read("-S", attribute, |text| setting::parse(text, &self.files))?);
+            request
+                .attributes
+                .push(fill.read("-S", attribute, |text| setting::parse(text, &self.files))?);
         }
         if self.appends_output {
             // This comes last, since no `-o` may let one job erase the output of the others.
             request.shell_options.push(("output.mode".to_owned(), "append".into()));
         }
         let mut jobspec = request.build()?;
-        for warning in jobspec.warnings().into_iter().filter(|warning| self.warned.insert(warning.clone())) {
+        for warning in jobspec
+            .warnings()
+            .into_iter()
+            .filter(|warning| self.warned.insert(warning.clone()))
+        {
             warning!("flux: warning: {}", text::escape(&warning));
         }
         let mut environment = Arc::clone(&self.derived.variables);
         if let Some(mut set_by_attribute) = jobspec.attributes.system.environment.take() {
             Arc::make_mut(&mut environment).append(&mut set_by_attribute);
         }
-        Ok(PreparedJob { jobspec, environment, options: self.submit_options(fill)? })
+        Ok(PreparedJob {
+            jobspec,
+            environment,
+            options: self.submit_options(fill)?,
+        })
     }
 
     fn derive_environment(&mut self, fill: &Fill) -> Result<()> {
         let rules = self.options.environment.filled(fill)?;
         if rules != self.derived.rules {
             let (variables, templates) = Editor::new(&self.inherited, &self.files).finish(&rules)?;
-            self.derived = Derived { rules, variables: Arc::new(variables), templates };
+            self.derived = Derived {
+                rules,
+                variables: Arc::new(variables),
+                templates,
+            };
         }
         Ok(())
     }
@@ -143,14 +157,18 @@ impl<'a> Builder<'a> {
         for list in &self.options.flags {
             flags |= fill.read("--flags", list, |text| Ok(text.parse()?))?;
         }
-        Ok(SubmitOptions { urgency: fill.parse("--urgency", &self.options.urgency)?.unwrap_or_default(), flags })
+        Ok(SubmitOptions {
+            urgency: fill.parse("--urgency", &self.options.urgency)?.unwrap_or_default(),
+            flags,
+        })
     }
 
     /// Reads the options that decide when, where and how often the job runs.
     fn read_scheduling(&self, request: &mut JobRequest, fill: &Fill) -> Result<()> {
         let options = self.options;
-        let limit =
-            fill.optional("-t", &options.time_limit, |text| Ok(duration::parse_with_default_unit(text, 60.0)?))?;
+        let limit = fill.optional("-t", &options.time_limit, |text| {
+            Ok(duration::parse_with_default_unit(text, 60.0)?)
+        })?;
         request.duration = limit.unwrap_or(0.0);
         request.queue = fill.parse("-q", &options.queue)?;
         request.bank = fill.parse("-B", &options.bank)?;
@@ -160,13 +178,20 @@ impl<'a> Builder<'a> {
             request.constraints = std::mem::take(&mut request.constraints).and(constraint);
         }
         for dependency in &options.dependency {
-            request.dependencies.push(fill.read("--dependency", dependency, |text| Ok(text.parse()?))?);
+            request
+                .dependencies
+                .push(fill.read("--dependency", dependency, |text| Ok(text.parse()?))?);
         }
-        let begin =
-            fill.optional("--begin-time", &options.begin_time, |text| when::parse(text, self.now, Looking::Ahead))?;
-        request.dependencies.extend(begin.map(|time| Dependency::new("begin-time", time.as_secs_f64().to_string())));
+        let begin = fill.optional("--begin-time", &options.begin_time, |text| {
+            when::parse(text, self.now, Looking::Ahead)
+        })?;
+        request
+            .dependencies
+            .extend(begin.map(|time| Dependency::new("begin-time", time.as_secs_f64().to_string())));
         request.retry = fill.optional("--retry", &options.retry, |text| {
-            text.parse().ok().with_context(|| format!("expected a number from 0 to {}, not {text:?}", u16::MAX))
+            text.parse()
+                .ok()
+                .with_context(|| format!("expected a number from 0 to {}, not {text:?}", u16::MAX))
         })?;
         request.retry_delay =
             fill.optional("--retry-delay", &options.retry_delay, |text| Ok(duration::parse(text)?))?;
@@ -178,7 +203,9 @@ impl<'a> Builder<'a> {
 
     /// Reads the tasks' directory, files, limits and warning signal.
     fn read_process_settings(&self, request: &mut JobRequest, fill: &Fill) -> Result<()> {
-        let cwd = match fill.optional("--cwd", &self.options.cwd, |text| Ok(std::path::absolute(path_of(text))?))? {
+        let cwd = match fill.optional("--cwd", &self.options.cwd, |text| {
+            Ok(std::path::absolute(path_of(text))?)
+        })? {
             Some(directory) => directory,
             None => std::env::current_dir().context("the current directory is unknown, so give --cwd")?,
         };
@@ -186,7 +213,10 @@ impl<'a> Builder<'a> {
         for argument in &self.options.add_file {
             fill.read("--add-file", argument, |text| {
                 let (name, file) = self.files.archive_entry(text)?;
-                ensure!(!request.files.contains_key(&name), "two files are named {name}: write OTHERNAME=FILE");
+                ensure!(
+                    !request.files.contains_key(&name),
+                    "two files are named {name}: write OTHERNAME=FILE"
+                );
                 Ok(request.files.insert(name, file))
             })?;
         }
@@ -209,10 +239,14 @@ impl<'a> Builder<'a> {
         };
         let destination = |path: &str| match path {
             "none" | "kvs" => Ok(Destination::Kvs),
-            path => slurm::check_file_name(path).and_then(|()| file(path)).map(Destination::File),
+            path => slurm::check_file_name(path)
+                .and_then(|()| file(path))
+                .map(Destination::File),
         };
         shell.input = fill.optional("--input", &options.input, file)?;
-        shell.output = fill.optional("--output", &options.output, destination)?.or(shell.output.take());
+        shell.output = fill
+            .optional("--output", &options.output, destination)?
+            .or(shell.output.take());
         shell.error = fill.optional("--error", &options.error, destination)?;
         shell.label_io = options.label_io;
         shell.unbuffered = options.unbuffered;
@@ -230,6 +264,9 @@ fn warning_signal(text: &str) -> Result<WarningSignal> {
     if !time.is_empty() {
         warning.timeleft = Seconds(duration::parse(time)?);
     }
-    ensure!(warning.timeleft.0.is_finite(), "the time before the limit cannot be infinite");
+    ensure!(
+        warning.timeleft.0.is_finite(),
+        "the time before the limit cannot be infinite"
+    );
     Ok(warning)
 }

@@ -15,9 +15,24 @@ const MAX_FILE_DEPTH: usize = 16;
 
 /// An option, the mark that makes its value a rule, its value's name and its help.
 const OPTIONS: [(&str, &str, &str, &str); 3] = [
-    ("--env", "", "RULE", "NAME=VALUE sets a variable, -PATTERN removes some, PATTERN adds them back"),
-    ("--env-remove", "-", "PATTERN", "Remove the variables that match a glob or a /regex/"),
-    ("--env-file", "^", "FILE", "Read rules for --env from a file, one on each line"),
+    (
+        "--env",
+        "",
+        "RULE",
+        "NAME=VALUE sets a variable, -PATTERN removes some, PATTERN adds them back",
+    ),
+    (
+        "--env-remove",
+        "-",
+        "PATTERN",
+        "Remove the variables that match a glob or a /regex/",
+    ),
+    (
+        "--env-file",
+        "^",
+        "FILE",
+        "Read rules for --env from a file, one on each line",
+    ),
 ];
 
 /// The rules in the order in which they were typed, each with its index in [`OPTIONS`].
@@ -26,7 +41,10 @@ pub struct EnvironmentRules(Vec<(usize, Template)>);
 impl clap::Args for EnvironmentRules {
     fn augment_args(command: Command) -> Command {
         command.args(OPTIONS.map(|(option, _, value_name, help)| {
-            let argument = Arg::new(option).long(&option["--".len()..]).value_name(value_name).help(help);
+            let argument = Arg::new(option)
+                .long(&option["--".len()..])
+                .value_name(value_name)
+                .help(help);
             let argument = argument.action(ArgAction::Append).value_parser(value_parser!(Template));
             argument.allow_hyphen_values(true).help_heading("Environment")
         }))
@@ -41,7 +59,11 @@ impl clap::FromArgMatches for EnvironmentRules {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut by_position = BTreeMap::new();
         for (index, (option, ..)) in OPTIONS.into_iter().enumerate() {
-            let values = matches.get_many::<Template>(option).into_iter().flatten().map(|value| (index, value.clone()));
+            let values = matches
+                .get_many::<Template>(option)
+                .into_iter()
+                .flatten()
+                .map(|value| (index, value.clone()));
             by_position.extend(matches.indices_of(option).into_iter().flatten().zip(values));
         }
         Ok(EnvironmentRules(by_position.into_values().collect()))
@@ -67,7 +89,9 @@ impl EnvironmentRules {
 /// The variables of this process.
 pub fn inherited() -> Environment {
     let variables = std::env::vars_os().map(|(name, value)| [name, value].map(ByteString::from_os_str).into());
-    variables.filter(|(name, _): &(ByteString, _)| !name.as_str().contains('=')).collect()
+    variables
+        .filter(|(name, _): &(ByteString, _)| !name.as_str().contains('='))
+        .collect()
 }
 
 /// An environment that rules are being applied to.
@@ -79,7 +103,11 @@ pub struct Editor<'a> {
 
 impl<'a> Editor<'a> {
     pub fn new(inherited: &'a Environment, files: &'a FileReader) -> Editor<'a> {
-        Editor { inherited, files, variables: inherited.clone() }
+        Editor {
+            inherited,
+            files,
+            variables: inherited.clone(),
+        }
     }
 
     /// Applies the rules. Variables that a rule gave a `{{tag}}` are returned apart, for the shell to expand.
@@ -104,7 +132,8 @@ impl<'a> Editor<'a> {
             let contents = ByteString::from_bytes(&text::normalize(&self.files.read(path)?)?);
             let lines = (1..).zip(contents.as_str().lines().map(str::trim));
             for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
-                self.apply(line, depth + 1).with_context(|| format!("{path}, line {number}"))?;
+                self.apply(line, depth + 1)
+                    .with_context(|| format!("{path}, line {number}"))?;
             }
         } else if let Some((name, value)) = rule.split_once('=') {
             ensure!(
@@ -158,7 +187,9 @@ type NameMatcher = Box<dyn Fn(&str) -> bool>;
 fn matcher(pattern: &str) -> Result<NameMatcher> {
     if let Some(expression) = pattern.strip_prefix('/') {
         let regex = regex_lite::Regex::new(expression.strip_suffix('/').unwrap_or(expression))?;
-        return Ok(Box::new(move |name| regex.find(name).is_some_and(|found| found.start() == 0)));
+        return Ok(Box::new(move |name| {
+            regex.find(name).is_some_and(|found| found.start() == 0)
+        }));
     }
     let glob = glob::Pattern::new(pattern)?;
     Ok(Box::new(move |name| glob.matches(name)))
@@ -170,7 +201,10 @@ mod tests {
 
     fn apply(rules: &[&str]) -> Result<String> {
         let pairs = [("PATH", "/bin"), ("OMP_A", "1"), ("MY_OMP", "{{x}}")];
-        let inherited = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let inherited = pairs
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
         let rules: Vec<_> = rules.iter().map(|&rule| rule.to_owned()).collect();
         let both = Editor::new(&inherited, &FileReader::default()).finish(&rules)?;
         Ok(serde_json::to_string(&both)?.replace('"', ""))
@@ -179,7 +213,10 @@ mod tests {
     #[test]
     fn rules_apply_in_order() {
         assert_eq!(apply(&["-/OMP/", "-P*"]).unwrap(), "[{MY_OMP:{{x}}},{}]");
-        assert_eq!(apply(&["-*", "OMP_A=2", "OMP*", "PATH"]).unwrap(), "[{OMP_A:2,PATH:/bin},{}]");
+        assert_eq!(
+            apply(&["-*", "OMP_A=2", "OMP*", "PATH"]).unwrap(),
+            "[{OMP_A:2,PATH:/bin},{}]"
+        );
         assert_eq!(
             apply(&["-*", "A=$PATH:x", "A=${A}y$$", "B=$A/{{id}}"]).unwrap(),
             "[{A:/bin:xy$},{B:/bin:xy$/{{id}}}]"
@@ -188,9 +225,12 @@ mod tests {
 
     #[test]
     fn a_bad_rule_is_named() {
-        for (rule, cause) in
-            [("A=$NONE", "$NONE is not set"), ("A=${B:-c}", "$$"), ("export A=1", "blank"), ("-/(", "(")]
-        {
+        for (rule, cause) in [
+            ("A=$NONE", "$NONE is not set"),
+            ("A=${B:-c}", "$$"),
+            ("export A=1", "blank"),
+            ("-/(", "("),
+        ] {
             let error = format!("{:#}", apply(&[rule]).unwrap_err());
             assert!(error.contains(rule) && error.contains(cause), "{error}");
         }

@@ -14,8 +14,12 @@ use ferroflux_sys::input;
 
 /// Reads a file that describes a job, or standard input for `-`.
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {
-    if path == "-" { input::read_from(io::stdin()) } else { input::read(path) }
-        .with_context(|| format!("cannot read {}", path.display()))
+    if path == "-" {
+        input::read_from(io::stdin())
+    } else {
+        input::read(path)
+    }
+    .with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// The path that the text of an option stands for.
@@ -60,10 +64,20 @@ impl FileReader {
         let is_escaped = source.contains("\\n") && !source.contains('\n') && !path_of(source).exists();
         if source.contains('\n') || is_escaped {
             ensure!(source != argument, "text needs a name for its file: write NAME=TEXT");
-            let text = if is_escaped { &source.replace("\\n", "\n") } else { source };
-            return Ok((name.to_owned(), File::regular(&ByteString::decode(text), permissions.unwrap_or(0o600))));
+            let text = if is_escaped {
+                &source.replace("\\n", "\n")
+            } else {
+                source
+            };
+            return Ok((
+                name.to_owned(),
+                File::regular(&ByteString::decode(text), permissions.unwrap_or(0o600)),
+            ));
         }
         let own_permissions = || fs::metadata(path_of(source)).map_or(0o600, |metadata| metadata.mode());
-        Ok((name.to_owned(), File::regular(&self.read(source)?, permissions.unwrap_or_else(own_permissions))))
+        Ok((
+            name.to_owned(),
+            File::regular(&self.read(source)?, permissions.unwrap_or_else(own_permissions)),
+        ))
     }
 }

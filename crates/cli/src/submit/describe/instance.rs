@@ -50,10 +50,20 @@ impl InstanceOptions {
     /// A request for an instance whose initial program is `command`, or else an interactive shell. `instance` has the
     /// settings that the options do not give.
     pub fn request(&self, command: &[OsString], mut instance: NestedInstance) -> Result<JobRequest> {
-        ensure!(self.has_size(), "say how large the instance is: -N for nodes, or -n for slots of one core");
-        let mut options: Vec<_> = self.broker_opts.iter().flat_map(|options| split_options(options)).collect();
+        ensure!(
+            self.has_size(),
+            "say how large the instance is: -N for nodes, or -n for slots of one core"
+        );
+        let mut options: Vec<_> = self
+            .broker_opts
+            .iter()
+            .flat_map(|options| split_options(options))
+            .collect();
         if let Some(path) = &self.dump {
-            options.push(format!("-Scontent.dump={}", path.as_deref().unwrap_or("flux-{{jobid}}-dump.tgz")));
+            options.push(format!(
+                "-Scontent.dump={}",
+                path.as_deref().unwrap_or("flux-{{jobid}}-dump.tgz")
+            ));
         }
         instance.broker_options = options.into_iter().map(ByteString::from_os_str).collect();
         instance.config = self.configuration()?;
@@ -88,5 +98,11 @@ impl InstanceOptions {
 
 /// Splits at each comma that is followed by a dash, so that a value such as `0,2` stays whole.
 fn split_options(options: &str) -> impl Iterator<Item = String> {
-    options.split(",-").enumerate().map(|(index, option)| if index == 0 { option.into() } else { format!("-{option}") })
+    options.split(",-").enumerate().map(|(index, option)| {
+        if index == 0 {
+            option.into()
+        } else {
+            format!("-{option}")
+        }
+    })
 }

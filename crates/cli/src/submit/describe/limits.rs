@@ -35,11 +35,17 @@ impl ProcessLimits {
             } else if let Some((name, value)) = rule.split_once('=') {
                 let soft = match value {
                     "unlimited" | "infinity" | "inf" => None,
-                    number => Some(number.parse().ok().context(format!("{rule}: expected a number or unlimited"))?),
+                    number => Some(
+                        number
+                            .parse()
+                            .ok()
+                            .context(format!("{rule}: expected a number or unlimited"))?,
+                    ),
                 };
                 self.0.insert(name.parse()?, soft);
             } else {
-                self.0.extend(matching(rule)?.into_iter().map(|kind| (kind, kind.current().soft)));
+                self.0
+                    .extend(matching(rule)?.into_iter().map(|kind| (kind, kind.current().soft)));
             }
         }
         Ok(())
@@ -48,7 +54,10 @@ impl ProcessLimits {
     /// The limits by name, with -1 for none.
     pub fn by_name(&self) -> BTreeMap<String, i64> {
         let number = |soft: Option<u64>| soft.and_then(|soft| i64::try_from(soft).ok()).unwrap_or(-1);
-        self.0.iter().map(|(kind, &soft)| (kind.name().to_owned(), number(soft))).collect()
+        self.0
+            .iter()
+            .map(|(kind, &soft)| (kind.name().to_owned(), number(soft)))
+            .collect()
     }
 }
 

@@ -24,7 +24,11 @@ pub struct DirectiveCheck {
 impl DirectiveCheck {
     /// `has_size` tells whether the command line gives the jobs a size.
     pub fn new(has_size: bool) -> DirectiveCheck {
-        DirectiveCheck { has_size, last_program: PathBuf::new(), has_warned: false }
+        DirectiveCheck {
+            has_size,
+            last_program: PathBuf::new(),
+            has_warned: false,
+        }
     }
 
     /// Refuses a job whose program has directives, since it would get one core in place of what they ask for. With a size
@@ -32,15 +36,26 @@ impl DirectiveCheck {
     pub fn check(&mut self, jobspec: &Jobspec) -> Result<()> {
         let program = jobspec.tasks.first().and_then(|task| task.command.first());
         // A name without a slash is looked for on the job's nodes.
-        let Some(program) = program.filter(|program| program.as_str().contains('/')) else { return Ok(()) };
-        let directory = jobspec.attributes.system.cwd.as_ref().map(|cwd| cwd.to_os_string()).unwrap_or_default();
+        let Some(program) = program.filter(|program| program.as_str().contains('/')) else {
+            return Ok(());
+        };
+        let directory = jobspec
+            .attributes
+            .system
+            .cwd
+            .as_ref()
+            .map(|cwd| cwd.to_os_string())
+            .unwrap_or_default();
         let path = Path::new(&directory).join(program.to_os_string());
         if self.has_warned || path == self.last_program {
             return Ok(());
         }
         if let Some(line) = first_directive(&path) {
             let fact = format!("{program}: line {line} is a directive, which only `flux batch` reads");
-            ensure!(self.has_size, "{fact}: submit it with that, or give the job's size here, as with -n1");
+            ensure!(
+                self.has_size,
+                "{fact}: submit it with that, or give the job's size here, as with -n1"
+            );
             warning!("flux: warning: {}", text::escape(&fact));
             self.has_warned = true;
         }

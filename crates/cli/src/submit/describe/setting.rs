@@ -21,6 +21,11 @@ pub fn parse(setting: &str, files: &FileReader) -> Result<(String, Value)> {
         None => (key, serde_json::from_str(value).unwrap_or_else(|_| value.into())),
     };
     let parts = key.strip_prefix('.').unwrap_or(key).split('.');
-    ensure!(parts.enumerate().all(|(depth, part)| depth < MAX_KEY_PARTS && !part.is_empty()), "{key:?} is not a key");
+    ensure!(
+        parts
+            .enumerate()
+            .all(|(depth, part)| depth < MAX_KEY_PARTS && !part.is_empty()),
+        "{key:?} is not a key"
+    );
     Ok((key.to_owned(), value))
 }

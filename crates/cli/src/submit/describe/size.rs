@@ -53,8 +53,13 @@ pub fn count(fill: &Fill, option: &str, value: &Option<Template>, least: u32) ->
 }
 
 fn memory(text: &str) -> Result<u64> {
-    ensure!(!text.ends_with(|last: char| last.is_ascii_digit()), "give a unit, as in {text}M or {text}G");
-    Some(size::parse(text)?).filter(|&bytes| bytes > 0).context("expected more than 0")
+    ensure!(
+        !text.ends_with(|last: char| last.is_ascii_digit()),
+        "give a unit, as in {text}M or {text}G"
+    );
+    Some(size::parse(text)?)
+        .filter(|&bytes| bytes > 0)
+        .context("expected more than 0")
 }
 
 fn read_resources(path: &str) -> Result<Vec<Resource>> {
@@ -72,9 +77,14 @@ impl NodeOptions {
     pub fn size(&self, fill: &Fill, counts: impl FnOnce(Option<u64>) -> Result<SlotCounts>) -> Result<JobSize> {
         let nodes = count(fill, "-N", &self.nodes, 1)?;
         let SlotCounts { slots, cores, gpus } = counts(nodes)?;
-        let shaped = fill.optional("--resources-shape", &self.resources_shape, |text| Ok(shape::parse(text)?))?;
+        let shaped = fill.optional("--resources-shape", &self.resources_shape, |text| {
+            Ok(shape::parse(text)?)
+        })?;
         if let Some(resources) = shaped.or(fill.optional("--resources-json", &self.resources_json, read_resources)?) {
-            return Ok(JobSize::Resources { resources, tasks: slots });
+            return Ok(JobSize::Resources {
+                resources,
+                tasks: slots,
+            });
         }
         Ok(JobSize::Slots(Slots {
             count: slots.or(nodes).unwrap_or(1),
@@ -83,7 +93,9 @@ impl NodeOptions {
             memory: fill.optional("--mem", &self.mem, memory)?.unwrap_or(0),
             nodes: nodes.unwrap_or(0),
             exclusive: self.exclusive || (nodes.is_some() && slots.is_none()),
-            memory_per_node: fill.optional("--mem-per-node", &self.mem_per_node, memory)?.unwrap_or(0),
+            memory_per_node: fill
+                .optional("--mem-per-node", &self.mem_per_node, memory)?
+                .unwrap_or(0),
         }))
     }
 }
@@ -138,8 +150,14 @@ impl TaskOptions {
             ("--tasks-per-core", &self.tasks_per_core, ResourceKind::Core),
         ] {
             if let Some(each) = count(fill, option, value, 1)? {
-                ensure!(self.common.has_size() || self.cores.is_some(), "{option} needs -N or --cores");
-                request.shell.per_resource = Some(PerResource { kind, count: NonZeroU32::new(each.try_into()?) });
+                ensure!(
+                    self.common.has_size() || self.cores.is_some(),
+                    "{option} needs -N or --cores"
+                );
+                request.shell.per_resource = Some(PerResource {
+                    kind,
+                    count: NonZeroU32::new(each.try_into()?),
+                });
             }
         }
         request.shell.taskmap = fill.parse("--taskmap", &self.taskmap)?;
@@ -150,10 +168,16 @@ impl TaskOptions {
         let gpus =
             count(fill, "-g", &self.gpus_per_task, 0)?.or(count(fill, "--gpus-per-node", &self.gpus_per_node, 0)?);
         let (slots, cores) = match (count(fill, "--cores", &self.cores, 1)?, nodes) {
-            (None, _) => (count(fill, "-n", &self.ntasks, 1)?, count(fill, "-c", &self.cores_per_task, 1)?),
+            (None, _) => (
+                count(fill, "-n", &self.ntasks, 1)?,
+                count(fill, "-c", &self.cores_per_task, 1)?,
+            ),
             (Some(total), None) => (Some(total), None),
             (Some(total), Some(nodes)) => {
-                ensure!(total.is_multiple_of(nodes), "--cores={total} does not divide evenly among {nodes} nodes");
+                ensure!(
+                    total.is_multiple_of(nodes),
+                    "--cores={total} does not divide evenly among {nodes} nodes"
+                );
                 (Some(nodes), Some(total / nodes))
             }
         };

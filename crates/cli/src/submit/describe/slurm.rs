@@ -8,11 +8,20 @@ type Advice = (&'static [&'static str], &'static str);
 
 /// For the commands that run tasks.
 const FOR_TASKS: &[Advice] = &[
-    (&["--cpus-per-task"], "use --cores-per-task (-c), which counts cores and not hardware threads"),
+    (
+        &["--cpus-per-task"],
+        "use --cores-per-task (-c), which counts cores and not hardware threads",
+    ),
     (&["--ntasks-per-node"], "use --tasks-per-node"),
     (&["--ntasks-per-core"], "use --tasks-per-core"),
-    (&["--gres", "--gpus", "-G"], "use --gpus-per-task (-g), or --gpus-per-node with -N"),
-    (&["--mem-per-cpu", "--mem-per-gpu"], "use --mem for each task, or --mem-per-node"),
+    (
+        &["--gres", "--gpus", "-G"],
+        "use --gpus-per-task (-g), or --gpus-per-node with -N",
+    ),
+    (
+        &["--mem-per-cpu", "--mem-per-gpu"],
+        "use --mem for each task, or --mem-per-node",
+    ),
     (&["--distribution", "-m"], "use --taskmap=block or --taskmap=cyclic"),
     (&["--pty"], "use -o pty.interactive"),
 ];
@@ -28,8 +37,14 @@ const FOR_INSTANCES: &[Advice] = &[
         &["--ntasks-per-node", "--tasks-per-node"],
         "ask for whole nodes with -N, and give --tasks-per-node to `flux run` inside",
     ),
-    (&["--gres", "--gpus", "-G", "--gpus-per-task"], "use --gpus-per-slot (-g), or --gpus-per-node with -N"),
-    (&["--mem-per-cpu", "--mem-per-gpu"], "use --mem for each slot, or --mem-per-node"),
+    (
+        &["--gres", "--gpus", "-G", "--gpus-per-task"],
+        "use --gpus-per-slot (-g), or --gpus-per-node with -N",
+    ),
+    (
+        &["--mem-per-cpu", "--mem-per-gpu"],
+        "use --mem for each slot, or --mem-per-node",
+    ),
 ];
 
 const FOR_ALL: &[Advice] = &[
@@ -41,7 +56,10 @@ const FOR_ALL: &[Advice] = &[
     (&["-d"], "use --dependency"),
     (&["-b"], "use --begin-time"),
     (&["--chdir", "-D"], "use --cwd"),
-    (&["--export"], "use --env; a job has the submitter's variables by default"),
+    (
+        &["--export"],
+        "use --env; a job has the submitter's variables by default",
+    ),
     (&["--constraint", "-C"], "use --requires=PROPERTY"),
     (&["--nodelist", "-w"], "use --requires=host:HOSTS"),
     (&["--exclude"], "use --requires='not host:HOSTS'"),
@@ -60,7 +78,11 @@ const FOR_ALL: &[Advice] = &[
 ];
 
 fn find(table: &[Advice], option: &str) -> Option<&'static str> {
-    table.iter().chain(FOR_ALL).find(|(spellings, _)| spellings.contains(&option)).map(|&(_, advice)| advice)
+    table
+        .iter()
+        .chain(FOR_ALL)
+        .find(|(spellings, _)| spellings.contains(&option))
+        .map(|&(_, advice)| advice)
 }
 
 /// The advice for an option that `flux run`, `flux submit` and `flux bulksubmit` lack.

@@ -74,7 +74,12 @@ pub struct Fill<'a> {
 impl<'a> Fill<'a> {
     /// The fields of a job of a sweep.
     pub fn new(row: Option<&'a InputRow<'a>>, copy: Option<u32>) -> Fill<'a> {
-        Fill { is_sweep: true, copy, row, ..Fill::default() }
+        Fill {
+            is_sweep: true,
+            copy,
+            row,
+            ..Fill::default()
+        }
     }
 
     /// Whether anything so far had `{cc}`, and so differs from one copy to the next.
@@ -91,7 +96,13 @@ impl<'a> Fill<'a> {
 
     /// The words of a command.
     pub fn command(&self, words: &[Template]) -> Result<Vec<ByteString>> {
-        words.iter().map(|word| self.expand(&word.0, LaterExpansion::Shell).map(ByteString::from_encoded)).collect()
+        words
+            .iter()
+            .map(|word| {
+                self.expand(&word.0, LaterExpansion::Shell)
+                    .map(ByteString::from_encoded)
+            })
+            .collect()
     }
 
     /// Reads the value of an option with `read`, whose error is given the option's name.
@@ -135,9 +146,9 @@ impl<'a> Fill<'a> {
             filled.push_str(before);
             let is_second_brace = kept_brace && before.is_empty();
             let value = match after.split_once('}') {
-                Some((field, beyond)) if !field.contains('{') && !is_second_brace => {
-                    self.value(field, before.ends_with('$'), &mut next_input)?.zip(Some(beyond))
-                }
+                Some((field, beyond)) if !field.contains('{') && !is_second_brace => self
+                    .value(field, before.ends_with('$'), &mut next_input)?
+                    .zip(Some(beyond)),
                 _ => None,
             };
             kept_brace = value.is_none();
@@ -168,7 +179,11 @@ impl<'a> Fill<'a> {
             ("seq1", Some(row)) => padded(row.use_sequence() + 1, layout),
             ("lbrace", _) => Ok("{".into()),
             ("rbrace", _) => Ok("}".into()),
-            _ if field.contains("..") || !field.chars().all(|c| c.is_ascii_alphanumeric() || "_.:/%<>".contains(c)) => {
+            _ if field.contains("..")
+                || !field
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "_.:/%<>".contains(c)) =>
+            {
                 return Ok(None);
             }
             (_, Some(row)) => row.input(field, next_input).map(Cow::from),
@@ -180,10 +195,19 @@ impl<'a> Fill<'a> {
 /// A number in a layout such as `3`, `03` or `03d`.
 fn padded(number: u64, layout: &str) -> Result<Cow<'static, str>> {
     let digits = layout.strip_suffix('d').unwrap_or(layout).replacen('>', "", 1);
-    let width = if digits.is_empty() { Ok(0) } else { digits.parse::<u8>().map(usize::from) };
+    let width = if digits.is_empty() {
+        Ok(0)
+    } else {
+        digits.parse::<u8>().map(usize::from)
+    };
     let width =
         width.map_err(|_| anyhow!("cannot lay out a number as {layout:?}: write a width, as in {{seq:03d}}"))?;
-    Ok(if digits.starts_with('0') { format!("{number:0width$}") } else { format!("{number:width$}") }.into())
+    Ok(if digits.starts_with('0') {
+        format!("{number:0width$}")
+    } else {
+        format!("{number:width$}")
+    }
+    .into())
 }
 
 impl<'a> InputRow<'a> {
@@ -215,7 +239,11 @@ impl<'a> InputRow<'a> {
         };
         let (count, last) = (self.inputs.len(), self.inputs.len().saturating_sub(1));
         let Some(&input) = self.inputs.get(position) else {
-            let lists = if count == 1 { "is only 1 list".to_owned() } else { format!("are only {count} lists") };
+            let lists = if count == 1 {
+                "is only 1 list".to_owned()
+            } else {
+                format!("are only {count} lists")
+            };
             bail!(
                 "{{{field}}} stands for list {} of inputs, but there {lists}: write {{{last}}} to use an input again, \
                  or {{lbrace}}{field}}} to keep the braces",
@@ -225,8 +253,10 @@ impl<'a> InputRow<'a> {
         self.used_lists[position].set(true);
         let (directory, base) = input.split_at(input.rfind('/').map_or(0, |slash| slash + 1));
         let stem = |path: &'a str| {
-            let extension =
-                base.trim_start_matches('.').rsplit_once('.').map_or(0, |(_, extension)| extension.len() + 1);
+            let extension = base
+                .trim_start_matches('.')
+                .rsplit_once('.')
+                .map_or(0, |(_, extension)| extension.len() + 1);
             &path[..path.len() - extension]
         };
         Ok(match part {
@@ -236,7 +266,11 @@ impl<'a> InputRow<'a> {
             "/%" => stem(base),
             "//" if directory.bytes().all(|byte| byte == b'/') => directory,
             "//" => directory.trim_end_matches('/'),
-            name => self.definitions.get(name).and_then(|values| values.get(input)).ok_or_else(unknown)?,
+            name => self
+                .definitions
+                .get(name)
+                .and_then(|values| values.get(input))
+                .ok_or_else(unknown)?,
         })
     }
 }
@@ -247,13 +281,23 @@ mod tests {
 
     fn bulk(text: &str, inputs: &[&str]) -> Result<String> {
         let used_lists = &vec![Cell::new(false); inputs.len()];
-        let row = InputRow { sequence: 4, inputs: inputs.to_vec(), definitions: &Definitions::new(), used_lists };
-        Fill::new(Some(&row), Some(7)).expand(text, LaterExpansion::None).map(Cow::into_owned)
+        let row = InputRow {
+            sequence: 4,
+            inputs: inputs.to_vec(),
+            definitions: &Definitions::new(),
+            used_lists,
+        };
+        Fill::new(Some(&row), Some(7))
+            .expand(text, LaterExpansion::None)
+            .map(Cow::into_owned)
     }
 
     #[test]
     fn fields_take_inputs_their_parts_and_numbers() {
-        assert_eq!(bulk("{}{}-{1}{0} {seq}/{seq1:03d}/{cc:2}", &["a", "b"]).unwrap(), "ab-ba 4/005/ 7");
+        assert_eq!(
+            bulk("{}{}-{1}{0} {seq}/{seq1:03d}/{cc:2}", &["a", "b"]).unwrap(),
+            "ab-ba 4/005/ 7"
+        );
         for (input, parts) in [
             ("x/y.tar.gz", "x/y.tar|y.tar.gz|y.tar|x"),
             ("d.e/f", "d.e/f|f|f|d.e"),
@@ -266,18 +310,40 @@ mod tests {
 
     #[test]
     fn other_braces_and_the_inputs_themselves_stay_as_they_are() {
-        for text in ["{{id}}.out", "{{}}", "${HOME} ${1}", "{print $1}", r#"{"a": 1}"#, "{1..3}", "{a,b}", "{", "}{"] {
+        for text in [
+            "{{id}}.out",
+            "{{}}",
+            "${HOME} ${1}",
+            "{print $1}",
+            r#"{"a": 1}"#,
+            "{1..3}",
+            "{a,b}",
+            "{",
+            "}{",
+        ] {
             assert_eq!(bulk(text, &["x"]).unwrap(), text);
         }
         assert_eq!(bulk("{lbrace}print} {}", &["{seq}"]).unwrap(), "{print} {seq}");
-        assert_eq!(Fill::new(None, Some(2)).expand("{} {seq} {cc}", LaterExpansion::None).unwrap(), "{} {seq} 2");
-        assert_eq!(bulk("{lbrace}{rbrace} {lbrace}{}{rbrace} {0}{1}", &["x{", "y"]).unwrap(), "{} {x{} x{y");
+        assert_eq!(
+            Fill::new(None, Some(2))
+                .expand("{} {seq} {cc}", LaterExpansion::None)
+                .unwrap(),
+            "{} {seq} 2"
+        );
+        assert_eq!(
+            bulk("{lbrace}{rbrace} {lbrace}{}{rbrace} {0}{1}", &["x{", "y"]).unwrap(),
+            "{} {x{} x{y"
+        );
         assert_eq!(Fill::default().expand("{cc}", LaterExpansion::None).unwrap(), "{cc}");
     }
 
     #[test]
     fn a_stray_field_is_told_what_to_write() {
-        for (text, advice) in [("{} {}", "write {0} to use"), ("{print}", "{lbrace}print}"), ("{seq:x}", "{seq:03d}")] {
+        for (text, advice) in [
+            ("{} {}", "write {0} to use"),
+            ("{print}", "{lbrace}print}"),
+            ("{seq:x}", "{seq:03d}"),
+        ] {
             let error = bulk(text, &["x"]).unwrap_err().to_string();
             assert!(error.contains(advice), "{error}");
         }

@@ -114,7 +114,10 @@ impl Sweep {
     ) -> Result<ExitCode> {
         Fill::default().optional("--input", &self.job.input, |text| {
             let names_ranks = text.parse::<Idset>().is_ok_and(|ranks| !ranks.is_empty()) && !path_of(text).exists();
-            ensure!(!names_ranks, "only `flux run` sends input to chosen tasks; for a file, write ./{text}");
+            ensure!(
+                !names_ranks,
+                "only `flux run` sends input to chosen tasks; for a file, write ./{text}"
+            );
             Ok(())
         })?;
         let (mut builder, mut console) = (Builder::new(&self.job), Console::new());
@@ -143,28 +146,41 @@ impl Sweep {
         if self.many.progress {
             console.show_progress(total, self.many.jps);
         }
-        let settings = SweepSettings { program, quiet: self.job.quiet, numbered: self.many.cc.is_some() };
+        let settings = SweepSettings {
+            program,
+            quiet: self.job.quiet,
+            numbered: self.many.cc.is_some(),
+        };
         let goal = self.goal();
-        let flux = if goal.is_some() { crate::reconnecting::connect()? } else { Client::connect()? };
+        let flux = if goal.is_some() {
+            crate::reconnecting::connect()?
+        } else {
+            Client::connect()?
+        };
         // Old output is erased only once a job has been accepted. Until then, jobs are submitted one at a time.
         let mut has_old_output = shared_files.has_old_output();
         // The last of those, as it was before it was put on hold. The next copy is made from it.
         let mut unheld = None;
         let mut sender = SweepSender::new(flux, console, settings, goal);
         let sent = rows.into_iter().try_for_each(|row| {
-            self.each_copy(&mut builder, command, row.as_ref(), |SweepJob { job, row, copy, .. }| {
-                let fill = Fill::new(row, copy);
-                let sinks = self.sinks(&fill, sender.console())?;
-                sender.wait_for(fill.parse("--wait-event", &self.many.wait_event)?)?;
-                match job.or(unheld.take()) {
-                    Some(job) if has_old_output => {
-                        unheld = Some(job.clone());
-                        has_old_output = !sender.submit_held(job, copy, sinks, || shared_files.empty())?;
+            self.each_copy(
+                &mut builder,
+                command,
+                row.as_ref(),
+                |SweepJob { job, row, copy, .. }| {
+                    let fill = Fill::new(row, copy);
+                    let sinks = self.sinks(&fill, sender.console())?;
+                    sender.wait_for(fill.parse("--wait-event", &self.many.wait_event)?)?;
+                    match job.or(unheld.take()) {
+                        Some(job) if has_old_output => {
+                            unheld = Some(job.clone());
+                            has_old_output = !sender.submit_held(job, copy, sinks, || shared_files.empty())?;
+                        }
+                        job => sender.push(job, copy, sinks)?,
                     }
-                    job => sender.push(job, copy, sinks)?,
-                }
-                Ok(ControlFlow::Continue(()))
-            })
+                    Ok(ControlFlow::Continue(()))
+                },
+            )
         });
         // The jobs that were added before an error are still submitted, and their ids printed.
         sent.and(sender.flush())?;
@@ -172,8 +188,18 @@ impl Sweep {
     }
 
     fn goal(&self) -> Option<Goal> {
-        let ManyOptions { wait, ref wait_event, watch, .. } = self.many;
-        let goal = Goal { event: None, output: watch, label: self.job.label_io, events: self.job.verbose > 0 };
+        let ManyOptions {
+            wait,
+            ref wait_event,
+            watch,
+            ..
+        } = self.many;
+        let goal = Goal {
+            event: None,
+            output: watch,
+            label: self.job.label_io,
+            events: self.job.verbose > 0,
+        };
         (wait || watch || wait_event.is_some()).then_some(goal)
     }
 
@@ -190,11 +216,23 @@ impl Sweep {
         let mut last_row = None;
         for row in rows {
             total += self.copies(row.as_ref())?.map_or(1, |copies| copies.len() as u64);
-            ensure!(total <= MAX_JOBS, "that is more than {MAX_JOBS} jobs, the most for one command");
+            ensure!(
+                total <= MAX_JOBS,
+                "that is more than {MAX_JOBS} jobs, the most for one command"
+            );
             self.each_copy(builder, command, row.as_ref(), |member| {
-                let ManyOptions { wait_event, log, log_stderr, .. } = &self.many;
+                let ManyOptions {
+                    wait_event,
+                    log,
+                    log_stderr,
+                    ..
+                } = &self.many;
                 let fill = Fill::new(member.row, member.copy);
-                for (option, value) in [("--wait-event", wait_event), ("--log", log), ("--log-stderr", log_stderr)] {
+                for (option, value) in [
+                    ("--wait-event", wait_event),
+                    ("--log", log),
+                    ("--log-stderr", log_stderr),
+                ] {
                     fill.parse::<String>(option, value)?;
                 }
                 let Some(job) = member.job else {
@@ -218,8 +256,13 @@ impl Sweep {
 
     fn copies(&self, row: Option<&InputRow>) -> Result<Option<Idset>> {
         let fill = Fill::new(row, None);
-        let copies: Option<Idset> = fill.parse("--cc", &self.many.cc)?.or(fill.parse("--bcc", &self.many.bcc)?);
-        ensure!(!copies.as_ref().is_some_and(Idset::is_empty), "the set of copies is empty: write one such as 1-10");
+        let copies: Option<Idset> = fill
+            .parse("--cc", &self.many.cc)?
+            .or(fill.parse("--bcc", &self.many.bcc)?);
+        ensure!(
+            !copies.as_ref().is_some_and(Idset::is_empty),
+            "the set of copies is empty: write one such as 1-10"
+        );
         Ok(copies)
     }
 
@@ -233,15 +276,29 @@ impl Sweep {
     ) -> Result<()> {
         let copies = self.copies(row)?;
         let mut differs = true;
-        for copy in copies.iter().flat_map(Idset::iter).map(Some).chain(copies.is_none().then_some(None)) {
+        for copy in copies
+            .iter()
+            .flat_map(Idset::iter)
+            .map(Some)
+            .chain(copies.is_none().then_some(None))
+        {
             let fill = Fill::new(row, copy);
-            let job = differs.then(|| builder.build(self.size.request(command, &fill)?, &fill)).transpose();
+            let job = differs
+                .then(|| builder.build(self.size.request(command, &fill)?, &fill))
+                .transpose();
             let job = match row {
                 Some(row) => job.with_context(|| format!("for the input {}", row.inputs.join(" ")))?,
                 None => job?,
             };
             differs = fill.used_copy();
-            if visit(SweepJob { job, row, copy, filled_options: fill.into_filled_options() })?.is_break() {
+            if visit(SweepJob {
+                job,
+                row,
+                copy,
+                filled_options: fill.into_filled_options(),
+            })?
+            .is_break()
+            {
                 break;
             }
         }
@@ -250,7 +307,9 @@ impl Sweep {
 
     fn sinks(&self, fill: &Fill, console: &mut Console) -> Result<Sinks> {
         let log = fill.optional("--log", &self.many.log, |path| console.create(&path_of(path)))?;
-        let log_stderr = fill.optional("--log-stderr", &self.many.log_stderr, |path| console.create(&path_of(path)))?;
+        let log_stderr = fill.optional("--log-stderr", &self.many.log_stderr, |path| {
+            console.create(&path_of(path))
+        })?;
         Ok(Sinks {
             err: log_stderr.or(log.clone()).unwrap_or(ConsoleSink::Stderr),
             out: log.unwrap_or(ConsoleSink::Stdout),
@@ -267,15 +326,21 @@ impl Sweep {
         *last = member.job.map(|job| (job, member.filled_options)).or(last.take());
         let (job, options) = last.as_ref().context("the first copy of a job is always built")?;
         let line = if member.row.is_some() {
-            let words =
-                options.iter().map(String::as_str).chain(job.jobspec.tasks[0].command.iter().map(ByteString::as_str));
+            let words = options
+                .iter()
+                .map(String::as_str)
+                .chain(job.jobspec.tasks[0].command.iter().map(ByteString::as_str));
             ByteString::decode(&format!("bulksubmit: submit {}", words.collect::<Vec<_>>().join(" "))).into_owned()
         } else {
             let mut jobspec = job.whole();
             let environment = jobspec.attributes.system.environment.get_or_insert_default();
-            environment.append(&mut sender::copy_variable(member.copy.filter(|_| self.many.cc.is_some())));
+            environment.append(&mut sender::copy_variable(
+                member.copy.filter(|_| self.many.cc.is_some()),
+            ));
             jobspec.to_json()
         };
-        console.write(&ConsoleSink::Stdout, &[&line[..], b"\n"].concat()).map(ControlFlow::Continue)
+        console
+            .write(&ConsoleSink::Stdout, &[&line[..], b"\n"].concat())
+            .map(ControlFlow::Continue)
     }
 }

@@ -27,19 +27,35 @@ struct TruncatedFile {
 
 fn files_of(jobspec: &Jobspec) -> Vec<TruncatedFile> {
     let (system, mut files) = (&jobspec.attributes.system, Vec::new());
-    let Some(output) = system.shell.options.get("output").filter(|output| output["mode"] != "append") else {
+    let Some(output) = system
+        .shell
+        .options
+        .get("output")
+        .filter(|output| output["mode"] != "append")
+    else {
         return files;
     };
     let directory = system.cwd.as_ref().map(ByteString::to_os_string).unwrap_or_default();
     for stream in ["stdout", "stderr"] {
-        let Some(template) = output[stream]["path"].as_str() else { continue };
+        let Some(template) = output[stream]["path"].as_str() else {
+            continue;
+        };
         if UNIQUE_TAGS.iter().any(|tag| template.contains(tag)) {
             continue;
         }
-        let has_tags = template.replace("{{name}}", "").replace("{{lbrace}}", "").contains("{{");
-        let parts: Vec<_> = template.split("{{name}}").map(|part| part.replace("{{lbrace}}", "{")).collect();
+        let has_tags = template
+            .replace("{{name}}", "")
+            .replace("{{lbrace}}", "")
+            .contains("{{");
+        let parts: Vec<_> = template
+            .split("{{name}}")
+            .map(|part| part.replace("{{lbrace}}", "{"))
+            .collect();
         let name = ByteString::from_encoded(parts.join(jobspec.name()));
-        let file = TruncatedFile { path: Path::new(&directory).join(name.to_os_string()), has_tags };
+        let file = TruncatedFile {
+            path: Path::new(&directory).join(name.to_os_string()),
+            has_tags,
+        };
         if !files.contains(&file) && !DEVICES.iter().any(|device| file.path.starts_with(device)) {
             files.push(file);
         }
@@ -95,7 +111,9 @@ impl FilesToEmpty {
 
     /// Those that have something in them. A missing one is made by the first job that starts.
     fn with_old_output(&self) -> impl Iterator<Item = &PathBuf> {
-        self.0.iter().filter(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
+        self.0
+            .iter()
+            .filter(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
     }
 
     pub fn has_old_output(&self) -> bool {

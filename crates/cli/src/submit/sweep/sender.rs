@@ -15,7 +15,9 @@ use crate::submit::watcher::{Goal, Watcher};
 
 /// The variable that tells a copy its number, if it has one.
 pub fn copy_variable(copy: Option<u32>) -> Environment {
-    copy.into_iter().map(|copy| ("FLUX_JOB_CC".into(), copy.to_string().as_str().into())).collect()
+    copy.into_iter()
+        .map(|copy| ("FLUX_JOB_CC".into(), copy.to_string().as_str().into()))
+        .collect()
 }
 
 /// How the jobs are sent and reported.
@@ -73,7 +75,11 @@ impl SweepSender {
     pub fn push(&mut self, job: Option<PreparedJob>, copy: Option<u32>, sinks: Sinks) -> Result<()> {
         let variables = copy_variable(copy.filter(|_| self.settings.numbered));
         match job {
-            Some(PreparedJob { mut jobspec, environment, options }) => {
+            Some(PreparedJob {
+                mut jobspec,
+                environment,
+                options,
+            }) => {
                 jobspec.attributes.system.environment = Some(variables);
                 self.submitter.add(&mut self.flux, jobspec, &environment, options);
             }

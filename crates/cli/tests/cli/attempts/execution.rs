@@ -53,7 +53,10 @@ fn tasks_behind_a_broker_that_hangs_are_paused_before_the_next_attempt_starts() 
         eventually "flux job eventlog $id | grep node-failure"; flux module reload job-exec
         flux job attach $id 2>/dev/null
         kill -CONT $broker; eventually "! kill -0 $(cat pid)""#;
-    assert_eq!(Sandbox::new().inside("-s2 --test-exit-mode=leader", script), "State:\tT");
+    assert_eq!(
+        Sandbox::new().inside("-s2 --test-exit-mode=leader", script),
+        "State:\tT"
+    );
 }
 
 #[test]
@@ -89,5 +92,8 @@ fn the_use_of_an_added_step_counts_live_and_after_a_restart() {
         start 'event $(cat id) clean; field $(cat id) cpu_time'"#;
     let output = outside(&format!("{RESTARTS}{script}"));
     let seconds: Vec<f64> = output.split_whitespace().map(|word| word.parse().unwrap()).collect();
-    assert!(matches!(seconds[..], [live, total] if live >= 0.5 && total >= 0.5), "{output}");
+    assert!(
+        matches!(seconds[..], [live, total] if live >= 0.5 && total >= 0.5),
+        "{output}"
+    );
 }

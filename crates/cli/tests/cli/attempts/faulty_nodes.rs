@@ -51,13 +51,24 @@ fn a_program_that_one_node_lacks_drains_that_node_unless_drains_are_turned_off()
     let script = format!("{MISSING_ON_RANK_1}; flux submit --quiet --cc=1-20 './p{{{{node.broker_rank}}}}'");
     let report = run(NODES, "", &script);
     assert_eq!((failures(&report), report.lines().count()), (0, 2), "{report}");
-    assert_mentions(&report, &["drained 1: launch of job", "./p1: No such file", "it then started on rank"]);
+    assert_mentions(
+        &report,
+        &[
+            "drained 1: launch of job",
+            "./p1: No such file",
+            "it then started on rank",
+        ],
+    );
     assert_eq!(run(NODES, "job-manager.auto-drain = false", &script), "0 failed");
 }
 
 #[test]
 fn a_node_where_every_job_exits_at_once_is_drained_after_few_of_them() {
-    let report = run(NODES, "", "flux submit --quiet --cc=1-200 test '{{node.broker_rank}}' != 1");
+    let report = run(
+        NODES,
+        "",
+        "flux submit --quiet --cc=1-200 test '{{node.broker_rank}}' != 1",
+    );
     assert!(failures(&report) < 60 && report.lines().count() == 2, "{report}");
     assert_mentions(&report, &["drained 1: jobs fail at once", "exited with exit code 1"]);
 }

@@ -13,8 +13,13 @@ fn a_live_command_shows_each_attempt_in_turn() {
             "{TASK}
             flux {command} --retry=5 sh task 2>&1; flux {command} --retry=1 sh task 2>/dev/null || echo exit $?"
         ));
-        let again =
-            ["try 0\n", "runs again, since attempt 0 failed", "code 10\ntry 1\n", "attempt 1 failed", "code 11\n"];
+        let again = [
+            "try 0\n",
+            "runs again, since attempt 0 failed",
+            "code 10\ntry 1\n",
+            "attempt 1 failed",
+            "code 11\n",
+        ];
         assert_mentions(&output, &again);
         assert!(output.ends_with("try 2\ntry 0\ntry 1\nexit 11"), "{output}");
     }
@@ -23,7 +28,10 @@ fn a_live_command_shows_each_attempt_in_turn() {
 #[test]
 fn the_exception_of_a_requeued_attempt_is_told_once_and_not_as_fatal() {
     let output = inside("flux run --retry=1 -t 0.2s sh -c '[ $FLUX_JOB_ATTEMPT = 1 ] || sleep 300' 2>&1 | sed -n 1p");
-    assert!(output.ends_with("since attempt 0 failed: the time limit was reached (timeout)"), "{output}");
+    assert!(
+        output.ends_with("since attempt 0 failed: the time limit was reached (timeout)"),
+        "{output}"
+    );
 }
 
 #[test]
@@ -36,7 +44,10 @@ fn attach_shows_the_last_attempt_or_the_chosen_one() {
         fails flux job attach --attempt=3 $id"
     ));
     assert_mentions(&output, &["has no attempt 3: it had 3 attempts"]);
-    assert!(output.starts_with("try 2\ntry 2\ntry 0\nexit 10\ntry 1\nexit 11\ntry 2\n1\n"), "{output}");
+    assert!(
+        output.starts_with("try 2\ntry 2\ntry 0\nexit 10\ntry 1\nexit 11\ntry 2\n1\n"),
+        "{output}"
+    );
 }
 
 #[test]

@@ -9,7 +9,10 @@ fn a_node_whose_run_directory_is_unusable_is_drained_and_loses_no_job() {
         flux run -N2 true; rundir=$(flux exec -r1 flux getattr rundir); mv $rundir moved
         flux submit --quiet --wait -N1 --cc=1-4 true
         mv moved $rundir; flux resource drain -no '{ranks} {reason}'"#;
-    assert_mentions(&Sandbox::new().inside("-s2", script), &["1 ", "can't create the directory"]);
+    assert_mentions(
+        &Sandbox::new().inside("-s2", script),
+        &["1 ", "can't create the directory"],
+    );
 }
 
 #[test]
@@ -19,5 +22,8 @@ fn a_missing_program_is_tried_elsewhere_but_a_bad_option_is_not() {
         tried ./missing; tried --cwd=/missing true; tried --output=missing/out true
         tried --taskmap=manual:0-5 true
         flux resource drain -n"#;
-    assert_eq!(Sandbox::new().inside("-s2", script), "FAILED 2\nFAILED 2\nFAILED 2\nFAILED 1");
+    assert_eq!(
+        Sandbox::new().inside("-s2", script),
+        "FAILED 2\nFAILED 2\nFAILED 2\nFAILED 1"
+    );
 }

@@ -37,9 +37,25 @@ fn explain_tells_how_each_attempt_ended() {
     let failed = ") failed: task(s) exited with exit code 3\n";
     assert_mentions(
         &output,
-        &["INACTIVE", "Attempt 0 (", failed, "Attempt 1 (", failed, "Attempt 2 (", ") completed\n"],
+        &[
+            "INACTIVE",
+            "Attempt 0 (",
+            failed,
+            "Attempt 1 (",
+            failed,
+            "Attempt 2 (",
+            ") completed\n",
+        ],
     );
-    assert_mentions(&output, &[r#""cause":"failure""#, "exit code 0", "waits: retry delay until 2", "Attempt 0 ("]);
+    assert_mentions(
+        &output,
+        &[
+            r#""cause":"failure""#,
+            "exit code 0",
+            "waits: retry delay until 2",
+            "Attempt 0 (",
+        ],
+    );
     assert!(output.ends_with("\nretry delay\nexit 1"), "{output}");
 }
 
@@ -62,9 +78,18 @@ fn job_usage_has_each_attempt_and_advice() {
         eventually \"flux job usage --json $id | grep max_rss\"; flux job usage $id; flux cancel $id
         fails flux job usage $(flux submit --urgency=hold true); flux cancel --all 2>/dev/null"
     ));
-    let table = ["MAX-RSS", "0 REQUEUED", "1 REQUEUED", "2 COMPLETED", "Next time, ask for --time-limit=1m --mem="];
+    let table = [
+        "MAX-RSS",
+        "0 REQUEUED",
+        "1 REQUEUED",
+        "2 COMPLETED",
+        "Next time, ask for --time-limit=1m --mem=",
+    ];
     assert_mentions(&output, &table);
-    assert_mentions(&output, &[r#""cpu_time":"#, "0 RUN", "1h", "may need more", "has not run"]);
+    assert_mentions(
+        &output,
+        &[r#""cpu_time":"#, "0 RUN", "1h", "may need more", "has not run"],
+    );
 }
 
 #[test]

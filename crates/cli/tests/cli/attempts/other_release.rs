@@ -26,7 +26,11 @@ fn running_tasks_stop_the_start_and_are_left_alone() {
         start -s2 sh -c 'flux run -N2 true && flux jobs -no {state}'"#;
     assert_mentions(
         &outside(&format!("{FUNCTIONS}{script}")),
-        &["jobs are running on this node under a shell host of another release", "Start that release again", "SCHED"],
+        &[
+            "jobs are running on this node under a shell host of another release",
+            "Start that release again",
+            "SCHED",
+        ],
     );
 }
 
@@ -39,7 +43,11 @@ fn results_that_were_not_stored_stop_the_start_until_they_are_given_up() {
         start flux run echo started"#;
     assert_mentions(
         &outside(&format!("{FUNCTIONS}{script}")),
-        &["only that release can read their results", "run/shell-host-0.keep", "started"],
+        &[
+            "only that release can read their results",
+            "run/shell-host-0.keep",
+            "started",
+        ],
     );
 }
 

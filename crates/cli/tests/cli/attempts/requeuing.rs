@@ -71,7 +71,10 @@ fn a_queue_that_requeues_by_default_keeps_its_jobs_over_a_shutdown() {
     sandbox.inside(options, first);
     let second = "ended $(<kept); ended $(<next)";
     sandbox.write("again", "");
-    assert_eq!(sandbox.inside(options, &format!("{FUNCTIONS}{second}")), "COMPLETED shutdown\nCOMPLETED");
+    assert_eq!(
+        sandbox.inside(options, &format!("{FUNCTIONS}{second}")),
+        "COMPLETED shutdown\nCOMPLETED"
+    );
 }
 
 #[test]
@@ -97,6 +100,10 @@ fn a_mistyped_command_drains_nothing_and_a_program_that_one_node_lacks_drains_th
         eventually 'flux resource drain -no {ranks} | grep .'; flux resource drain -no '{ranks} {reason}'"#;
     let config =
         "[job-manager.prolog]\nper-rank = true\ncommand = ['sh', '-c', 'cd $SANDBOX; touch prolog; sh prolog']";
-    let expected = ["FAILED node-fault\nFAILED\nCOMPLETED node-fault\n0 ", "late: No such file", "on rank 1"];
+    let expected = [
+        "FAILED node-fault\nFAILED\nCOMPLETED node-fault\n0 ",
+        "late: No such file",
+        "on rank 1",
+    ];
     assert_mentions(&run("-s2", config, script), &expected);
 }

@@ -39,7 +39,10 @@ fn mpiexec_starts_an_instance() {
         launch flux start sh -c 'flux getattr size; flux run -N3 ./sum'
         launch flux start sh -c 'exit 5' >/dev/null 2>&1 || echo exit $?"#,
     );
-    assert_eq!(out, "completed pmi exchange on 3 tasks\n3\n3 ranks, 1 on a node, sum to 3\nexit 5");
+    assert_eq!(
+        out,
+        "completed pmi exchange on 3 tasks\n3\n3 ranks, 1 on a node, sum to 3\nexit 5"
+    );
 }
 
 #[test]

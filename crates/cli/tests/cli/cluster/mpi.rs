@@ -20,7 +20,10 @@ const COMMON: &str = "6 ranks, 2 on a node, sum to 15\nexit 7\n2 ranks, 1 on a n
 #[test]
 #[ignore = "needs root and MPICH"]
 fn mpich_runs_across_brokers() {
-    let out = run_with("mpicc.mpich", "flux run -N3 ./sum names; flux alloc -N1 ./sum </dev/null");
+    let out = run_with(
+        "mpicc.mpich",
+        "flux run -N3 ./sum names; flux alloc -N1 ./sum </dev/null",
+    );
     assert_eq!(out, format!("{COMMON}\nharbour\n1 ranks, 1 on a node, sum to 0"));
 }
 

@@ -10,8 +10,11 @@ const PAGE: &str = include_str!("../../../../../docs/reference/peer-settings.md"
 
 /// The rows of the page's table of settings.
 fn page_rows() -> impl Iterator<Item = &'static str> {
-    PAGE.lines()
-        .filter(|line| ["| key |", "| attribute |", "| shell option |"].iter().any(|kind| line.starts_with(kind)))
+    PAGE.lines().filter(|line| {
+        ["| key |", "| attribute |", "| shell option |"]
+            .iter()
+            .any(|kind| line.starts_with(kind))
+    })
 }
 
 #[test]
@@ -30,11 +33,20 @@ fn the_page_has_the_rows_of_the_table() {
             Treatment::Refuse => "refused",
         };
         let values: Vec<_> = setting.values.iter().map(|value| format!("`{value}`")).collect();
-        let row = format!("| {kind} | `{}` | {} | {treatment} | {} |", setting.name, values.join(", "), setting.reason);
+        let row = format!(
+            "| {kind} | `{}` | {} | {treatment} | {} |",
+            setting.name,
+            values.join(", "),
+            setting.reason
+        );
         expected.push(row.replace("|  |", "| |"));
     }
     let found: Vec<_> = page_rows().filter(|row| !row.contains("| done |")).collect();
-    assert!(found == expected, "the page should have these rows:\n{}", expected.join("\n"));
+    assert!(
+        found == expected,
+        "the page should have these rows:\n{}",
+        expected.join("\n")
+    );
 }
 
 #[test]
@@ -55,7 +67,9 @@ fn each_name_that_is_done_is_known() {
     assert!(refusals.lines().count() > 100, "{refusals}");
     for line in refusals.lines() {
         assert!(
-            !["unknown field", "is not supported", "no attribute named"].iter().any(|words| line.contains(words)),
+            !["unknown field", "is not supported", "no attribute named"]
+                .iter()
+                .any(|words| line.contains(words)),
             "{line}"
         );
     }
@@ -84,7 +98,13 @@ fn what_would_change_a_result_is_refused_with_the_reason() {
         fails flux start flux run -o userrc=site.lua true
         fails flux start flux run -o mpibnd=off true",
     );
-    let causes = ["cron.d/nightly would never run", "no rc scripts", "\"no.such\"", "no Lua", "unknown field `mpibnd`"];
+    let causes = [
+        "cron.d/nightly would never run",
+        "no rc scripts",
+        "\"no.such\"",
+        "no Lua",
+        "unknown field `mpibnd`",
+    ];
     assert_mentions(&output, &causes);
 }
 

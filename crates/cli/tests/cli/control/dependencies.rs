@@ -17,7 +17,10 @@ fn each_scheme_is_met_by_its_own_endings() {
         flux cancel $never; for id in $targets; do flux job urgency $id default; done
         flux queue drain
         while read -r ids; do for id in $ids; do field $id status_abbrev; done | xargs; done <ids"#;
-    assert_eq!(on_nodes(1, "", script), "CD CD CD F F\nCD CD F CD F\nCD CD F CD CD\nF CD F F F");
+    assert_eq!(
+        on_nodes(1, "", script),
+        "CD CD CD F F\nCD CD F CD F\nCD CD F CD CD\nF CD F F F"
+    );
 }
 
 #[test]
@@ -28,8 +31,14 @@ fn what_can_never_be_met_is_refused_at_submission() {
             fails flux submit --dependency=$dependency true
         done
         results $(flux submit --dependency=afternotok:$id --dependency=afternotok:$id true); flux job last 9 | wc -l"#;
-    let causes =
-        ["did not complete", "unknown job id", "use one of after,", "--job-name", "\"noon\"", "in, out or inout"];
+    let causes = [
+        "did not complete",
+        "unknown job id",
+        "use one of after,",
+        "--job-name",
+        "\"noon\"",
+        "in, out or inout",
+    ];
     assert_mentions(&on_nodes(1, "", script), &[&causes[..], &["COMPLETED\n2"]].concat());
 }
 

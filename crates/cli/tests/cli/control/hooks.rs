@@ -21,7 +21,10 @@ fn hooks_run_around_a_job_in_order() {
         eventually 'test -z "$(flux housekeeping list -n)"'; sed "s/$id/ID/" log | xargs"#;
     let events = "submit validate depend priority alloc prolog-start prolog-finish start finish epilog-start";
     let log = "prolog 0-1 ID prolog 0-1 ID task task epilog 0-1 ID housekeeping 0-1 ID housekeeping 0-1 ID";
-    assert_mentions(&on_nodes(2, &config, script), &[events, "epilog-finish", "free clean\n", log]);
+    assert_mentions(
+        &on_nodes(2, &config, script),
+        &[events, "epilog-finish", "free clean\n", log],
+    );
 }
 
 #[test]
@@ -44,7 +47,10 @@ fn a_failing_prolog_on_rank_0_alone_ends_the_job_and_drains_nothing() {
         echo 'echo no licence >&2; exit 3' >hook
         id=$(flux submit true); results $id; field $id exception.note; drained"#;
     let expected = "FAILED\nprolog exited with exit code 3: no licence";
-    assert_eq!(on_nodes(2, &hook("prolog", ""), &format!("{DRAINED}{script}")), expected);
+    assert_eq!(
+        on_nodes(2, &hook("prolog", ""), &format!("{DRAINED}{script}")),
+        expected
+    );
 }
 
 #[test]
@@ -53,7 +59,10 @@ fn a_hook_that_passes_its_time_limit_is_killed() {
     let script = r#"
         echo 'trap "" TERM; sleep 300' >hook
         results $(flux submit true); drained"#;
-    assert_eq!(on_nodes(1, &config, &format!("{DRAINED}{script}")), "COMPLETED\n0 epilog of job ID timed out");
+    assert_eq!(
+        on_nodes(1, &config, &format!("{DRAINED}{script}")),
+        "COMPLETED\n0 epilog of job ID timed out"
+    );
 }
 
 #[test]
@@ -62,7 +71,10 @@ fn canceling_a_job_ends_its_prolog_and_drains_nothing() {
         echo 'touch began; exec sleep 300' >hook
         id=$(flux submit true); eventually 'test -e began'; flux cancel $id; results $id; events $id; drained"#;
     let expected = "CANCELED\nsubmit validate depend priority alloc prolog-start exception prolog-finish free clean";
-    assert_eq!(on_nodes(1, &hook("prolog", "per-rank = true"), &format!("{DRAINED}{script}")), expected);
+    assert_eq!(
+        on_nodes(1, &hook("prolog", "per-rank = true"), &format!("{DRAINED}{script}")),
+        expected
+    );
 }
 
 #[test]
@@ -75,10 +87,18 @@ fn a_slow_node_in_housekeeping_holds_up_only_itself_even_over_reloads() {
         flux housekeeping list -no '{nodelist} {pending.nnodes}'; flux resource list -s allocated -no {ranks}
         fails flux housekeeping kill -t n2; flux housekeeping kill -t n1
         eventually 'test -z "$(flux housekeeping list -n)"'; drained"#;
-    let output = on_nodes(3, &hook("housekeeping", "release-after = '0'"), &format!("{DRAINED}{script}"));
+    let output = on_nodes(
+        3,
+        &hook("housekeeping", "release-after = '0'"),
+        &format!("{DRAINED}{script}"),
+    );
     assert_mentions(
         &output,
-        &["COMPLETED\nn1 1\n1\n", "no such housekeeping", "1 housekeeping of job ID was killed by signal 15"],
+        &[
+            "COMPLETED\nn1 1\n1\n",
+            "no such housekeeping",
+            "1 housekeeping of job ID was killed by signal 15",
+        ],
     );
 }
 
@@ -88,5 +108,13 @@ fn a_hook_needs_a_command() {
         for conf in prolog.per-rank=true 'epilog.command=[]' 'plugins=[{"load":"x.so"}]' inactive-age-limit=old; do
             fails flux start --conf=job-manager.$conf true
         done"#;
-    assert_mentions(&outside(script), &["prolog: missing field `command`", "expected a program", "jobtap", "\"old\""]);
+    assert_mentions(
+        &outside(script),
+        &[
+            "prolog: missing field `command`",
+            "expected a program",
+            "jobtap",
+            "\"old\"",
+        ],
+    );
 }

@@ -17,7 +17,10 @@ fn urgency_holds_and_orders_jobs() {
         fails flux job urgency $held 3"#;
     assert_mentions(
         &on_nodes(1, "", script),
-        &["raised first second low held\n1 jobs\nold urgency: job held\n", "inactive"],
+        &[
+            "raised first second low held\n1 jobs\nold urgency: job held\n",
+            "inactive",
+        ],
     );
 }
 
@@ -76,7 +79,12 @@ fn an_update_is_all_or_nothing() {
         flux job urgency $id default; event $id clean
         flux jobs -no '{name} {duration} {project} {user.a.b} [{user.c}]' $id
         fails flux update $id name=late"#;
-    let expected = ["cwd cannot be updated", "would leave nothing", "true 60.0\n007 90.0 p 1 []\n", "inactive"];
+    let expected = [
+        "cwd cannot be updated",
+        "would leave nothing",
+        "true 60.0\n007 90.0 p 1 []\n",
+        "inactive",
+    ];
     assert_mentions(&on_nodes(1, "", script), &expected);
 }
 
@@ -103,7 +111,11 @@ fn the_result_of_a_waitable_job_is_taken_once() {
         flux submit --quiet --flags=waitable --cc=0-1 sh -c 'exit {cc}'
         flux job wait --all 2>/dev/null || echo $?
         flux job wait --all; flux job wait 2>&1 || echo $?"#;
-    let expected = ["exit code 5\n1\n2\n", "--flags=waitable\n2\n1\n", "no more waitable jobs\n2"];
+    let expected = [
+        "exit code 5\n1\n2\n",
+        "--flags=waitable\n2\n1\n",
+        "no more waitable jobs\n2",
+    ];
     assert_mentions(&on_nodes(1, "", script), &expected);
 }
 

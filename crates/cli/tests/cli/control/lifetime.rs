@@ -39,7 +39,10 @@ fn a_batch_script_that_was_cut_short_is_not_told_to_wait() {
         id=$(flux batch -N1 --output=out --wrap 'flux submit --quiet sleep 300; touch up; flux queue drain')
         eventually 'test -e up'; flux job raise -t timeout $id; event $id clean; cat out"#;
     let output = on_nodes(1, "", script);
-    assert!(output.ends_with("1 job was still active when the instance ended, and got canceled."), "{output}");
+    assert!(
+        output.ends_with("1 job was still active when the instance ended, and got canceled."),
+        "{output}"
+    );
 }
 
 #[test]
@@ -73,5 +76,8 @@ fn waits_outlast_a_reload_but_not_a_removal() {
         for _ in $(seq 20); do flux module reload job-manager; done
         touch go; wait $drain; wait $idle; wait $waiter
         flux module remove job-manager; fails flux queue drain; fails flux job wait"#;
-    assert_mentions(&on_nodes(1, "", script), &["0 jobs", "No service matching", "No service matching"]);
+    assert_mentions(
+        &on_nodes(1, "", script),
+        &["0 jobs", "No service matching", "No service matching"],
+    );
 }

@@ -36,7 +36,13 @@ fn a_script_that_loads_fluxion_configures_the_scheduler() {
         fails flux module reload sched-fluxion-qmanager queue-polcy=easy
         flux module remove -f sched-fluxion-qmanager; flux run echo still
         flux module remove sched-fluxion-qmanager; flux module remove sched-fluxion-resource; flux module load sched-simple"#;
-    let expected = ["load-allowlist has no effect", "\n1\n", "load-file is not supported", "queue-polcy", "still"];
+    let expected = [
+        "load-allowlist has no effect",
+        "\n1\n",
+        "load-file is not supported",
+        "queue-polcy",
+        "still",
+    ];
     assert_mentions(&on_nodes(2, "", script), &expected);
 }
 
@@ -56,7 +62,10 @@ fn jobs_that_have_shrunk_keep_what_they_hold_above_the_nodes_over_a_reload() {
         }
     }
     let sandbox = Sandbox::new();
-    sandbox.write("graph.json", json!({"graph": {"nodes": nodes, "edges": edges}}).to_string());
+    sandbox.write(
+        "graph.json",
+        json!({"graph": {"nodes": nodes, "edges": edges}}).to_string(),
+    );
     let config = "[resource]\nnoverify = true\nscheduling = 'graph.json'\nconfig = [{ hosts = 'n[0-3]', cores = '0' }]";
     sandbox.write("instance.toml", config);
     let script = r#"

@@ -22,7 +22,10 @@ fn a_plugin_validates_submissions_and_updates_and_orders_jobs() {
         fails flux update $(head -1 ids) duration=inf; flux update $(head -1 ids) duration=5m
         flux job wait-event -qc2 $(head -1 ids) priority; event $(tail -1 ids) priority
         flux queue start --quiet; flux queue drain; xargs <order"#;
-    assert_mentions(&on_nodes(1, &site(), script), &["wants a time limit", "wants a time limit", "30 10 20"]);
+    assert_mentions(
+        &on_nodes(1, &site(), script),
+        &["wants a time limit", "wants a time limit", "30 10 20"],
+    );
 }
 
 #[test]
@@ -54,7 +57,10 @@ fn a_dependency_outlives_its_plugin_and_the_job_manager() {
         first=$(cat pid); kill -9 $first; eventually "test \$(cat pid) != $first"; eventually 'flux run -t 1m true'
         flux module reload job-manager; flux run -t 1m true; field $id state
         touch input; results $id"#;
-    assert_mentions(&on_nodes(1, &site(), script), &["FAILED\n", "must be absolute\nDEPEND\nCOMPLETED"]);
+    assert_mentions(
+        &on_nodes(1, &site(), script),
+        &["FAILED\n", "must be absolute\nDEPEND\nCOMPLETED"],
+    );
 }
 
 #[test]
@@ -63,5 +69,8 @@ fn no_job_is_taken_while_a_configured_plugin_fails() {
     let script = r#"
         fails flux submit true
         sed '/job-manager.plugins/,$d' instance.toml | flux config load; flux run echo free"#;
-    assert_mentions(&on_nodes(1, config, script), &["plug-in site exited with exit code 3: no database\nfree"]);
+    assert_mentions(
+        &on_nodes(1, config, script),
+        &["plug-in site exited with exit code 3: no database\nfree"],
+    );
 }

@@ -25,7 +25,10 @@ fn a_pending_job_starts_on_the_nodes_that_its_queue_has_now() {
         batch_on 'n[1-2]'; flux module reload job-manager; flux queue start batch --quiet
         results $plain $choosy; field $plain nodelist; field $choosy nodelist
         id=$(flux submit -N1 --requires=-host:n2 sleep 300); event $id start; batch_on 'n[0-1]'; flux job grow $id -N1"#;
-    assert_eq!(on_nodes(4, SITE, &format!("{BATCH_ON}{script}")), "COMPLETED COMPLETED\nn[1-2]\nn2\nn0");
+    assert_eq!(
+        on_nodes(4, SITE, &format!("{BATCH_ON}{script}")),
+        "COMPLETED COMPLETED\nn[1-2]\nn2\nn0"
+    );
 }
 
 #[test]
@@ -45,7 +48,10 @@ fn a_job_moves_after_its_queue_has_changed_or_gone() {
         flux update $first queue=class
         sed '/queues.batch/,$d; s/"batch"/"class"/' instance.toml | flux config load; flux update $second queue=class
         flux queue start class --quiet; results $first $second; flux jobs -no {nodelist} $first $second"#;
-    assert_eq!(on_nodes(4, SITE, &format!("{BATCH_ON}{script}")), "COMPLETED COMPLETED\nn3\nn3");
+    assert_eq!(
+        on_nodes(4, SITE, &format!("{BATCH_ON}{script}")),
+        "COMPLETED COMPLETED\nn3\nn3"
+    );
 }
 
 #[test]

@@ -74,7 +74,11 @@ fn a_pending_job_moves_to_a_queue_that_it_fits() {
         flux queue start debug --quiet; id=$(flux submit --requires='not rank:1' true); wide=$(flux submit -t 1m -N2 true)
         fails flux update $id queue=debug; fails flux update $wide queue=debug
         flux update $id queue=debug duration=5m; results $id; flux jobs -no '{queue} {nodelist}' $id"#;
-    let expected = ["exceeds the policy limit of 10m", "node count of 2", "COMPLETED\ndebug n0"];
+    let expected = [
+        "exceeds the policy limit of 10m",
+        "node count of 2",
+        "COMPLETED\ndebug n0",
+    ];
     assert_mentions(&on_nodes(3, SITE, script), &expected);
 }
 
@@ -87,5 +91,8 @@ fn access_is_by_user_or_by_group_and_follows_the_configuration() {
         access "allow-group = ['$(id -gn)']"; flux run echo group
         access 'allow-group = []'; fails flux submit true
         fails access 'allow-users = []'"#;
-    assert_mentions(&on_nodes(1, "", script), &["does not admit", "user\ngroup\n", "does not admit", "allow-users"]);
+    assert_mentions(
+        &on_nodes(1, "", script),
+        &["does not admit", "user\ngroup\n", "does not admit", "allow-users"],
+    );
 }

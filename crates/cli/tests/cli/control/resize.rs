@@ -27,9 +27,18 @@ fn a_resize_that_cannot_be_done_changes_nothing() {
         fails flux job shrink $id 0; fails flux job shrink $id 1; fails flux job shrink $id elsewhere
         flux cancel $other; event $other clean; fails flux job grow $id -N2
         field $id nodelist; flux run -N2 true"#;
-    let expected =
-        ["flux-job", "is not running", "no node", "is not on rank 1", "lacks a host", "policy limit of 2\nn0"];
-    assert_mentions(&on_nodes(3, "[policy.limits]\njob-size.max.nnodes = 2", script), &expected);
+    let expected = [
+        "flux-job",
+        "is not running",
+        "no node",
+        "is not on rank 1",
+        "lacks a host",
+        "policy limit of 2\nn0",
+    ];
+    assert_mentions(
+        &on_nodes(3, "[policy.limits]\njob-size.max.nnodes = 2", script),
+        &expected,
+    );
 }
 
 #[test]
@@ -50,7 +59,10 @@ fn a_shrink_that_would_end_the_job_is_refused() {
         flux proxy $id flux run -N3 true; flux cancel $id; event $id clean
         id=$(flux submit -N1 sleep 300); event $id start; flux job grow $id -N1
         fails flux job shrink $id n0; flux job shrink $id n1; flux jobs -no '{state} {nodelist}' $id"#;
-    assert_mentions(&on_nodes(3, "", script), &["depends on n0", "depends on n1", "none of its tasks", "RUN n0"]);
+    assert_mentions(
+        &on_nodes(3, "", script),
+        &["depends on n0", "depends on n1", "none of its tasks", "RUN n0"],
+    );
 }
 
 #[test]
@@ -59,5 +71,8 @@ fn an_instance_is_not_resized_while_it_starts() {
         printf '#!/bin/sh\nexec sleep 300\n' >flux; chmod +x flux
         id=$(flux submit -N2 ./flux broker); event $id start
         fails flux job grow $id -N1; fails flux job shrink $id n1"#;
-    assert_mentions(&on_nodes(3, "", script), &["is an instance cannot grow", "is still starting"]);
+    assert_mentions(
+        &on_nodes(3, "", script),
+        &["is an instance cannot grow", "is still starting"],
+    );
 }

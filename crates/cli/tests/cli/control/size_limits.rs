@@ -43,8 +43,13 @@ fn a_growth_passes_the_checks_of_a_submission() {
         { cat instance.toml; echo '[policy.access]'; echo 'allow-user = []'; } | flux config load
         fails flux job grow $id -N1
         flux config load instance.toml; flux job grow $id -N1"#;
-    let expected =
-        ["disabled: for repair", "jobs of 3 nodes or more", "jobs of 3 nodes or more", "does not admit", "\nn1"];
+    let expected = [
+        "disabled: for repair",
+        "jobs of 3 nodes or more",
+        "jobs of 3 nodes or more",
+        "does not admit",
+        "\nn1",
+    ];
     assert_mentions(&on_nodes(3, config, script), &expected);
 }
 
@@ -55,5 +60,8 @@ fn an_exclusion_must_name_what_the_instance_has() {
         fails flux submit --requires=-host:n1,m1 true; fails flux submit --requires='not rank:2-4' true
         flux run --requires='-host:n[0,2] -slow' flux getattr rank
         flux alloc -N1 flux run --requires=-host:n1 echo nested"#;
-    assert_mentions(&on_nodes(3, "", script), &["excludes the host \"m1\"", "excludes rank 3-4", "\n1\nnested"]);
+    assert_mentions(
+        &on_nodes(3, "", script),
+        &["excludes the host \"m1\"", "excludes rank 3-4", "\n1\nnested"],
+    );
 }

@@ -36,7 +36,11 @@ fn either_version_of_cgroups_serves() {
                 findmnt -lnt {kind} -o TARGET | xargs umount; CGROUPS=$(ls -d $CGROUPS 2>/dev/null || true)
             fi"#
         );
-        assert_eq!(on_site(&format!("{CHECK} {hide}; start; check alice")), CHECKED, "without {kind}");
+        assert_eq!(
+            on_site(&format!("{CHECK} {hide}; start; check alice")),
+            CHECKED,
+            "without {kind}"
+        );
     }
 }
 
@@ -92,7 +96,10 @@ fn cores_and_memory_are_limited() {
     );
     let killed = |limit| format!("killed for lack of memory, of which the job may use {limit} on this node");
     let [small, usual, large] = ["50M", "100M", "200M"].map(killed);
-    assert_mentions(&output, &["ate 40", &usual, "ate 40", &usual, "ate 250", &large, &small]);
+    assert_mentions(
+        &output,
+        &["ate 40", &usual, "ate 40", &usual, "ate 250", &large, &small],
+    );
 }
 
 #[test]
@@ -106,8 +113,15 @@ fn a_limit_that_cannot_be_enforced_is_reported() {
         as owner flux run --mem=1M echo unlimited
         fails as bob flux run true"#,
     );
-    let limits = ["the cores of guests' jobs", "the memory of guests' jobs", "the memory of the owner's jobs"];
-    assert_mentions(&output, &[&limits[..], &["unlimited", "no cgroup file system is writable"]].concat());
+    let limits = [
+        "the cores of guests' jobs",
+        "the memory of guests' jobs",
+        "the memory of the owner's jobs",
+    ];
+    assert_mentions(
+        &output,
+        &[&limits[..], &["unlimited", "no cgroup file system is writable"]].concat(),
+    );
 }
 
 #[test]
@@ -141,5 +155,13 @@ if os.environ["FLUX_TASK_RANK"] == sys.argv[1]: data = b"x" * (200 << 20); print
         { cat instance.toml; echo 'exec.cgroup.memory-per-core = "60M"'; echo 'sched.node-exclusive = true'; } | as owner flux config load
         as bob flux run python3 -c "$eat" 0 exclusive"#,
     );
-    assert_mentions(&output, &["may use 60M", "ate on whole\nate on mixed", "may use 60M", "ate on exclusive"]);
+    assert_mentions(
+        &output,
+        &[
+            "may use 60M",
+            "ate on whole\nate on mixed",
+            "may use 60M",
+            "ate on exclusive",
+        ],
+    );
 }

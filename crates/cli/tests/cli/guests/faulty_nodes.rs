@@ -18,5 +18,8 @@ fn it_takes_two_guests_to_have_a_node_drained() {
         as owner flux resource drain -no {reason}
         echo "[$(as alice flux resource drain -no {reason})]""#,
     );
-    assert_mentions(&output, &["after alice: []", "after bob: [1]", "in a row", "[jobs fail at once]"]);
+    assert_mentions(
+        &output,
+        &["after alice: []", "after bob: [1]", "in a row", "[jobs fail at once]"],
+    );
 }

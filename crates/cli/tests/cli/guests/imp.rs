@@ -28,8 +28,14 @@ fn assert_refused(cases: &[(&str, &str)]) {
             "#
         )
     };
-    let output = on_site(&format!("{FUNCTIONS}{}leftovers", cases.iter().map(refuse).collect::<String>()));
-    assert!(output.ends_with("@@") && !output.contains("guest-shell") && !output.contains("granted"), "{output}");
+    let output = on_site(&format!(
+        "{FUNCTIONS}{}leftovers",
+        cases.iter().map(refuse).collect::<String>()
+    ));
+    assert!(
+        output.ends_with("@@") && !output.contains("guest-shell") && !output.contains("granted"),
+        "{output}"
+    );
     assert_eq!(output.matches("@@").count(), cases.len());
     for (text, (_, cause)) in output.split("@@").zip(cases) {
         assert_mentions(text, &["flux-imp: ", cause, "@ refused", cause]);
@@ -41,27 +47,63 @@ fn assert_refused(cases: &[(&str, &str)]) {
 fn a_bad_request_is_refused_and_audited() {
     assert_refused(&[
         ("imp owner $(signed alice | sed s/e30=/e31=/)", "the signature is wrong"),
-        ("imp owner $(header 64103 $(terms)).$(signed alice | cut -d. -f2-)", "the signature is wrong"),
-        ("imp owner $(sign bob 64102 $(terms))", "from user 64102, but user 64103 signed it"),
-        ("imp owner $(signed alice | sed 's/MUNGE:\\(.\\{30\\}\\)..../MUNGE:\\1AAAA/')", "MUNGE: "),
-        ("imp owner $(printf '%s\\0' version i1 mechanism snone userid i64102 | base64 -w0).e30=.none", "mechanism"),
-        ("imp owner $(to=bob signed alice)", "addressed to user 64103, not to user 64101"),
-        ("J=$(ttl=0 signed alice); t=$EPOCHSECONDS; eventually '((EPOCHSECONDS > t))'; imp owner $J", "has expired"),
+        (
+            "imp owner $(header 64103 $(terms)).$(signed alice | cut -d. -f2-)",
+            "the signature is wrong",
+        ),
+        (
+            "imp owner $(sign bob 64102 $(terms))",
+            "from user 64102, but user 64103 signed it",
+        ),
+        (
+            "imp owner $(signed alice | sed 's/MUNGE:\\(.\\{30\\}\\)..../MUNGE:\\1AAAA/')",
+            "MUNGE: ",
+        ),
+        (
+            "imp owner $(printf '%s\\0' version i1 mechanism snone userid i64102 | base64 -w0).e30=.none",
+            "mechanism",
+        ),
+        (
+            "imp owner $(to=bob signed alice)",
+            "addressed to user 64103, not to user 64101",
+        ),
+        (
+            "J=$(ttl=0 signed alice); t=$EPOCHSECONDS; eventually '((EPOCHSECONDS > t))'; imp owner $J",
+            "has expired",
+        ),
         ("imp owner $(sign alice 64102)", "names no recipient"),
         ("imp owner $(signed alice job s5)", "only to add tasks"),
-        ("imp owner $(signed alice hosts selsewhere)", "allows only the nodes elsewhere"),
-        ("imp owner $(shell=/bin/sh signed alice)", "is not in exec.allowed-shells"),
-        ("imp owner $(sign owner 64101 $(terms) | cut -d. -f1,2)", "expected HEADER.PAYLOAD.SIGNATURE"),
-        ("as owner flux-imp exec <<<'{\"shell\": \"/bin/sh\"}'", "unknown field `shell`"),
+        (
+            "imp owner $(signed alice hosts selsewhere)",
+            "allows only the nodes elsewhere",
+        ),
+        (
+            "imp owner $(shell=/bin/sh signed alice)",
+            "is not in exec.allowed-shells",
+        ),
+        (
+            "imp owner $(sign owner 64101 $(terms) | cut -d. -f1,2)",
+            "expected HEADER.PAYLOAD.SIGNATURE",
+        ),
+        (
+            "as owner flux-imp exec <<<'{\"shell\": \"/bin/sh\"}'",
+            "unknown field `shell`",
+        ),
         ("imp bob $(to=bob signed alice)", "is not in exec.allowed-users"),
         ("imp alice $(to=alice signed bob)", "owns no resources outside a job"),
-        ("imp owner $(signed alice) '{\"cpus\": \"4000\"}'", "does not own the processors 4000"),
+        (
+            "imp owner $(signed alice) '{\"cpus\": \"4000\"}'",
+            "does not own the processors 4000",
+        ),
         (
             r#"for file in $(find $CGROUPS -maxdepth 1 -name memory.max -o -name memory.limit_in_bytes); do echo 4G >$file; done
             imp owner $(signed alice) '{"memory": 5368709120}'"#,
             "does not own 5G of memory, but 4G",
         ),
-        ("imp owner $(signed alice) '{\"gpus\": [\"/dev/null\"]}'", "does not own the GPU"),
+        (
+            "imp owner $(signed alice) '{\"gpus\": [\"/dev/null\"]}'",
+            "does not own the GPU",
+        ),
         (
             "as() { \"${@:2}\"; }; J=$(signed root); setpriv --reuid=owner flux-imp exec <<<'{\"J\":\"'$J'\",\"job\":5,\"R\":{}}'",
             "as root",
@@ -77,14 +119,27 @@ fn what_others_can_change_is_not_trusted() {
     let spoiled = |spoil: &str, mend: &str, path: &str, command: &str| {
         format!("{spoil} {path}; {command} 2>&1; code=$?; {mend} {path}; ((code == 0))")
     };
-    let (exec, written, foreign) = ("imp owner $(signed alice)", "can be written by others", "does not belong to root");
+    let (exec, written, foreign) = (
+        "imp owner $(signed alice)",
+        "can be written by others",
+        "does not belong to root",
+    );
     let script =
         "echo \"run.x = {path = '$site/bin/probe', allowed-users = ['owner']}\" >/etc/flux/imp/conf.d/run.toml";
     assert_refused(&[
-        (&spoiled("chmod o+w", "chmod o-w", "/etc/flux/imp/conf.d/imp.toml", exec), written),
+        (
+            &spoiled("chmod o+w", "chmod o-w", "/etc/flux/imp/conf.d/imp.toml", exec),
+            written,
+        ),
         (&spoiled("chmod g+w", "chmod g-w", "/etc/flux/imp", exec), written),
-        (&spoiled("chmod 1777", "chmod 755", "/etc/flux/imp/conf.d", exec), written),
-        (&spoiled("chown owner", "chown root", "/etc/flux/security/conf.d/sign.toml", exec), foreign),
+        (
+            &spoiled("chmod 1777", "chmod 755", "/etc/flux/imp/conf.d", exec),
+            written,
+        ),
+        (
+            &spoiled("chown owner", "chown root", "/etc/flux/security/conf.d/sign.toml", exec),
+            foreign,
+        ),
         (&spoiled("chown owner", "chown root", "bin/probe", exec), foreign),
         (
             &format!(
@@ -93,8 +148,14 @@ fn what_others_can_change_is_not_trusted() {
             ),
             foreign,
         ),
-        (&format!("{script}; as alice flux-imp run x"), "is not in run.x.allowed-users"),
-        (&spoiled("chown owner", "chown root", "bin/probe", "as owner flux-imp run x"), foreign),
+        (
+            &format!("{script}; as alice flux-imp run x"),
+            "is not in run.x.allowed-users",
+        ),
+        (
+            &spoiled("chown owner", "chown root", "bin/probe", "as owner flux-imp run x"),
+            foreign,
+        ),
         (
             "echo 'exec.pam-support = true' >/etc/flux/imp/conf.d/pam.toml; as owner flux-imp exec </dev/null",
             "pam-support",
@@ -179,5 +240,8 @@ END
         setpriv --reuid=64101 flux-imp exec <<<"{{\"J\": \"$J\", \"job\": 5, \"R\": {{}}}}" &
         exec 8>/etc/group; kill -USR1 $!; wait $! || echo $?; leftovers"#
     ));
-    assert_eq!(output, "flux-imp: can't start /tmp/site/bin/probe: Permission denied (os error 13)\ntraced\n137");
+    assert_eq!(
+        output,
+        "flux-imp: can't start /tmp/site/bin/probe: Permission denied (os error 13)\ntraced\n137"
+    );
 }

@@ -47,7 +47,10 @@ fn a_batch_job_has_a_guest_of_its_own() {
         batch bob >/dev/null; eventually '[[ -s home/bob/inner ]]'
         FLUX_URI=$(<home/bob/inner) fails as alice flux run true"#,
     );
-    assert!(output.starts_with("bob\nflux-imp.64101.64102\nflux-imp.64102.64103\nnothing left\n"), "{output}");
+    assert!(
+        output.starts_with("bob\nflux-imp.64101.64102\nflux-imp.64102.64103\nnothing left\n"),
+        "{output}"
+    );
     assert_mentions(&output, &[r#""bob" is not in exec.allowed-users or exec.nested-users"#]);
 }
 
@@ -71,7 +74,15 @@ fn only_what_the_guest_signed_is_run() {
         { cat instance.toml; echo 'exec.job-shell = "/bin/false"'; } | as owner flux config load
         as alice flux job urgency $id default 2>/dev/null; as alice flux job attach $id"#,
     );
-    assert_mentions(&output, &["alice\nalice\n", "flux-job", "only a job's user may add tasks", "\nsigned"]);
+    assert_mentions(
+        &output,
+        &[
+            "alice\nalice\n",
+            "flux-job",
+            "only a job's user may add tasks",
+            "\nsigned",
+        ],
+    );
 }
 
 /// These requests pass the broker, and no IMP sees them.
@@ -93,7 +104,12 @@ END
             as owner python3 $site/add.py $id $J
         done"#
     ));
-    let causes = ["has been used before", "user 64101 signed it", "a job of its own", "only to add tasks to the job"];
+    let causes = [
+        "has been used before",
+        "user 64101 signed it",
+        "a job of its own",
+        "only to add tasks to the job",
+    ];
     assert_mentions(&output, &[&["alice"], &causes[..]].concat());
 }
 
@@ -142,8 +158,19 @@ fn a_node_that_can_run_no_guests_job_is_drained_and_fails_none() {
         spoiled 'chmod u-s bin/flux-imp' 'chmod u+s bin/flux-imp'
         spoiled 'mv bin/flux-imp bin/gone' 'mv bin/gone bin/flux-imp'"#,
     );
-    let causes = ["MUNGE", "can be written by others", "not installed setuid root", "can't run the IMP"];
-    let each = causes.map(|cause| ["can't run the jobs of guests: ", cause, "\nCOMPLETED COMPLETED COMPLETED"]);
+    let causes = [
+        "MUNGE",
+        "can be written by others",
+        "not installed setuid root",
+        "can't run the IMP",
+    ];
+    let each = causes.map(|cause| {
+        [
+            "can't run the jobs of guests: ",
+            cause,
+            "\nCOMPLETED COMPLETED COMPLETED",
+        ]
+    });
     assert_mentions(&output, &each.concat());
 }
 

@@ -35,7 +35,11 @@ impl Drop for Scope {
 fn on_site(script: &str) -> String {
     let sandbox = Sandbox::new();
     let name = sandbox.path("").file_name().unwrap().to_str().unwrap().to_owned();
-    let scope = Scope(OwnCgroups::find(UserId(0)).create(&name, &KernelLimits::default()).unwrap());
+    let scope = Scope(
+        OwnCgroups::find(UserId(0))
+            .create(&name, &KernelLimits::default())
+            .unwrap(),
+    );
     let directory = |procs: &fs::File| {
         let path = fs::read_link(format!("/proc/self/fd/{}", procs.as_raw_fd())).unwrap();
         format!("{} ", path.parent().unwrap().display())
@@ -43,5 +47,7 @@ fn on_site(script: &str) -> String {
     let cgroups: String = scope.0.procs_files().unwrap().iter().map(directory).collect();
     sandbox.write("test.sh", format!("{}\n{script}", include_str!("site.sh")));
     let variables = format!("CGROUPS='{cgroups}' SHIPPED='{}/../../etc'", env!("CARGO_MANIFEST_DIR"));
-    sandbox.outside(&format!("{variables} exec unshare --mount-proc --pid --kill-child bash -e test.sh"))
+    sandbox.outside(&format!(
+        "{variables} exec unshare --mount-proc --pid --kill-child bash -e test.sh"
+    ))
 }

@@ -18,7 +18,10 @@ fn in_private_mode_only_an_admin_can_depend_on_the_job_of_another() {
         done | sort -u
         as bob flux run --dependency=afterok:$(as bob flux submit true) echo own
         as alice flux run --dependency=afterok:$ended echo admin"#;
-    assert_eq!(on_site(script), "flux-submit: dependency: unknown job id ID\nown\nadmin");
+    assert_eq!(
+        on_site(script),
+        "flux-submit: dependency: unknown job id ID\nown\nadmin"
+    );
 }
 
 #[test]
@@ -32,7 +35,10 @@ fn a_job_that_would_begin_after_its_signature_expires_is_refused() {
         fails as alice flux update $id 'dependencies=[{"scheme": "begin-time", "value": "9e9"}]'
         as owner flux jobs -Ano {username} | sort | xargs"#;
     let expired = "after its signature expires";
-    assert_mentions(&on_site(script), &[expired, "sign.max-ttl", expired, "cannot be updated", "\nalice owner"]);
+    assert_mentions(
+        &on_site(script),
+        &[expired, "sign.max-ttl", expired, "cannot be updated", "\nalice owner"],
+    );
 }
 
 #[test]

@@ -22,6 +22,9 @@ fn a_guest_cannot_fill_the_disk_with_one_job_or_with_many() {
     );
     assert_mentions(
         &output,
-        &["access.limits.stored-output", "failed\nothers go on\n1\nsmall jobs work\n1000000\n1\npurged\n1"],
+        &[
+            "access.limits.stored-output",
+            "failed\nothers go on\n1\nsmall jobs work\n1000000\n1\npurged\n1",
+        ],
     );
 }

@@ -70,5 +70,8 @@ fn a_failure_quotes_the_script_but_not_to_other_guests() {
             "prolog of job ID exited with exit code {code} in /etc/flux/system/prolog.d/b{quote}\na prolog failed\n"
         )
     };
-    assert_eq!(on_site(&format!("{INSTALL}{script}")), failed(3, ": no /scratch/secret") + &failed(4, "") + "2");
+    assert_eq!(
+        on_site(&format!("{INSTALL}{script}")),
+        failed(3, ": no /scratch/secret") + &failed(4, "") + "2"
+    );
 }

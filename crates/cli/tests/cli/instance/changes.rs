@@ -42,7 +42,13 @@ fn the_resource_module_takes_the_arguments_of_flux_core() {
         flux module reload resource noverify monitor-force-up; up
         edit '.resource.config[0].hosts = "far[0-3]"'; up; fails flux module reload resource verify"#;
     let output = configured("", config, &format!("{FUNCTIONS}{script}"));
-    assert_mentions(&output, &["far0\nfar[0-2]\nfar[0-3]\n", "no argument \"verify\": it takes noverify"]);
+    assert_mentions(
+        &output,
+        &[
+            "far0\nfar[0-2]\nfar[0-3]\n",
+            "no argument \"verify\": it takes noverify",
+        ],
+    );
 }
 
 #[test]
@@ -53,7 +59,12 @@ fn an_exclusion_comes_and_goes_and_keeps_every_job() {
         flux module reload sched; flux module reload resource; field $running state; field $waiting state
         fails edit '.resource.exclude = "n9"'; up
         edit 'del(.resource.exclude)'; up; flux cancel $running; event $waiting start; flux cancel $waiting"#;
-    let expected = ["n[0-1]\nRUN\nSCHED\n", "nothing was changed", "resource.exclude", "\nn[0-1]\nn[0-3]"];
+    let expected = [
+        "n[0-1]\nRUN\nSCHED\n",
+        "nothing was changed",
+        "resource.exclude",
+        "\nn[0-1]\nn[0-3]",
+    ];
     assert_mentions(&on_four_nodes(script), &expected);
 }
 
@@ -70,7 +81,10 @@ fn a_new_inventory_applies_unless_it_alters_a_node_that_a_job_holds() {
         edit '.resource.config[0].hosts = "n[0-2]"'; up
         field $running state; field $waiting state; flux cancel --all 2>/dev/null"#;
     let refusal = "resource.config: this would alter n[1-2], where jobs run";
-    assert_mentions(&on_four_nodes(script), &[refusal, refusal, "would alter n2", "\nn[0-2]\nRUN\nSCHED"]);
+    assert_mentions(
+        &on_four_nodes(script),
+        &[refusal, refusal, "would alter n2", "\nn[0-2]\nRUN\nSCHED"],
+    );
 }
 
 #[test]
@@ -141,8 +155,13 @@ END
         conf head 4s; flux config reload; flux config get heartbeat.period
         sed -i s/,node/,node,more/ *.toml; fails flux config reload
         FLUX_URI=local://$PWD/head/local flux shutdown 2>/dev/null; wait"#;
-    let expected =
-        ["3s 3s\n", "heartbeat.period: this node's change has no effect", "head", "\n4s\n", "bootstrap.hosts"];
+    let expected = [
+        "3s 3s\n",
+        "heartbeat.period: this node's change has no effect",
+        "head",
+        "\n4s\n",
+        "bootstrap.hosts",
+    ];
     assert_mentions(&Sandbox::new().outside(script), &expected);
 }
 
@@ -175,7 +194,12 @@ while True:
         chmod +x picky; flux exec -r 2 flux module load $PWD/picky
         flux config set -t fsd heartbeat.period 3s; fails flux config set -t fsd heartbeat.period 7s
         flux exec -r all flux config get heartbeat.period | xargs"#;
-    let expected = ["nothing was changed", "rank 2", "module picky: heartbeat.period: too long", "\n3s 3s 3s"];
+    let expected = [
+        "nothing was changed",
+        "rank 2",
+        "module picky: heartbeat.period: too long",
+        "\n3s 3s 3s",
+    ];
     assert_mentions(&sandbox.inside("-s3 -Stbon.topo=kary:1", script), &expected);
 }
 

@@ -29,7 +29,10 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 fn with_clock(script: &str) -> String {
     let sandbox = Sandbox::new();
     sandbox.write("clock.c", STEPPED_CLOCK);
-    sandbox.write("script", format!("step() {{ echo $1 >step.new; mv step.new step; }}\n{script}"));
+    sandbox.write(
+        "script",
+        format!("step() {{ echo $1 >step.new; mv step.new step; }}\n{script}"),
+    );
     sandbox.outside(
         r#"cc -shared -fPIC -DSTEP="\"$PWD/step\"" -o clock.so clock.c -ldl
         LD_PRELOAD=$PWD/clock.so flux start -s2 bash -e script"#,

@@ -70,8 +70,18 @@ fn a_broker_that_cannot_join_says_why() {
         fails flux broker $(options b) --conf='bootstrap.hosts=[{"host": "a,c,b"}]'
         fails flux keygen cert
         flux overlay status --summary; flux shutdown --quiet"#;
-    let causes = ["but not d", "the same certificate?", "curve_cert", "other", "it counts 2 brokers", "not a child"];
-    assert_mentions(&outside(&format!("{CHAIN}{script}")), &[&causes[..], &["cert", "0 a: partial"]].concat());
+    let causes = [
+        "but not d",
+        "the same certificate?",
+        "curve_cert",
+        "other",
+        "it counts 2 brokers",
+        "not a child",
+    ];
+    assert_mentions(
+        &outside(&format!("{CHAIN}{script}")),
+        &[&causes[..], &["cert", "0 a: partial"]].concat(),
+    );
 }
 
 #[test]
@@ -79,7 +89,10 @@ fn a_taken_port_stops_the_broker() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     let script = format!("{CHAIN}fails flux broker $(options a) --conf=bootstrap.default_bind=tcp://{address}");
-    assert_mentions(&outside(&script), &[&format!("cannot listen at tcp://{address}"), "in use"]);
+    assert_mentions(
+        &outside(&script),
+        &[&format!("cannot listen at tcp://{address}"), "in use"],
+    );
 }
 
 #[test]

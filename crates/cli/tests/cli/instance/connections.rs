@@ -22,7 +22,14 @@ fn raw_socket(flux: &mut Client) -> UnixStream {
 }
 
 fn request(topic: &'static str, target: Target, payload: &'static str) -> Message {
-    Message::new(Kind::Request { target, tag: Matchtag(1) }, topic, Payload::Bytes(payload.into()))
+    Message::new(
+        Kind::Request {
+            target,
+            tag: Matchtag(1),
+        },
+        topic,
+        Payload::Bytes(payload.into()),
+    )
 }
 
 #[test]
@@ -59,7 +66,14 @@ fn a_client_that_does_not_read_delays_nobody() {
     let mut flux = instance.client();
     let (mut socket, mut bytes) = (raw_socket(&mut flux), Vec::new());
     let ping = Payload::of(json!({"pad": "x".repeat(100_000)}));
-    codec::encode(&Message { payload: ping, ..request("broker.ping", Target::Any, "") }, &mut bytes).unwrap();
+    codec::encode(
+        &Message {
+            payload: ping,
+            ..request("broker.ping", Target::Any, "")
+        },
+        &mut bytes,
+    )
+    .unwrap();
     (0..50).for_each(|_| socket.write_all(&bytes).unwrap());
     assert_eq!(flux.attr("size").unwrap(), "1");
     // Nothing was lost meanwhile.
@@ -80,7 +94,8 @@ fn a_service_and_its_callers_hear_when_the_other_goes() {
 
     let far = instance.run("flux exec -r 1 flux getattr local-uri");
     let mut far = Client::connect_to(&far.parse().unwrap()).unwrap();
-    far.send_message(&request("echo.say", Target::Any, "{\"a\":1}\0")).unwrap();
+    far.send_message(&request("echo.say", Target::Any, "{\"a\":1}\0"))
+        .unwrap();
     let said = server.next_request().unwrap();
     server.respond(&said, said.clone().into_result::<Json>()).unwrap();
     assert_eq!(far.recv().unwrap().into_result::<Json>().unwrap(), json!({"a": 1}));
@@ -91,7 +106,10 @@ fn a_service_and_its_callers_hear_when_the_other_goes() {
     caller.send_message(&request("echo.say", Rank(0).into(), "")).unwrap();
     server.next_request().unwrap();
     drop(server);
-    assert_eq!(caller.recv().unwrap().into_result::<Empty>().unwrap_err().errno, Errno::ENOSYS);
+    assert_eq!(
+        caller.recv().unwrap().into_result::<Empty>().unwrap_err().errno,
+        Errno::ENOSYS
+    );
     caller.offer("echo").unwrap();
 }
 
@@ -100,11 +118,28 @@ fn a_topic_is_the_owners_unless_it_says_otherwise() {
     let instance = Instance::start("");
     let mut flux = instance.client();
     let mut as_guest = |request: Message| {
-        flux.send_message(&Message { cred: Cred { userid: UserId(4242), roles: Roles::USER }, ..request }).unwrap();
+        flux.send_message(&Message {
+            cred: Cred {
+                userid: UserId(4242),
+                roles: Roles::USER,
+            },
+            ..request
+        })
+        .unwrap();
         flux.recv().unwrap().into_result::<Empty>().map_err(|error| error.errno)
     };
-    assert_eq!(as_guest(Message::request(Clear, Target::Any, Matchtag(1))), Err(Errno::EPERM));
-    assert_eq!(as_guest(Message::request(AttrGet { name: "size".into() }, Target::Any, Matchtag(2))), Ok(Empty));
+    assert_eq!(
+        as_guest(Message::request(Clear, Target::Any, Matchtag(1))),
+        Err(Errno::EPERM)
+    );
+    assert_eq!(
+        as_guest(Message::request(
+            AttrGet { name: "size".into() },
+            Target::Any,
+            Matchtag(2)
+        )),
+        Ok(Empty)
+    );
 }
 
 #[test]

@@ -18,8 +18,18 @@ fn a_built_in_module_is_removed_and_loaded() {
         flux module remove job-list; fails flux ping -c1 job-list; fails flux module remove job-list
         flux module remove -f job-list; flux module reload -f job-list; fails flux module load job-list
         fails flux module load no-such; fails flux module reload job-list an-argument; flux ping -c1 job-list"#;
-    let causes = ["R\n", "No service matching job-list", "no module named job-list", "loaded already", "one of", "kvs"];
-    assert_mentions(&inside(script), &[&causes[..], &["takes no arguments", "job-list.ping"]].concat());
+    let causes = [
+        "R\n",
+        "No service matching job-list",
+        "no module named job-list",
+        "loaded already",
+        "one of",
+        "kvs",
+    ];
+    assert_mentions(
+        &inside(script),
+        &[&causes[..], &["takes no arguments", "job-list.ping"]].concat(),
+    );
 }
 
 #[test]
@@ -61,6 +71,12 @@ fn an_outside_module_that_fails_is_only_an_error_to_its_callers() {
         fails flux module stats wrapped &
         eventually 'flux module list | grep "wrapped .* 1$"'; kill -KILL $(cat pid); wait $!
         eventually '! flux module list | grep wrapped'; flux getattr size"#;
-    let expected = ["counter: its program has ended", "No such file", "C libraries", "the service has gone", "\n1"];
+    let expected = [
+        "counter: its program has ended",
+        "No such file",
+        "C libraries",
+        "the service has gone",
+        "\n1",
+    ];
     assert_mentions(&with_counter(script), &expected);
 }

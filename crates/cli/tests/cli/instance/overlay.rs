@@ -13,7 +13,11 @@ fn requests_find_their_way_through_each_shape_of_tree() {
         flux exec -r 5 flux getattr hostlist; flux overlay lookup 1-2; flux overlay lookup n4"#;
     for (topology, level, parent) in [("kary:2", 2, 2), ("kary:1", 6, 5), ("binomial", 2, 4), ("kary:0", 1, 0)] {
         let output = Sandbox::new().inside(&format!("-s7 --test-hosts='n[0-6]' -Stbon.topo={topology}"), script);
-        assert_eq!(output, format!("0 1 2 3 4 5 6\n{level}\n{parent}\n1\n{parent}\nn[0-6]\nn[1-2]\n4"), "{topology}");
+        assert_eq!(
+            output,
+            format!("0 1 2 3 4 5 6\n{level}\n{parent}\n1\n{parent}\nn[0-6]\nn[1-2]\n4"),
+            "{topology}"
+        );
     }
 }
 
@@ -36,7 +40,10 @@ fn a_new_configuration_reaches_every_rank() {
     let script = r#"
         flux config set -t fsd tbon.torpid_max 1m; flux exec -r all flux config get tbon.torpid_max | xargs
         flux exec -r 2 flux config set -t fsd tbon.torpid_max 2m; flux exec -r all flux config get tbon.torpid_max | xargs"#;
-    assert_mentions(&Sandbox::new().inside("-s3 -Stbon.topo=kary:1", script), &["1m 1m 1m\n2m 2m 2m"]);
+    assert_mentions(
+        &Sandbox::new().inside("-s3 -Stbon.topo=kary:1", script),
+        &["1m 1m 1m\n2m 2m 2m"],
+    );
 }
 
 #[test]
@@ -52,7 +59,10 @@ fn a_broker_counts_the_messages_to_and_from_its_neighbours() {
 #[test]
 fn brokers_on_one_machine_use_no_network() {
     let script = "flux getattr tbon.endpoint; flux exec -r 1 flux getattr tbon.parent-endpoint";
-    assert_mentions(&Sandbox::new().inside("-s2 --test-hosts=a,b", script), &["ipc://", "ipc://"]);
+    assert_mentions(
+        &Sandbox::new().inside("-s2 --test-hosts=a,b", script),
+        &["ipc://", "ipc://"],
+    );
     let output = Sandbox::new().inside("-s2 -Stbon.prefertcp=1 -Stbon.interface-hint=lo", script);
     assert_mentions(&output, &["tcp://127.0.0.1:", "tcp://127.0.0.1:"]);
 }
@@ -66,11 +76,21 @@ fn a_lost_broker_takes_its_subtree_and_fails_open_requests() {
         flux overlay status --wait=degraded; flux overlay errors; fails flux ping -c1 1
         flux uptime | grep -o '2 offline'; flux ping -c1 2 | grep -c seq
         eventually "! test -e /proc/$three""#;
-    let output = Sandbox::new().inside("-s4 --test-hosts='n[0-3]' -Stbon.topo=kary:2 --test-exit-mode=leader", script);
+    let output = Sandbox::new().inside(
+        "-s4 --test-hosts='n[0-3]' -Stbon.topo=kary:2 --test-exit-mode=leader",
+        script,
+    );
     let status = "0 n0: degraded\n├─ 1 n1: lost the connection has closed\n│  └─ 3 n3: unreachable\n└─ 2 n2: full\n";
     assert_mentions(
         &output,
-        &["n1 (rank 1) is not connected", status, "n1: the", "n3: lost parent", "not connected", "2 offline\n1"],
+        &[
+            "n1 (rank 1) is not connected",
+            status,
+            "n1: the",
+            "n3: lost parent",
+            "not connected",
+            "2 offline\n1",
+        ],
     );
 }
 
@@ -101,5 +121,8 @@ fn brokers_stop_from_the_leaves_up() {
 
 #[test]
 fn a_broker_that_cannot_start_ends_them_all() {
-    assert_mentions(&outside("fails flux start -s3 --conf=nonsense.key=1 true"), &["[nonsense] is not supported"]);
+    assert_mentions(
+        &outside("fails flux start -s3 --conf=nonsense.key=1 true"),
+        &["[nonsense] is not supported"],
+    );
 }

@@ -9,7 +9,13 @@ fn attributes_change_only_where_that_has_an_effect() {
         flux setattr log-level 6; flux getattr log-level
         flux setattr --force colour red; flux setattr colour blue; flux lsattr -v | grep ^colour | xargs
         fails flux setattr size 2; fails flux setattr rundir /x; fails flux setattr shape round; fails flux getattr shape"#;
-    let expected = ["6\ncolour blue\n", "read-only", "when the broker starts", "\"shape\" can be set", "no attribute"];
+    let expected = [
+        "6\ncolour blue\n",
+        "read-only",
+        "when the broker starts",
+        "\"shape\" can be set",
+        "no attribute",
+    ];
     assert_mentions(&inside(script), &expected);
 }
 
@@ -31,7 +37,14 @@ fn a_bad_configuration_stops_the_start_and_names_the_key() {
         fails flux start --conf=tbon.torpid_max=soon true
         printf '[tbon]\ntopo = \n' >bad.toml; fails flux start -c bad.toml true
         fails flux start -c missing.toml true"#;
-    let causes = ["did you mean [tbon]?", "zmq_debug", "tbon.torpid_max", "bad.toml", "line 2", "missing.toml"];
+    let causes = [
+        "did you mean [tbon]?",
+        "zmq_debug",
+        "tbon.torpid_max",
+        "bad.toml",
+        "line 2",
+        "missing.toml",
+    ];
     assert_mentions(&outside(script), &causes);
 }
 
@@ -45,7 +58,13 @@ fn an_invalid_reload_changes_nothing() {
         fails flux config set heartbeat.period never; flux config get heartbeat.period
         flux config set -t fsd tbon.torpid_max 1m; flux config unset heartbeat; flux config get
         echo '{}' | flux config load; flux config get"#;
-    let expected = ["{\"heartbeat\":{\"period\":\"4s\"}}", "nothing was changed", "colour", "never", "\n4s\n"];
+    let expected = [
+        "{\"heartbeat\":{\"period\":\"4s\"}}",
+        "nothing was changed",
+        "colour",
+        "never",
+        "\n4s\n",
+    ];
     let output = sandbox.inside("-c conf.toml", script);
     assert_mentions(&output, &expected);
     assert!(output.ends_with("{\"tbon\":{\"torpid_max\":\"1m\"}}\n{}"), "{output}");
@@ -57,7 +76,10 @@ fn the_log_keeps_the_newest_records_as_plain_text() {
         flux setattr log-ring-size 2; flux logger one; flux logger -s warning -n app two
         flux logger $'\e[31mthree'; flux dmesg -c | cut -d' ' -f2-; flux dmesg | wc -l"#;
     let output = inside(script);
-    assert!(output.starts_with("app.warning[0]: two\nlogger.info[0]: \\") && output.ends_with("three\n0"), "{output}");
+    assert!(
+        output.starts_with("app.warning[0]: two\nlogger.info[0]: \\") && output.ends_with("three\n0"),
+        "{output}"
+    );
 }
 
 #[test]
@@ -81,6 +103,12 @@ fn subscribers_get_the_events_that_they_asked_for() {
 #[test]
 fn ping_names_who_answered() {
     let output = inside("flux ping -c2 -b -u -p1K kvs; fails flux ping -c1 nobody; fails flux ping -c1 5");
-    let expected = ["0!kvs.ping pad=1024", "rolemask=0x5 seq=0", "seq=1", "No service matching nobody", "no rank 5"];
+    let expected = [
+        "0!kvs.ping pad=1024",
+        "rolemask=0x5 seq=0",
+        "seq=1",
+        "No service matching nobody",
+        "no rank 5",
+    ];
     assert_mentions(&output, &expected);
 }

@@ -89,8 +89,19 @@ fn bad_options_are_refused_with_the_cause() {
         fails flux start -s2 --test-hosts=a true
         fails flux start -s2 -o--no-such-option true
         touch file; fails flux start -Sstatedir=file true"#;
-    let causes = ["needs a terminal", "did you mean statedir?", "\"rank\"", "log-level: expected", "expected 1 to 1"];
-    let more = ["kary:K or binomial", "names 1 hosts", "--no-such-option", "Not a directory"];
+    let causes = [
+        "needs a terminal",
+        "did you mean statedir?",
+        "\"rank\"",
+        "log-level: expected",
+        "expected 1 to 1",
+    ];
+    let more = [
+        "kary:K or binomial",
+        "names 1 hosts",
+        "--no-such-option",
+        "Not a directory",
+    ];
     assert_mentions(&outside(script), &[&causes[..], &more].concat());
 }
 

@@ -15,15 +15,27 @@ use serde_json::json;
 use crate::harness::Instance;
 
 fn request(topic: &'static str, tag: u32, payload: Payload) -> Message {
-    Message::new(Kind::Request { target: Target::Any, tag: Matchtag(tag) }, topic, payload)
+    Message::new(
+        Kind::Request {
+            target: Target::Any,
+            tag: Matchtag(tag),
+        },
+        topic,
+        payload,
+    )
 }
 
 fn ping(tag: u32, bytes: usize) -> Message {
-    request("broker.ping", tag, Payload::Bytes(format!("{{\"pad\":\"{}\"}}\0", "x".repeat(bytes)).into()))
+    request(
+        "broker.ping",
+        tag,
+        Payload::Bytes(format!("{{\"pad\":\"{}\"}}\0", "x".repeat(bytes)).into()),
+    )
 }
 
 fn size(flux: &mut Client) -> Result<String, Error> {
-    flux.call(&AttrGet { name: "size".into() }).map(|attribute| attribute.value)
+    flux.call(&AttrGet { name: "size".into() })
+        .map(|attribute| attribute.value)
 }
 
 #[test]
@@ -31,8 +43,17 @@ fn a_guests_backlog_holds_up_neither_the_owner_nor_another_guest() {
     const FLOOD: u32 = 3000;
     let instance = Instance::start("");
     let mut flux = instance.client();
-    let from = |userid, tag| Message { cred: Cred { userid: UserId(userid), roles: Roles::USER }, ..ping(tag, 0) };
-    for message in (1..=FLOOD).map(|tag| from(4242, tag)).chain([from(4243, FLOOD + 1), ping(FLOOD + 2, 0)]) {
+    let from = |userid, tag| Message {
+        cred: Cred {
+            userid: UserId(userid),
+            roles: Roles::USER,
+        },
+        ..ping(tag, 0)
+    };
+    for message in (1..=FLOOD)
+        .map(|tag| from(4242, tag))
+        .chain([from(4243, FLOOD + 1), ping(FLOOD + 2, 0)])
+    {
         flux.queue_message(&message).unwrap();
     }
     let mut order: Vec<_> = (0..FLOOD + 2).map(|_| flux.recv().unwrap().tag().0).collect();
@@ -52,7 +73,10 @@ impl Site {
         let instance =
             Instance::start(r#"--conf=access.allow-guest-user=true --conf='access.guest-topics=["slow","loud"]'"#);
         let uri = instance.run("chmod 755 .; prlimit --nofile=256 --pid=$(flux getattr broker.pid); echo $FLUX_URI");
-        Site { instance, uri: uri.parse().unwrap() }
+        Site {
+            instance,
+            uri: uri.parse().unwrap(),
+        }
     }
 
     /// A socket has the credentials of the thread that connects it.
@@ -78,11 +102,22 @@ impl Site {
 fn connections_and_subscriptions_are_counted_by_user() {
     let site = Site::new();
     let mut clients: Vec<_> = (0..32).map(|_| site.guest(4242)).collect();
-    assert_eq!(site.as_user(4242, Client::connect_to).err().map(|error| error.errno), Some(Errno::EDQUOT));
+    assert_eq!(
+        site.as_user(4242, Client::connect_to).err().map(|error| error.errno),
+        Some(Errno::EDQUOT)
+    );
     let subscribe = Subscribe { topic: "a".into() };
     let pending: Vec<_> = (0..10_000).map(|_| clients[0].queue(&subscribe).unwrap()).collect();
-    pending.iter().for_each(|pending| assert_eq!(clients[0].wait(pending), Ok(Empty)));
-    assert!(clients[1].call(&subscribe).unwrap_err().text.contains("10000 subscriptions"));
+    pending
+        .iter()
+        .for_each(|pending| assert_eq!(clients[0].wait(pending), Ok(Empty)));
+    assert!(
+        clients[1]
+            .call(&subscribe)
+            .unwrap_err()
+            .text
+            .contains("10000 subscriptions")
+    );
     assert_eq!(site.guest(4243).call(&subscribe), Ok(Empty));
 
     drop(clients.swap_remove(0));
@@ -100,16 +135,26 @@ fn a_message_past_a_limit_is_answered_and_the_connection_goes_on() {
         guest.recv().unwrap().into_result::<Empty>().unwrap_err().errno
     };
     assert_eq!(refusal(ping(1, 16 << 20)), Errno::EMSGSIZE);
-    assert_eq!(refusal(Message { topic: "x".repeat(2000).into(), ..ping(1, 0) }), Errno::ENAMETOOLONG);
+    assert_eq!(
+        refusal(Message {
+            topic: "x".repeat(2000).into(),
+            ..ping(1, 0)
+        }),
+        Errno::ENAMETOOLONG
+    );
 
     // Eight messages that never end take all of the room that the guest has.
     let mut bytes = Vec::new();
     codec::encode(&ping(1, (16 << 20) - 100), &mut bytes).unwrap();
     let mut stalled: Vec<_> = (0..8).map(|_| site.socket(4242)).collect();
-    stalled.iter_mut().for_each(|socket| socket.write_all(&bytes[..1 << 20]).unwrap());
+    stalled
+        .iter_mut()
+        .for_each(|socket| socket.write_all(&bytes[..1 << 20]).unwrap());
     assert_eq!(refusal(ping(1, 1 << 20)), Errno::EAGAIN);
     assert_eq!(size(&mut guest).unwrap(), "1");
-    site.guest(4243).call_json("broker.ping", json!({"pad": "x".repeat(1 << 20)})).unwrap();
+    site.guest(4243)
+        .call_json("broker.ping", json!({"pad": "x".repeat(1 << 20)}))
+        .unwrap();
 }
 
 #[test]
@@ -122,7 +167,15 @@ fn open_requests_are_counted_by_user() {
     let (mut first, mut second) = (site.guest(4242), site.guest(4242));
     (1..MOST).for_each(|tag| first.queue_message(&request("slow.wait", tag, Payload::None)).unwrap());
     first.send_message(&request("slow.wait", 1, Payload::None)).unwrap();
-    assert!(first.recv().unwrap().into_result::<Empty>().unwrap_err().text.contains("matchtag 1"));
+    assert!(
+        first
+            .recv()
+            .unwrap()
+            .into_result::<Empty>()
+            .unwrap_err()
+            .text
+            .contains("matchtag 1")
+    );
     second.send_message(&request("slow.wait", MOST, Payload::None)).unwrap();
     assert_eq!(size(&mut second).unwrap_err().errno, Errno::EAGAIN);
     assert_eq!(size(&mut site.guest(4243)).unwrap(), "1");
@@ -140,9 +193,16 @@ fn a_guest_who_reads_nothing_loses_a_connection_and_no_more() {
     let mut server = site.instance.client();
     server.offer("loud").unwrap();
     let mut deaf = [site.guest(4242), site.guest(4242)];
-    let stream = Message { flags: Flags::STREAMING, ..request("loud.talk", 1, Payload::None) };
-    let streams =
-        deaf.each_mut().map(|guest| guest.send_message(&stream).and_then(|()| server.next_request()).unwrap());
+    let stream = Message {
+        flags: Flags::STREAMING,
+        ..request("loud.talk", 1, Payload::None)
+    };
+    let streams = deaf.each_mut().map(|guest| {
+        guest
+            .send_message(&stream)
+            .and_then(|()| server.next_request())
+            .unwrap()
+    });
     // Neither is past the limit of one connection.
     let payload = ferroflux_wire::Bytes::from(vec![b' '; 1 << 20]);
     for (stream, megabytes) in streams.iter().zip([200, 100]) {
@@ -150,7 +210,14 @@ fn a_guest_who_reads_nothing_loses_a_connection_and_no_more() {
         (0..megabytes).for_each(|_| server.send_message(&response).unwrap());
     }
     let farewell = server.next_request().unwrap();
-    assert_eq!((&*farewell.topic, &farewell.route), ("loud.disconnect", &streams[0].route));
+    assert_eq!(
+        (&*farewell.topic, &farewell.route),
+        ("loud.disconnect", &streams[0].route)
+    );
     (0..100).for_each(|_| assert!(!deaf[1].recv().unwrap().is_last_response()));
-    assert!(site.guest(4242).call_to(Rank(0), &AttrGet { name: "size".into() }).is_ok());
+    assert!(
+        site.guest(4242)
+            .call_to(Rank(0), &AttrGet { name: "size".into() })
+            .is_ok()
+    );
 }

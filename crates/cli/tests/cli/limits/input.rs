@@ -18,7 +18,10 @@ fn a_file_without_end_is_refused() {
 fn what_would_expand_without_end_is_refused_in_little_memory() {
     let sandbox = Sandbox::new();
     let aliases = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
-    sandbox.write("aliases.yaml", format!("a0: &a0 [x, x]\n{}", aliases.collect::<String>()));
+    sandbox.write(
+        "aliases.yaml",
+        format!("a0: &a0 [x, x]\n{}", aliases.collect::<String>()),
+    );
     sandbox.write("deep.json", "[".repeat(200_000));
     let script = r#"
         ulimit -v 1000000
@@ -29,6 +32,14 @@ fn what_would_expand_without_end_is_refused_in_little_memory() {
         fails flux submit --requires="$(printf '(%.0s' {1..5000})a" true
         fails flux submit --requires='host:a[0-999]b[0-999]c' true
         flux jobs -an | wc -l"#;
-    let causes = ["alias", "invalid jobspec", "too many hosts", "10000000", "nested", "65536 ranges", "\n0"];
+    let causes = [
+        "alias",
+        "invalid jobspec",
+        "too many hosts",
+        "10000000",
+        "nested",
+        "65536 ranges",
+        "\n0",
+    ];
     assert_mentions(&sandbox.inside("", script), &causes);
 }

@@ -27,7 +27,10 @@ fn no_command_prints_a_control_character_of_a_user() {
         flux dmesg; flux kvs ls d; flux kvs dir d; flux kvs get --treeobj d; flux dump -v dump.tar"#;
     let shown = inside(script);
     assert_eq!(shown.lines().find(|line| line.contains(text::is_unsafe)), None);
-    assert_mentions(&shown, &["a\\x1b[2J\\r\\u{9b}\\u{202e}z", "a\\u001b[2J\\r\\u009b\\u202ez"]);
+    assert_mentions(
+        &shown,
+        &["a\\x1b[2J\\r\\u{9b}\\u{202e}z", "a\\u001b[2J\\r\\u009b\\u202ez"],
+    );
 }
 
 #[test]

@@ -67,5 +67,8 @@ fn times_in_iso_form_are_local_and_have_their_offset() {
         r#"flux kvs eventlog append --timestamp=62 log name
         for zone in UTC0 EAST-5:30; do TZ=$zone flux kvs eventlog get --time-format=iso log; done"#,
     );
-    assert_eq!(output, "1970-01-01T00:01:02.000000Z name\n1970-01-01T05:31:02.000000+05:30 name");
+    assert_eq!(
+        output,
+        "1970-01-01T00:01:02.000000Z name\n1970-01-01T05:31:02.000000+05:30 name"
+    );
 }

@@ -77,7 +77,13 @@ fn options_choose_jobs_by_place_queue_name_user_and_time() {
 0 running, 1 completed, 0 failed, 1 pending, 0 inactive purged"
     );
     let stats: serde_json::Value = serde_json::from_str(stats).unwrap();
-    assert_eq!((&stats["job_states"]["total"], &stats["queues"][2]["job_states"]["sched"]), (&3.into(), &1.into()));
+    assert_eq!(
+        (
+            &stats["job_states"]["total"],
+            &stats["queues"][2]["job_states"]["sched"]
+        ),
+        (&3.into(), &1.into())
+    );
 }
 
 #[test]
@@ -88,10 +94,19 @@ fn json_has_only_what_applies_to_the_job() {
         flux jobs --json $bad; flux jobs --json"#,
     );
     let [bad, all] = [0, 1].map(|line| listed.lines().nth(line).unwrap().parse::<serde_json::Value>().unwrap());
-    assert_eq!((&bad["result"], &bad["returncode"], &bad["ncores"]), (&"FAILED".into(), &1.into(), &1.into()));
+    assert_eq!(
+        (&bad["result"], &bad["returncode"], &bad["ncores"]),
+        (&"FAILED".into(), &1.into(), &1.into())
+    );
     let waits = &all["jobs"][0];
-    assert_eq!((&waits["duration"], &waits["annotations"]["user"]["sample"]["size"]), (&300.0.into(), &7.into()));
-    assert!(waits.get("runtime").is_none() && waits.get("result").is_none(), "{waits}");
+    assert_eq!(
+        (&waits["duration"], &waits["annotations"]["user"]["sample"]["size"]),
+        (&300.0.into(), &7.into())
+    );
+    assert!(
+        waits.get("runtime").is_none() && waits.get("result").is_none(),
+        "{waits}"
+    );
 }
 
 #[test]

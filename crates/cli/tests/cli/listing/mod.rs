@@ -25,5 +25,9 @@ fn inside(script: &str) -> String {
 #[track_caller]
 fn on_four_hosts(config: &str, script: &str) -> String {
     let hosts = "[resource]\nnoverify = true\n[[resource.config]]\nhosts = \"n[0-3]\"\ncores = \"0\"\n";
-    crate::harness::configured("-s4 --test-hosts=n[0-3]", &format!("{hosts}{config}"), &format!("{HELPERS}{script}"))
+    crate::harness::configured(
+        "-s4 --test-hosts=n[0-3]",
+        &format!("{hosts}{config}"),
+        &format!("{HELPERS}{script}"),
+    )
 }

@@ -24,7 +24,9 @@ fn jobs_are_listed_and_read_in_both_directions() {
     for (server, reader) in [(ours, peer.as_str()), (peer.as_str(), ours)] {
         let sandbox = Sandbox::new();
         sandbox.write("script", SCRIPT);
-        let printed = sandbox.outside(&format!("SERVER={server} READER={reader} {server} start bash -e script"));
+        let printed = sandbox.outside(&format!(
+            "SERVER={server} READER={reader} {server} start bash -e script"
+        ));
         assert_eq!(printed, EXPECTED, "with the broker of {server}");
     }
 }

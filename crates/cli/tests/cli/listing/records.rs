@@ -17,7 +17,12 @@ fn an_eventlog_is_printed_whole_or_followed_to_its_end() {
     );
     assert_mentions(
         &printed,
-        &["0.000000 submit userid=", "urgency=0", "no key guest.output: it has not run", "\ndone"],
+        &[
+            "0.000000 submit userid=",
+            "urgency=0",
+            "no key guest.output: it has not run",
+            "\ndone",
+        ],
     );
 }
 
@@ -32,7 +37,16 @@ fn wait_event_counts_matches_and_says_why_none_came() {
         flux cancel $id; fails flux job wait-event $id start; fails flux job wait-event -p exec $id done
         fails flux job wait-event f99zz start"#,
     );
-    assert_mentions(&printed, &["3\nexception type=\"b\"", "timeout", "never received", "never received", "not found"]);
+    assert_mentions(
+        &printed,
+        &[
+            "3\nexception type=\"b\"",
+            "timeout",
+            "never received",
+            "never received",
+            "not found",
+        ],
+    );
 }
 
 #[test]
@@ -67,7 +81,15 @@ fn status_gives_the_largest_exit_code() {
         code $ok; code $ok $bad $dropped; code $dropped; code -e 42 $bad $dropped; code $waits f99zz
         flux job status -jv $bad 2>&1 || true"#,
     );
-    assert_mentions(&printed, &["0\n7\n1\n42\n1\n", "\"result\":2", "\"waitstatus\":1792", "exited with exit code 7"]);
+    assert_mentions(
+        &printed,
+        &[
+            "0\n7\n1\n42\n1\n",
+            "\"result\":2",
+            "\"waitstatus\":1792",
+            "exited with exit code 7",
+        ],
+    );
 }
 
 #[test]
@@ -76,9 +98,12 @@ fn info_gives_each_version_of_the_jobspec() {
         r#"id=$(SECRET=x held -t 1m true); flux update --wait $id duration=2m >/dev/null
         for version in '' --base --original; do flux job info $version $id jobspec; done"#,
     );
-    let systems = printed.lines().map(|line| line.parse::<serde_json::Value>().unwrap()["attributes"]["system"].take());
-    let versions: Vec<_> =
-        systems.map(|it| (it["duration"].as_f64().unwrap(), it["environment"]["SECRET"] == "x")).collect();
+    let systems = printed
+        .lines()
+        .map(|line| line.parse::<serde_json::Value>().unwrap()["attributes"]["system"].take());
+    let versions: Vec<_> = systems
+        .map(|it| (it["duration"].as_f64().unwrap(), it["environment"]["SECRET"] == "x"))
+        .collect();
     assert_eq!(versions, [(120.0, false), (60.0, false), (60.0, true)]);
 }
 

@@ -20,7 +20,10 @@ fn top_restores_the_terminal_however_it_ends() {
             term rename-session done-$ending
         done | uniq -c | xargs
         term kill-server"#;
-    assert_eq!(inside(&format!("{TERMINAL}{RESTORED}{script}")), "7 cursor 1 alternate 0");
+    assert_eq!(
+        inside(&format!("{TERMINAL}{RESTORED}{script}")),
+        "7 cursor 1 alternate 0"
+    );
 }
 
 #[test]

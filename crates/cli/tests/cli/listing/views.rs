@@ -32,7 +32,10 @@ pub(super) const TERMINAL: &str = r#"
 fn top_counts_only_the_hosts_of_a_queue() {
     let machine = format!("{MACHINE}[queues.named]\nhosts = 'n0'\n[queues.inner]\nparent = 'named'\n");
     let script = "for queue in named inner batch; do flux top --once -q $queue | grep -o '0/. used'; done | xargs";
-    assert_eq!(configured(OPTIONS, &machine, script), "0/1 used 0/4 used 0/1 used 0/4 used 0/2 used 0/8 used");
+    assert_eq!(
+        configured(OPTIONS, &machine, script),
+        "0/1 used 0/4 used 0/1 used 0/4 used 0/2 used 0/8 used"
+    );
 }
 
 #[test]
@@ -45,9 +48,22 @@ fn top_shows_the_resources_and_jobs_of_a_queue() {
         eventually 'flux top --once | grep -q waits'
         flux top --once; flux top --once -q debug; fails flux top --once -q nope; fails flux top
         flux cancel --all";
-    let all = ["1/2 used, 1 down", "3/8 used, 4 down", "batch: 0 running", "stopped (lunch)", "runs", "waits"];
-    let debug =
-        ["queue debug", "1/1 used\n", "3/4 used\n", "1 running, 1 pending", "no queue named", "needs a terminal"];
+    let all = [
+        "1/2 used, 1 down",
+        "3/8 used, 4 down",
+        "batch: 0 running",
+        "stopped (lunch)",
+        "runs",
+        "waits",
+    ];
+    let debug = [
+        "queue debug",
+        "1/1 used\n",
+        "3/4 used\n",
+        "1 running, 1 pending",
+        "no queue named",
+        "needs a terminal",
+    ];
     assert_mentions(&configured(OPTIONS, MACHINE, script), &[all, debug].concat());
 }
 
@@ -82,7 +98,10 @@ fn a_long_command_shows_progress_and_then_clears_it() {
         tail -c +1025 dump.tar >&3; exec 3>&-; sees 'ended 0'
         term capture-pane -p | grep restor; term kill-server"#;
     let shown = inside(&format!("{TERMINAL}{script}"));
-    assert!(shown.starts_with("flux-restore: restored") && shown.lines().count() == 1, "{shown}");
+    assert!(
+        shown.starts_with("flux-restore: restored") && shown.lines().count() == 1,
+        "{shown}"
+    );
 }
 
 #[test]
@@ -112,8 +131,21 @@ fn the_timeline_gives_each_job_its_share_of_its_nodes() {
     let whole = ["&lt;a&amp;b&gt;", "COMPLETED", r#"y="56.00""#, r#"height="320.00""#];
     let half = ["false", "FAILED", r#"y="216.00""#, r#"height="80.00""#];
     let uneven = ["uneven", "COMPLETED", r#"y="56.00""#, r#"height="200.00""#];
-    let parts =
-        [&["nothing to draw", "only as SVG", "3 jobs on 2 nodes", "n0 (0)", "n1 (1)"][..], &whole, &half, &uneven]
-            .concat();
-    assert_mentions(&sandbox.inside(&format!("{OPTIONS} --config-path=machine.toml"), script), &parts);
+    let parts = [
+        &[
+            "nothing to draw",
+            "only as SVG",
+            "3 jobs on 2 nodes",
+            "n0 (0)",
+            "n1 (1)",
+        ][..],
+        &whole,
+        &half,
+        &uneven,
+    ]
+    .concat();
+    assert_mentions(
+        &sandbox.inside(&format!("{OPTIONS} --config-path=machine.toml"), script),
+        &parts,
+    );
 }

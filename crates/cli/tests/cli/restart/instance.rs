@@ -34,7 +34,10 @@ fn a_job_whose_host_has_died_too_fails_and_does_not_run_again() {
         read host child <pids; kill -9 $host; gone $host
         start '' 'event $(cat id) clean; field $(cat id) exception.note'
         gone $child; cat ran"#;
-    assert_mentions(&instances(script), &["the shell host has died, or the node has restarted\nran"]);
+    assert_mentions(
+        &instances(script),
+        &["the shell host has died, or the node has restarted\nran"],
+    );
 }
 
 #[test]
@@ -134,12 +137,18 @@ fn a_shutdown_can_keep_the_jobs_and_the_hooks_that_it_cuts_short_run_again() {
         touch go
         start "$options" 'flux job attach $(cat id) | sort | xargs; flux queue drain
             flux jobs -ano "{result} {exception.occurred}"; flux resource drain -n'"#;
-    assert_eq!(instances(script), "after after before before\nCOMPLETED False\nCOMPLETED False");
+    assert_eq!(
+        instances(script),
+        "after after before before\nCOMPLETED False\nCOMPLETED False"
+    );
 }
 
 #[test]
 fn jobs_cannot_be_kept_without_a_state_directory() {
-    assert_mentions(&inside("fails flux shutdown --keep-jobs; flux run echo alive"), &["statedir", "alive"]);
+    assert_mentions(
+        &inside("fails flux shutdown --keep-jobs; flux run echo alive"),
+        &["statedir", "alive"],
+    );
 }
 
 #[test]
@@ -207,7 +216,10 @@ END
             submit --dependency=afterok:$(cat id) echo dependent >last; crash'
         start '' 'flux jobs -no {state} | sort | xargs; touch go; flux job attach $(cat id); flux job status $(cat next)
             flux job attach $(cat last); flux job info $(cat id) guest.later'"#;
-    assert_eq!(instances(script), "DEPEND RUN SCHED\nshell-host\nkey\nfile\n2\ndependent\ntoo");
+    assert_eq!(
+        instances(script),
+        "DEPEND RUN SCHED\nshell-host\nkey\nfile\n2\ndependent\ntoo"
+    );
 }
 
 #[test]

@@ -96,7 +96,10 @@ fn real_kills_lose_nothing() {
         *starts.entry(task).or_default() += 1;
     }
     let twice: Vec<_> = starts.iter().filter(|(_, count)| **count > 1).collect();
-    let lost: Vec<_> = accepted.lines().filter_map(|line| fault_of(line, &results, &starts, read)).collect();
+    let lost: Vec<_> = accepted
+        .lines()
+        .filter_map(|line| fault_of(line, &results, &starts, read))
+        .collect();
     let [jobs, attached, commits] = ["accepted", "attached", "committed"].map(|name| read(name).lines().count());
     eprintln!(
         "{kills} kills, {commits} commits, {jobs} jobs ({attached} under flux run): {} lost or wrong, {} tasks run twice",
@@ -104,7 +107,11 @@ fn real_kills_lose_nothing() {
         twice.len()
     );
     assert!(jobs > 0 && lost.is_empty() && twice.is_empty(), "{lost:#?}\n{twice:#?}");
-    assert_eq!(read("clashes"), "", "these jobs found their node in use, or another of their attempts running");
+    assert_eq!(
+        read("clashes"),
+        "",
+        "these jobs found their node in use, or another of their attempts running"
+    );
     assert_eq!(read("kept").lines().count(), commits);
     for (id, status) in read("attached").lines().filter_map(|line| line.split_once(' ')) {
         assert_eq!(status, "2", "flux run said:\n{}", read(&format!("err.{id}")));
@@ -118,14 +125,19 @@ fn fault_of(
     starts: &BTreeMap<&str, usize>,
     read: impl Fn(&str) -> String,
 ) -> Option<String> {
-    let [id, nodes, lines, attempts, shown] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+    let [id, nodes, lines, attempts, shown] = line.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{line}")
+    };
     if results.get(id) != Some(&&*format!("{nodes} {attempts}")) {
         return Some(format!("job {id} has the result {:?}", results.get(id)));
     }
     let output = read(&format!("out.{id}"));
     let is_right = |task: &u32| {
         let label = format!("{task}: ");
-        let numbers = output.lines().filter_map(|line| line.strip_prefix(&label)).map(|text| text.parse().ok());
+        let numbers = output
+            .lines()
+            .filter_map(|line| line.strip_prefix(&label))
+            .map(|text| text.parse().ok());
         let expected = (0..shown.parse::<u32>().unwrap()).flat_map(|_| 1..=3 * lines.parse::<u32>().unwrap());
         let has_run = |attempt: u32| starts.contains_key(&*format!("{id} {task} {attempt}"));
         (0..attempts.parse().unwrap()).all(has_run) && numbers.eq(expected.map(Some))

@@ -17,7 +17,17 @@ fn a_job_that_was_running_is_lost_and_the_queues_wait_for_the_administrator() {
         start '' 'flux queue status; flux queue start --quiet; flux queue drain'; xargs <ran"#;
     let output = instances(script);
     let each = "was lost SCHED 1";
-    assert_mentions(&output, &[each, each, each, "\nfirst second\n", "stopped: restored", "first second second"]);
+    assert_mentions(
+        &output,
+        &[
+            each,
+            each,
+            each,
+            "\nfirst second\n",
+            "stopped: restored",
+            "first second second",
+        ],
+    );
     assert!(!output.contains("0 was lost"), "{output}");
 }
 

@@ -84,10 +84,19 @@ fn systemd_hears_of_the_stages_and_not_of_a_restart_as_a_stop() {
         }
         heard
     });
-    assert_mentions(&head, &["Reading the state", "READY=1", "Running as rank 0 of 4", "STOPPING=1"]);
+    assert_mentions(
+        &head,
+        &["Reading the state", "READY=1", "Running as rank 0 of 4", "STOPPING=1"],
+    );
     assert_mentions(
         &node,
-        &["READY=1\nSTATUS=Waiting for a (rank 0)", "Running", "Restarting", "READY=1", "STOPPING=1"],
+        &[
+            "READY=1\nSTATUS=Waiting for a (rank 0)",
+            "Running",
+            "Restarting",
+            "READY=1",
+            "STOPPING=1",
+        ],
     );
     assert_eq!(node.matches("STOPPING=1").count(), 1);
 }

@@ -31,7 +31,13 @@ fn a_list_of_hosts_may_change_unless_it_moves_a_running_job() {
         list a,c,d; fails head true; list a,b; fails head true
         list a,b,c; up a b c; full; touch go; flux job attach $id; event $id clean; stop a b c
         list a,c; up a c; full; flux run -o cpu-affinity=off --requires=host:c flux getattr rank; flux shutdown --quiet"#;
-    let expected = ["holds c as rank 2", "makes that rank 1", "(a,b,c,d)", "lacks that host", "done\n1"];
+    let expected = [
+        "holds c as rank 2",
+        "makes that rank 1",
+        "(a,b,c,d)",
+        "lacks that host",
+        "done\n1",
+    ];
     assert_mentions(&cluster(script), &expected);
 }
 

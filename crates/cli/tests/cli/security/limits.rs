@@ -17,7 +17,11 @@ use crate::harness::Instance;
 /// Submits a job as the owner does for another user, without a signature.
 fn submit_for(instance: &Instance, user: UserId) -> Result<JobId, Error> {
     let envelope = ferroflux_sign::wrap(&Jobspec::from_command(["true"], Slots::default()).to_json(), user);
-    let submit = Payload::of(Submit { envelope, urgency: Urgency::DEFAULT, flags: Flags::NONE });
+    let submit = Payload::of(Submit {
+        envelope,
+        urgency: Urgency::DEFAULT,
+        flags: Flags::NONE,
+    });
     let mut flux = instance.client();
     flux.send_message(&Message {
         cred: Cred::owner(user),
@@ -54,11 +58,22 @@ fn a_guest_who_has_filled_a_record_can_still_cancel_the_job() {
     let instance = Instance::start("--conf=access.limits.job-data=4K");
     instance.run("flux queue stop");
     let id = submit_for(&instance, GUEST).unwrap();
-    let memo = |size: usize| call(&instance, "job-manager.memo", json!({"id": id, "memo": {"k": "x".repeat(size)}}));
+    let memo = |size: usize| {
+        call(
+            &instance,
+            "job-manager.memo",
+            json!({"id": id, "memo": {"k": "x".repeat(size)}}),
+        )
+    };
     assert_fails(memo(4096), Errno::EDQUOT, "access.limits.job-data");
     assert!((0..100).take_while(|_| memo(1).is_ok()).count() < 32);
-    let raise =
-        |severity: u8| call(&instance, "job-manager.raise", json!({"id": id, "type": "cancel", "severity": severity}));
+    let raise = |severity: u8| {
+        call(
+            &instance,
+            "job-manager.raise",
+            json!({"id": id, "type": "cancel", "severity": severity}),
+        )
+    };
     assert_fails(raise(1), Errno::EDQUOT, "access.limits.job-data");
     raise(0).unwrap();
     instance.run(&format!("event {id} clean"));
@@ -76,20 +91,37 @@ fn a_guest_writes_only_so_much_to_a_namespace() {
     assert_fails(put("a.".repeat(120), 0), Errno::ENAMETOOLONG, "nest");
     put("a".into(), 40_000).unwrap();
     assert_fails(put("a".into(), 40_000), Errno::EDQUOT, "access.limits.namespace-writes");
-    instance.run(&format!("flux kvs namespace remove theirs; flux kvs namespace create -o {GUEST} theirs"));
+    instance.run(&format!(
+        "flux kvs namespace remove theirs; flux kvs namespace create -o {GUEST} theirs"
+    ));
     put("a".into(), 40_000).unwrap();
 }
 
 #[test]
 fn a_guest_has_only_so_many_watches_until_they_go() {
     let instance = Instance::start("");
-    instance.run(&format!("flux kvs namespace create -o {GUEST} theirs; flux kvs put -N theirs a=1"));
-    let (mut flux, watch) = (instance.client(), json!({"namespace": "theirs", "key": "a", "flags": 4}));
+    instance.run(&format!(
+        "flux kvs namespace create -o {GUEST} theirs; flux kvs put -N theirs a=1"
+    ));
+    let (mut flux, watch) = (
+        instance.client(),
+        json!({"namespace": "theirs", "key": "a", "flags": 4}),
+    );
     let mut open = |tag| {
-        flux.send_message(&request(GUEST, Rank::LEADER, "kvs-watch.lookup", Payload::of(watch.clone()), tag))?;
+        flux.send_message(&request(
+            GUEST,
+            Rank::LEADER,
+            "kvs-watch.lookup",
+            Payload::of(watch.clone()),
+            tag,
+        ))?;
         flux.recv()?.into_result::<Json>()
     };
-    assert_fails((1..2000).try_for_each(|tag| open(tag).map(drop)), Errno::EAGAIN, "too many open requests");
+    assert_fails(
+        (1..2000).try_for_each(|tag| open(tag).map(drop)),
+        Errno::EAGAIN,
+        "too many open requests",
+    );
     assert_eq!(instance.run("flux kvs get -N theirs --watch --count=1 a"), "1");
     drop(flux);
     instance.run("eventually '[[ $(flux module stats --parse watchers kvs) == 0 ]]'");
@@ -100,11 +132,22 @@ fn a_guest_has_only_so_many_watches_until_they_go() {
 fn private_mode_hides_the_jobs_of_others_from_all_but_admins() {
     let instance = Instance::start("--conf=access.private-mode=true");
     let script = "flux submit -N1 --exclusive --wait-event=start sleep inf >/dev/null; flux submit true";
-    let (others, own) = (instance.run(script).parse::<JobId>().unwrap(), submit_for(&instance, GUEST).unwrap());
+    let (others, own) = (
+        instance.run(script).parse::<JobId>().unwrap(),
+        submit_for(&instance, GUEST).unwrap(),
+    );
     instance.run(&format!("eventually 'flux job explain {own} | grep Ahead'"));
     for topic in ["job-list.list-id", "sched.explain"] {
-        assert_eq!(call(&instance, topic, json!({"id": others, "attrs": []})).unwrap_err().errno, Errno::ENOENT);
-        let answer = call(&instance, topic, json!({"id": own, "attrs": []})).unwrap().body::<Json>().unwrap();
+        assert_eq!(
+            call(&instance, topic, json!({"id": others, "attrs": []}))
+                .unwrap_err()
+                .errno,
+            Errno::ENOENT
+        );
+        let answer = call(&instance, topic, json!({"id": own, "attrs": []}))
+            .unwrap()
+            .body::<Json>()
+            .unwrap();
         assert!(!answer.to_string().contains(&others.0.to_string()), "{answer}");
     }
     for topic in ["job-list.job-stats", "job-list.stats-get"] {
@@ -121,5 +164,9 @@ fn a_guest_cannot_push_out_receipts_with_tickets_from_the_future() {
     let instance = Instance::start("-Sstatedir=state");
     let receipt = |time: Timestamp| call(&instance, "job-manager.receipt", json!({"ticket": [time, 1]}));
     receipt(Timestamp::now()).unwrap();
-    assert_fails(receipt(Timestamp::now() + Duration::from_secs(86400)), Errno::ERANGE, "future");
+    assert_fails(
+        receipt(Timestamp::now() + Duration::from_secs(86400)),
+        Errno::ERANGE,
+        "future",
+    );
 }

@@ -30,10 +30,22 @@ fn a_guest_sees_only_the_public_fields_of_another_users_job() {
         roles=0xa views guest | grep -o 'secret-[a-z]*' | sort -u | xargs
         views guest | grep -E 'secret|waitstatus' || true
         guest flux jobs -Aano '{name} {status} {returncode} {ncores}' | sort | xargs; flux cancel --all 2>/dev/null"#;
-    let secrets = ["bank", "directory", "memo", "name", "note", "project", "property", "type"];
+    let secrets = [
+        "bank",
+        "directory",
+        "memo",
+        "name",
+        "note",
+        "project",
+        "property",
+        "type",
+    ];
     let secrets = secrets.map(|it| format!("secret-{it}")).join(" ");
     let output = Sandbox::new().inside("-s2", script);
-    assert_eq!(output, format!("{secrets}\n{secrets}\nsh FAILED 1 sleep RUN 1 true DEPEND 1 true SCHED"));
+    assert_eq!(
+        output,
+        format!("{secrets}\n{secrets}\nsh FAILED 1 sleep RUN 1 true DEPEND 1 true SCHED")
+    );
 }
 
 #[test]
@@ -50,8 +62,13 @@ fn the_name_of_a_batch_job_holds_no_directory_or_argument() {
 fn in_private_mode_the_job_of_another_is_like_one_that_does_not_exist() {
     let instance = Instance::start("--conf=access.private-mode=true");
     let answers = |id: JobId| {
-        let outcomes: Vec<_> = ask_about(&instance, id).into_iter().map(|(_, outcome)| outcome.unwrap_err()).collect();
-        format!("{outcomes:#?}").replace(&id.to_string(), "ID").replace(&id.0.to_string(), "ID")
+        let outcomes: Vec<_> = ask_about(&instance, id)
+            .into_iter()
+            .map(|(_, outcome)| outcome.unwrap_err())
+            .collect();
+        format!("{outcomes:#?}")
+            .replace(&id.to_string(), "ID")
+            .replace(&id.0.to_string(), "ID")
     };
     for options in ["--wait true", "--urgency=hold true", "--wait-event=start sleep inf"] {
         let id: JobId = instance.run(&format!("flux submit {options}")).parse().unwrap();
@@ -63,12 +80,29 @@ fn in_private_mode_the_job_of_another_is_like_one_that_does_not_exist() {
 fn in_private_mode_a_guest_counts_no_jobs() {
     let instance = Instance::start("");
     let mut watcher = instance.client();
-    watcher.send_message(&request(GUEST, Rank::LEADER, "job-list.job-stats", Payload::of(json!({})), 1)).unwrap();
+    watcher
+        .send_message(&request(
+            GUEST,
+            Rank::LEADER,
+            "job-list.job-stats",
+            Payload::of(json!({})),
+            1,
+        ))
+        .unwrap();
     watcher.recv().unwrap().into_result::<Json>().unwrap();
     instance.run("flux config set -t boolean access.private-mode true");
-    assert_eq!(watcher.recv().unwrap().into_result::<Json>().unwrap_err().errno, Errno::EPERM);
+    assert_eq!(
+        watcher.recv().unwrap().into_result::<Json>().unwrap_err().errno,
+        Errno::EPERM
+    );
 
-    let modules = instance.client().call(&ListTopics).unwrap().modules.into_keys().filter(|name| name != "broker");
+    let modules = instance
+        .client()
+        .call(&ListTopics)
+        .unwrap()
+        .modules
+        .into_keys()
+        .filter(|name| name != "broker");
     let counts = ["getinfo", "alloc-query", "idle", "drain"].map(|method| format!("job-manager.{method}"));
     for topic in modules.map(|name| format!("{name}.stats-get")).chain(counts) {
         let answer = ask(instance.client(), GUEST, &topic, Payload::of(json!({})));
@@ -82,5 +116,8 @@ fn in_private_mode_a_guest_still_sees_the_nodes_and_the_queues() {
         flux run true; export FLUX_HANDLE_USERID=4242 FLUX_HANDLE_ROLEMASK=0x2
         flux resource status -no '{state} {nnodes}'; flux resource list -s up -no {nnodes}
         flux queue list >/dev/null; flux queue status | tail -1; flux uptime >/dev/null; flux jobs -Aan"#;
-    assert_eq!(Sandbox::new().inside("--conf=access.private-mode=true", script), "avail 1\n1\nScheduling is started");
+    assert_eq!(
+        Sandbox::new().inside("--conf=access.private-mode=true", script),
+        "avail 1\n1\nScheduling is started"
+    );
 }

@@ -110,7 +110,10 @@ END
         flux cancel $id; event $id clean
         { flux event pub -s --private test.private; flux event pub -s test.public; } >/dev/null
         wait; cat heard"#;
-    assert_eq!(run("", GUESTS, script), "60001 6\nno attribute is named \"none\"\ntest.public");
+    assert_eq!(
+        run("", GUESTS, script),
+        "60001 6\nno attribute is named \"none\"\ntest.public"
+    );
 }
 
 const MOCKS: &str = "--conf=access.allow-guest-user=true --conf=exec.testexec.allow-guests=true";
@@ -145,7 +148,11 @@ fn guests_sign_their_jobs_and_touch_only_their_own() {
         "exec.imp is not configured",
     ];
     assert_mentions(
-        &run(&format!("{MUNGE}mkdir -m 1777 tmp; export TMPDIR=$PWD/tmp\n"), &format!("-s2 {MOCKS}"), script),
+        &run(
+            &format!("{MUNGE}mkdir -m 1777 tmp; export TMPDIR=$PWD/tmp\n"),
+            &format!("-s2 {MOCKS}"),
+            script,
+        ),
         &expected,
     );
 }

@@ -62,7 +62,11 @@ fn a_node_with_unkillable_tasks_is_drained_and_holds_no_other() {
         written up.0 up.1; flux cancel $id; event $id clean
         flux job eventlog $id | grep ' release ' | cut -d' ' -f3-
         eventually 'flux resource drain | grep unkillable'; flux resource drain -no {ranks}"#;
-    let out = cluster_with(2, "kill-timeout = '0.3s'\nmax-kill-count = 2\nkill-signal = 'SIGCONT'", script);
+    let out = cluster_with(
+        2,
+        "kill-timeout = '0.3s'\nmax-kill-count = 2\nkill-signal = 'SIGCONT'",
+        script,
+    );
     assert_mentions(&out, &["ranks=\"0\"", "ranks=\"1\"", "\n1"]);
 }
 
@@ -72,7 +76,13 @@ fn the_first_exit_or_failure_can_end_the_rest() {
         first() { submit -N2 "$@" sh -c 'test $FLUX_TASK_RANK = 1 && exit $CODE; exec sleep 300'; }
         exception $(CODE=0 first -o exit-timeout=0.1s)
         id=$(CODE=7 first -o exit-on-error); exception $id; code flux job status $id"#;
-    let parts = ["task 1 on n1", "exit-timeout of", "task 1 on n1", "exit-on-error", "\n7"];
+    let parts = [
+        "task 1 on n1",
+        "exit-timeout of",
+        "task 1 on n1",
+        "exit-on-error",
+        "\n7",
+    ];
     assert_mentions(&cluster(2, script), &parts);
 }
 

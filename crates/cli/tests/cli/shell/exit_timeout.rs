@@ -17,7 +17,10 @@ fn by_default_only_a_failure_or_a_break_with_mpi_starts_it() {
         for id in $ids; do exception $id | grep -o 'task 0.*, and'; code flux job status $id; done
         touch go; flux job status $plain $finalized; echo well"#;
     let left = ["without finalizing MPI", "\n1\n"];
-    assert_mentions(&cluster(4, script), &[&["code 7, and\n7\n"][..], &left, &left, &left, &["well"]].concat());
+    assert_mentions(
+        &cluster(4, script),
+        &[&["code 7, and\n7\n"][..], &left, &left, &left, &["well"]].concat(),
+    );
 }
 
 #[test]

@@ -10,7 +10,12 @@ use serde_json::json;
 use crate::harness::Instance;
 
 fn running(instance: &Instance, arguments: &str) -> JobId {
-    instance.run(&format!("id=$(flux submit {arguments}); event -p exec $id shell.start; echo $id")).parse().unwrap()
+    instance
+        .run(&format!(
+            "id=$(flux submit {arguments}); event -p exec $id shell.start; echo $id"
+        ))
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -21,7 +26,10 @@ fn the_barrier_opens_when_each_node_of_the_job_has_come() {
     for _ in 0..2 {
         let first = flux.stream_json(topic, from(0)).unwrap();
         for twice_or_stranger in [0, 2] {
-            assert_eq!(flux.call_json(topic, from(twice_or_stranger)).unwrap_err().errno, Errno::EINVAL);
+            assert_eq!(
+                flux.call_json(topic, from(twice_or_stranger)).unwrap_err().errno,
+                Errno::EINVAL
+            );
         }
         assert!(!flux.has_buffered());
         flux.call_json(topic, from(1)).unwrap();
@@ -32,7 +40,10 @@ fn the_barrier_opens_when_each_node_of_the_job_has_come() {
 #[test]
 fn a_terminal_takes_keys_and_a_size_and_ends_with_the_status() {
     let instance = Instance::start("");
-    let id = running(&instance, "-o pty.interactive sh -c 'read word; echo $word $(stty size); exit 3'");
+    let id = running(
+        &instance,
+        "-o pty.interactive sh -c 'read word; echo $word $(stty size); exit 3'",
+    );
     let (topic, mut flux) = (format!("{}.terminal", shell_service(id)), instance.client());
     let attach = json!({"type": "attach", "winsize": {"rows": 23, "cols": 91}});
     assert_eq!(flux.call_json(&topic, attach.clone()).unwrap_err().errno, Errno::EPROTO);
@@ -43,7 +54,9 @@ fn a_terminal_takes_keys_and_a_size_and_ends_with_the_status() {
         flux.call_json(&topic, json!({"type": "data", "data": keys})).unwrap();
         let mut responses: Vec<_> = flux.responses(screen).map(Result::unwrap).collect();
         assert_eq!(responses.pop().unwrap()["status"], 3 << 8);
-        let shown = responses.iter().flat_map(|response| BASE64.decode(response["data"].as_str().unwrap()).unwrap());
+        let shown = responses
+            .iter()
+            .flat_map(|response| BASE64.decode(response["data"].as_str().unwrap()).unwrap());
         assert_eq!(String::from_utf8(shown.collect()).unwrap(), "typed\r\ntyped 23 91\r\n");
     }
 }

@@ -54,7 +54,13 @@ fn a_missing_tmpdir_is_made_and_an_impossible_one_is_replaced() {
         TMPDIR=a/b flux run sh -c "$show"; TMPDIR=c flux exec sh -c "$show"
         flux run --env='TMPDIR=d/{{task.id}}' sh -c "$show"
         TMPDIR=$PWD/file flux run printenv TMPDIR 2>err; cat err"#;
-    assert_mentions(&machine(script), &["a/b 700\nc 700\nd/0 700\n/tmp\n", "file\" can't be used: Not a directory"]);
+    assert_mentions(
+        &machine(script),
+        &[
+            "a/b 700\nc 700\nd/0 700\n/tmp\n",
+            "file\" can't be used: Not a directory",
+        ],
+    );
 }
 
 #[test]
@@ -73,8 +79,20 @@ fn a_script_that_cannot_be_run_is_not_said_to_be_missing() {
         for name in ./typo crlf ./marked ./absent; do PATH=$PATH:$PWD flux run $name 2>&1 || echo $?; done
         flux exec ./typo 2>&1 || true"#;
     let typo = "./typo: can't run its interpreter \"/usr/bin/pyton\": No such file";
-    let parts =
-        [typo, "127", "crlf: it has CRLF", "127", "byte order mark", "126", "./absent: No such file", "127", typo];
+    let parts = [
+        typo,
+        "127",
+        "crlf: it has CRLF",
+        "127",
+        "byte order mark",
+        "126",
+        "./absent: No such file",
+        "127",
+        typo,
+    ];
     assert_mentions(&machine(script), &parts);
-    assert_mentions(&outside("printf '#!/no/sh\n' >s; chmod +x s; flux start ./s 2>&1 || true"), &["interpreter"]);
+    assert_mentions(
+        &outside("printf '#!/no/sh\n' >s; chmod +x s; flux start ./s 2>&1 || true"),
+        &["interpreter"],
+    );
 }

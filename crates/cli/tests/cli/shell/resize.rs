@@ -13,7 +13,10 @@ fn added_tasks_run_inside_the_job() {
         flux job exec -r1 --tasks-per-node=2 $id seq 300000 2>/dev/null | wc -l
         code flux job exec $id sh -c 'exit $FLUX_TASK_RANK'; code flux job exec $id /no/such
         field $id state; fails flux job exec -r2 $id true"#;
-    assert_mentions(&cluster(3, script), &["0: mine 0\n1: mine 0\n600000\n1\n127\nRUN\n", "0-1, not 2"]);
+    assert_mentions(
+        &cluster(3, script),
+        &["0: mine 0\n1: mine 0\n600000\n1\n127\nRUN\n", "0-1, not 2"],
+    );
 }
 
 #[test]

@@ -88,7 +88,10 @@ fn a_file_that_takes_nothing_fails_the_job() {
 #[test]
 fn a_limit_on_output_says_when_it_is_hit() {
     let script = "run -o output.limit=1K seq 10000 2>err | wc -c; cat err";
-    assert_mentions(&cluster(1, script), &["1024\n", "output.limit of 1K", "47870 of 48894 bytes"]);
+    assert_mentions(
+        &cluster(1, script),
+        &["1024\n", "output.limit of 1K", "47870 of 48894 bytes"],
+    );
 }
 
 #[test]
@@ -99,7 +102,10 @@ fn input_reaches_the_chosen_tasks() {
         echo a >in.0; echo b >in.1; run -N2 -l --input='in.{{task.id}}' cat | sort | xargs
         head -c 30000000 /dev/zero | run wc -c
         seq 100000 | run -o input.limit=1K wc 2>&1 || true"#;
-    assert_mentions(&cluster(3, script), &["0: hi 1: hi 2: hi\n0: hi 2: hi\n0: a 1: b\n30000000\n", "input.limit"]);
+    assert_mentions(
+        &cluster(3, script),
+        &["0: hi 1: hi 2: hi\n0: hi 2: hi\n0: a 1: b\n30000000\n", "input.limit"],
+    );
 }
 
 #[test]

@@ -75,7 +75,10 @@ tasks:
 attributes: {system: {environment: {WHO: job}, shell: {options: {cpu-affinity: "off"}}}}
 END
         flux job attach $(flux job submit spec.yaml) | sort"#;
-    assert_eq!(cluster(2, script), "0 n0 job -1\n1 n0 solver 0\n2 n1 solver 0\n3 n0 solver 0\n4 n1 solver 0");
+    assert_eq!(
+        cluster(2, script),
+        "0 n0 job -1\n1 n0 solver 0\n2 n1 solver 0\n3 n0 solver 0\n4 n1 solver 0"
+    );
 }
 
 #[test]
@@ -116,7 +119,15 @@ fn what_cannot_start_fails_with_the_cause() {
         fails run --input=/no/in true
         fails run -N2 --taskmap=hostfile:/no/hosts true
         run --output=out /no/prog 2>/dev/null || cat out"#;
-    let causes = ["127\n126\n1\n", "/no/such: No such file", "/no/where", "/no/out", "/no/in", "/no/hosts", "/no/prog"];
+    let causes = [
+        "127\n126\n1\n",
+        "/no/such: No such file",
+        "/no/where",
+        "/no/out",
+        "/no/in",
+        "/no/hosts",
+        "/no/prog",
+    ];
     assert_mentions(&cluster(2, script), &causes);
 }
 
@@ -141,7 +152,10 @@ fn another_job_shell_runs_once_on_each_node() {
         id=$(submit -N2 -n4 -S exec.job_shell=$PWD/shell -o its-own-option false); flux job status $id
         n=$(flux job id $id); test "$(cat ran.0 ran.1 | xargs)" = "$n job-$n $n job-$n"
         flux job eventlog -p exec $id | cut -d' ' -f2 | sort | uniq -c | xargs"#;
-    assert_eq!(cluster(2, script), "1 complete 1 done 1 init 2 log 1 shell-exit 1 starting");
+    assert_eq!(
+        cluster(2, script),
+        "1 complete 1 done 1 init 2 log 1 shell-exit 1 starting"
+    );
 }
 
 #[test]
@@ -153,7 +167,10 @@ fn a_mock_job_starts_nothing() {
         id=$(mock 1h); event $id start; flux cancel $id; event $id clean; field $id result
         flux job eventlog -p exec $id | cut -d' ' -f2 | xargs
         test ! -e ran; fails mock 1ms -S exec.test.typo=1"#;
-    assert_mentions(&cluster(1, script), &["0\n3\nTIMEOUT\nCANCELED\ninit starting complete done\n", "typo"]);
+    assert_mentions(
+        &cluster(1, script),
+        &["0\n3\nTIMEOUT\nCANCELED\ninit starting complete done\n", "typo"],
+    );
 }
 
 #[test]

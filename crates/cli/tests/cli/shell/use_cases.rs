@@ -37,7 +37,10 @@ fn placements(script: &str) -> Vec<String> {
 
 /// The hosts of tasks in the order of their ranks, from how many each node has.
 fn spread(counts: &[usize]) -> String {
-    let hosts = counts.iter().enumerate().flat_map(|(node, &count)| vec![format!("n{node}"); count]);
+    let hosts = counts
+        .iter()
+        .enumerate()
+        .flat_map(|(node, &count)| vec![format!("n{node}"); count]);
     hosts.collect::<Vec<_>>().join(" ")
 }
 
@@ -49,7 +52,10 @@ fn slots_of_whole_nodes() {
         placed "$(slot s 4 "$node")" "$(task s '{per_slot: 5}')"
         placed "$(slot s 4 "$node")" "$(task s '{total: 5}')"
         placed "$(slot s 2 "{type: node, count: 1, with: [$(memory '{min: 4}')]}")" "$(task s '{total: 10}')""#;
-    assert_eq!(placements(script), [&[1; 4][..], &[1; 4], &[5; 4], &[2, 1, 1, 1], &[5, 5]].map(spread));
+    assert_eq!(
+        placements(script),
+        [&[1; 4][..], &[1; 4], &[5; 4], &[2, 1, 1, 1], &[5, 5]].map(spread)
+    );
 }
 
 #[test]
@@ -60,7 +66,10 @@ fn slots_of_cores_and_memory() {
         slots="$(slot reader 10 "$(cores 1), $(memory 4)"), $(slot db 1 "$(cores 6), $(memory 24)")"
         placed "{type: node, count: 1, with: [$slots]}" "$(task reader "$one" r.), $(task db "$one" db.)""#;
     // An open range gets the most that fits: 21 GB for each slot, so three slots on a node.
-    assert_eq!(placements(script), [spread(&[8, 2]), spread(&[3, 3, 3, 1]), "r.n0 ".repeat(10) + "db.n0"]);
+    assert_eq!(
+        placements(script),
+        [spread(&[8, 2]), spread(&[3, 3, 3, 1]), "r.n0 ".repeat(10) + "db.n0"]
+    );
 }
 
 #[test]

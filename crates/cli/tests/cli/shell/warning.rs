@@ -42,7 +42,10 @@ fn the_command_that_such_a_script_waits_in_is_spared() {
 
 #[test]
 fn an_exit_trap_is_no_handler() {
-    assert_eq!(warned("USR1", &format!("trap 'echo tidy >>log' EXIT\n{RUN}")), "job end tidy COMPLETED");
+    assert_eq!(
+        warned("USR1", &format!("trap 'echo tidy >>log' EXIT\n{RUN}")),
+        "job end tidy COMPLETED"
+    );
 }
 
 #[test]

@@ -73,7 +73,10 @@ fn snapshots_keep_the_past_and_seed_namespaces() {
         flux kvs wait -N past 1 & flux kvs put -N past --sequence k=next; wait $!
         flux kvs link -T past k via; flux kvs get via; flux kvs namespace remove past; fails flux kvs get via"#,
     );
-    assert_eq!(output, "old\nprimary past 1234 0x00000000\nold\n0\n1\nnext\nflux-kvs: there is no namespace past");
+    assert_eq!(
+        output,
+        "old\nprimary past 1234 0x00000000\nold\n0\n1\nnext\nflux-kvs: there is no namespace past"
+    );
 }
 
 #[test]
@@ -86,7 +89,10 @@ fn every_rank_reads_its_own_writes_and_sees_every_append() {
         ref=$(echo foo | on 2 content store); echo $ref; on 1 content load $ref; on 2 content flush; on 2 getattr content.hash"#;
     let expected = "e1 e2 e3 e4 e5 e6 e7 e8 e9 e10\nfar\nfar\n1\nflux-kvs: timeout while waiting for the event never\n\
         sha256-b5bb9d8014a0f9b1d61e21e796d78dccdf1352f23cd32812f4850b878ae4944c\nfoo\nsha256";
-    assert_eq!(Sandbox::new().inside("-s3 -Stbon.topo=kary:1 -Scontent.hash=sha256", script), expected);
+    assert_eq!(
+        Sandbox::new().inside("-s3 -Stbon.topo=kary:1 -Scontent.hash=sha256", script),
+        expected
+    );
 }
 
 #[test]
@@ -106,7 +112,10 @@ fn a_directory_past_maxdirent_is_stored_as_an_hdir_and_read_as_a_dir() {
     let script = r#"flux kvs put $(seq -f d.k%g=v 50); root=$(flux kvs getroot)
         flux content load $(flux kvs get --treeobj d | cut -d'"' -f4) | grep -o '"type":"hdir"'
         flux kvs dir --at="$root" d | wc -l"#;
-    assert_eq!(configured("", "[kvs]\nmaxdirent = 8\n", script), "\"type\":\"hdir\"\n50");
+    assert_eq!(
+        configured("", "[kvs]\nmaxdirent = 8\n", script),
+        "\"type\":\"hdir\"\n50"
+    );
 }
 
 #[test]

@@ -25,7 +25,10 @@ fn a_dump_carries_keys_and_jobs_to_a_new_instance() {
         rm -r state/store; flux start -Sstatedir=state -Scontent.restore=auto flux kvs get k; ls state/dump | grep -c RESTORE || true
         fails flux start -Scontent.dump=all.zip true; fails flux start -Scontent.restore=missing.tgz true",
     );
-    assert_mentions(&output, &["dumped\nold\nout\ndumped\nauto\n0\n", "must end in .tar", "missing.tgz"]);
+    assert_mentions(
+        &output,
+        &["dumped\nold\nout\ndumped\nauto\n0\n", "must end in .tar", "missing.tgz"],
+    );
 }
 
 #[test]
@@ -37,7 +40,10 @@ fn a_restore_is_whole_or_nothing() {
         eventually '! flux kvs namespace list | grep scratch'
         fails flux restore --checkpoint all.tar; fails flux restore --key=. all.tar",
     );
-    assert_mentions(&output, &["999 bytes\n1\n", "damaged", "\na\n", "job manager", "names the root"]);
+    assert_mentions(
+        &output,
+        &["999 bytes\n1\n", "damaged", "\na\n", "job manager", "names the root"],
+    );
 }
 
 #[test]
@@ -51,7 +57,10 @@ fn space_comes_back_with_gc_and_at_a_restart() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.inside("-Sstatedir=state", script), "before after");
     assert_eq!(
-        sandbox.inside("-Sstatedir=state", "test $(du -sb state/store | cut -f1) -lt 500000; flux kvs get big"),
+        sandbox.inside(
+            "-Sstatedir=state",
+            "test $(du -sb state/store | cut -f1) -lt 500000; flux kvs get big"
+        ),
         "small"
     );
 }
@@ -66,7 +75,16 @@ fn a_damaged_store_is_named_dumped_and_repaired() {
         test "$sum" = "$(cat state/store/* | cksum)"; test ! -e d.tar
         fails flux fsck --statedir=state --repair; flux start -Sstatedir=state sh -c 'flux fsck -q && flux kvs get sound'"#,
     );
-    assert_mentions(&output, &["flux fsck", "key rotten:", "--ignore-failed-read", "\nsound\n", "used again\nkept"]);
+    assert_mentions(
+        &output,
+        &[
+            "flux fsck",
+            "key rotten:",
+            "--ignore-failed-read",
+            "\nsound\n",
+            "used again\nkept",
+        ],
+    );
 }
 
 #[test]
@@ -76,7 +94,10 @@ fn fsck_walks_a_snapshot_and_names_what_dangles() {
         dangling='{"ver":1,"type":"valref","data":["sha1-'$(printf %040d 0)'"]}'
         fails flux fsck --rootref=$(echo '{"ver":1,"type":"dir","data":{"lost":'$dangling'}}' | flux content store)"#,
     );
-    assert_mentions(&output, &["a.b\nempty\n2 keys", "key lost:", "not in the content store"]);
+    assert_mentions(
+        &output,
+        &["a.b\nempty\n2 keys", "key lost:", "not in the content store"],
+    );
 }
 
 #[test]
@@ -96,7 +117,9 @@ fn our_commands_and_brokers_work_with_the_peers() {
     let sandbox = Sandbox::new();
     sandbox.write("script", script);
     let run = |broker: &str, command: &str| {
-        sandbox.outside(&format!("FLUX_URI_RESOLVE_LOCAL=t {broker} start bash -e script {command}"))
+        sandbox.outside(&format!(
+            "FLUX_URI_RESOLVE_LOCAL=t {broker} start bash -e script {command}"
+        ))
     };
     let output = run("flux", &peer);
     assert_mentions(&output, &["a.b = 12\nl -> a\nm.\nz.c = 12\n1\n2\n", "dirref"]);
@@ -114,7 +137,13 @@ fn dumps_go_both_ways_with_the_peer() {
         $ours start -Scontent.restore=theirs.tgz -Scontent.dump=ours.tgz sh -c "$show; flux run --job-name=second echo two >/dev/null"
         theirs start -Scontent.restore=$PWD/ours.tgz sh -c "$show; $ours dump -q - | tar t | grep -x l""#
     ));
-    assert_mentions(&output, &["first COMPLETED\none\nn::a.b", "second COMPLETED\nfirst COMPLETED\ntwo\nn::a.b\nl"]);
+    assert_mentions(
+        &output,
+        &[
+            "first COMPLETED\none\nn::a.b",
+            "second COMPLETED\nfirst COMPLETED\ntwo\nn::a.b\nl",
+        ],
+    );
 }
 
 #[test]
@@ -150,8 +179,14 @@ fn a_record_that_is_replaced_by_a_directory_fails_only_its_job() {
         id=$(flux submit --urgency=hold true); flux kvs mkdir $(flux job id --to=kvs $id).eventlog ferroflux.job-manager.ledger
         flux job urgency $id 1 >/dev/null; flux run echo others run; flux queue drain; field $id exception.note"#;
     let sandbox = Sandbox::new();
-    assert_mentions(&sandbox.inside("-Sstatedir=state", script), &["others run", "eventlog was replaced"]);
-    assert_eq!(sandbox.inside("-Sstatedir=state", "flux job attach $(flux job last)"), "others run");
+    assert_mentions(
+        &sandbox.inside("-Sstatedir=state", script),
+        &["others run", "eventlog was replaced"],
+    );
+    assert_eq!(
+        sandbox.inside("-Sstatedir=state", "flux job attach $(flux job last)"),
+        "others run"
+    );
 }
 
 #[test]
@@ -176,7 +211,15 @@ fn a_torn_end_is_dropped_and_what_is_refused_is_untouched() {
     );
     assert_mentions(
         &output,
-        &["kept\n", "no such key", "another broker", "another broker", "first", "format 2", "format 2"],
+        &[
+            "kept\n",
+            "no such key",
+            "another broker",
+            "another broker",
+            "first",
+            "format 2",
+            "format 2",
+        ],
     );
 }
 
@@ -191,5 +234,8 @@ fn damage_early_in_a_long_log_ends_the_instance_and_spares_its_jobs() {
         start bash -ec 'flux submit sh -c "until test -e go; do sleep 0.02; done; echo spared" >job; sleep inf' 2>&1 || echo ended $?
         fails flux start -Sstatedir=state true; fails flux fsck --statedir=state --repair; touch go
         start sh -c 'flux kvs get sound; test ! -s job || flux job attach $(cat job)'; test ! -e state/store/damaged"#;
-    assert_mentions(&outside(script), &["flux fsck", "ended 1", "flux fsck", "key rotten:", "\nkept"]);
+    assert_mentions(
+        &outside(script),
+        &["flux fsck", "ended 1", "flux fsck", "key rotten:", "\nkept"],
+    );
 }

@@ -9,7 +9,9 @@ const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/statedi
 #[test]
 fn a_store_of_format_1_opens_whole() {
     let sandbox = Sandbox::new();
-    let check = sandbox.outside(&format!("cp -r '{VERSION_1}' state; chmod -R u+w state; flux fsck --statedir=state"));
+    let check = sandbox.outside(&format!(
+        "cp -r '{VERSION_1}' state; chmod -R u+w state; flux fsck --statedir=state"
+    ));
     assert_mentions(&check, &["keys with", "are sound"]);
     let script = r#"
         flux kvs get run.steps latest.name copied.steps; flux kvs get -N side k; flux kvs ls -1 wide | wc -l
@@ -56,5 +58,8 @@ fn the_jobs_of_a_busy_instance_of_format_1_go_on() {
     let expected = "housekept COMPLETED node3 1\nlimited TIMEOUT node1 1 timeout\nrunning FAILED node2 1 exec\n\
         shrunk CANCELED node1 1 cancel\nwaitable FAILED node1 1\n3600.0\n\
         resize change=\"shrink\" nnodes=1 ranks=\"1\"\nkept\nbegan\nexit code 4\n2";
-    assert_eq!(sandbox.inside("-s3 --test-hosts='node[1-3]' -c conf.toml -Sstatedir=state", script), expected);
+    assert_eq!(
+        sandbox.inside("-s3 --test-hosts='node[1-3]' -c conf.toml -Sstatedir=state", script),
+        expected
+    );
 }

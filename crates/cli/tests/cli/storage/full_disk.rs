@@ -10,8 +10,10 @@ fn on_small_disk(size: &str, script: &str) -> String {
     let prelude = r#"fill() { cat /dev/zero >>disk/filler 2>/dev/null || true; }; export -f fill
         free() { df --output=avail -k disk | tail -1; }; export -f free
         start() { flux start -Sstatedir=disk/state bash -ec "$1"; }"#;
-    sandbox
-        .write("script", format!("mkdir disk; mount -t tmpfs -o size={size},mode=700 none disk\n{prelude}\n{script}"));
+    sandbox.write(
+        "script",
+        format!("mkdir disk; mount -t tmpfs -o size={size},mode=700 none disk\n{prelude}\n{script}"),
+    );
     sandbox.outside("unshare --mount bash -e script")
 }
 
@@ -30,10 +32,18 @@ const RUNNING_JOB: &str = r#"
 #[ignore = "needs root, to mount a file system"]
 fn a_full_disk_refuses_new_work_harms_no_job_and_recovers() {
     let functions = "break_disk() { fill; }; mend_disk() { rm disk/filler; }";
-    let output = on_small_disk("16M", &format!("start '{functions}\n{RUNNING_JOB}'; start 'flux kvs get k'"));
+    let output = on_small_disk(
+        "16M",
+        &format!("start '{functions}\n{RUNNING_JOB}'; start 'flux kvs get k'"),
+    );
     assert_mentions(
         &output,
-        &["No space left", "flux-submit: ", "No space left", "\nkept\nSCHED RUN\nnew\n3\n3\nagain"],
+        &[
+            "No space left",
+            "flux-submit: ",
+            "No space left",
+            "\nkept\nSCHED RUN\nnew\n3\n3\nagain",
+        ],
     );
 }
 
@@ -42,7 +52,15 @@ fn a_limit_on_the_size_of_files_is_borne_like_a_full_disk() {
     let functions = r#"limit() { prlimit --pid=$(flux getattr broker.pid) --fsize=$1:; }
         break_disk() { limit $(cat state/store/*.log | wc -c); }; mend_disk() { limit unlimited; }"#;
     let output = Sandbox::new().inside("-Sstatedir=state", &format!("{functions}\n{RUNNING_JOB}"));
-    assert_mentions(&output, &["File too large", "flux-submit: ", "File too large", "\nkept\nSCHED RUN\nnew\n3\n3"]);
+    assert_mentions(
+        &output,
+        &[
+            "File too large",
+            "flux-submit: ",
+            "File too large",
+            "\nkept\nSCHED RUN\nnew\n3\n3",
+        ],
+    );
 }
 
 #[test]
@@ -54,7 +72,10 @@ fn a_job_can_be_killed_and_a_node_drained_while_nothing_can_be_written() {
         flux resource drain -no {reason}; eventually "flux kvs get checkpoint.resource | grep why" "#;
     let sandbox = Sandbox::new();
     let output = sandbox.inside("-Sstatedir=state", script);
-    assert_mentions(&output, &["recorded only once", "flux-cancel: ", "too large", "143\nwhy"]);
+    assert_mentions(
+        &output,
+        &["recorded only once", "flux-cancel: ", "too large", "143\nwhy"],
+    );
     assert_mentions(&sandbox.inside("-Sstatedir=state", "flux resource drain"), &["why"]);
 }
 
@@ -73,7 +94,10 @@ fn purge_and_gc_free_a_disk_that_is_full_and_has_no_room_for_a_copy() {
         flux fsck -q --statedir=disk/state; rm disk/filler
         start 'flux kvs get --raw live | cmp - value; flux job attach $(flux job last 2 | tail -1); flux gc >/dev/null; flux fsck -q'"#,
     );
-    assert_mentions(&output, &["No space left", "\n31\n", "No space left", "\n1\nworks\nlast"]);
+    assert_mentions(
+        &output,
+        &["No space left", "\n31\n", "No space left", "\n1\nworks\nlast"],
+    );
 }
 
 #[test]
@@ -86,7 +110,10 @@ fn a_job_that_has_filled_the_disk_can_be_canceled_and_purged_again_and_again() {
             flux job purge --force $id >/dev/null; flux gc >/dev/null; flux run head -c 2000000 /dev/zero | wc -c
         done; flux fsck -q"#;
     for start in ["start", "TMPDIR=$PWD/disk flux start bash -ec"] {
-        assert_eq!(on_small_disk("24M", &format!("{start} '{rounds}'")), ["CANCELED\n1\n2000000"; 3].join("\n"));
+        assert_eq!(
+            on_small_disk("24M", &format!("{start} '{rounds}'")),
+            ["CANCELED\n1\n2000000"; 3].join("\n")
+        );
     }
 }
 
@@ -103,5 +130,8 @@ fn jobs_outlast_an_instance_that_ends_and_starts_again_while_nothing_can_be_writ
             prlimit --pid=$(flux getattr broker.pid) --fsize=unlimited:
             flux job attach $(cat waiting); flux job attach $(cat running) 2>/dev/null | cmp - <(echo first; seq 20000)
             field $(cat running) returncode; flux job urgency $(cat held) default >/dev/null; flux job status $(cat held)'"#;
-    assert_mentions(&Sandbox::new().outside(script), &["DEPEND RUN SCHED", "File too large", "second\n3"]);
+    assert_mentions(
+        &Sandbox::new().outside(script),
+        &["DEPEND RUN SCHED", "File too large", "second\n3"],
+    );
 }

@@ -56,13 +56,15 @@ fn a_sweep_that_is_cut_submits_each_job_once() {
 
 #[test]
 fn a_command_gives_up_when_the_instance_cannot_or_does_not_come_back() {
-    let output = run(r#"lose() { readers 3; crash; "$@"; wait $command || { echo $?; cat said; }; }
+    let output = run(
+        r#"lose() { readers 3; crash; "$@"; wait $command || { echo $?; cat said; }; }
         hold() { flux run --urgency=hold true 2>said & command=$!; }
         up; hold; lose true
         up $state; FLUX_RESTART_TIMEOUT=0.1s hold; lose true
         up $state; hold; lose eval 'eventually "grep away said"; kill $command'
         up $state; hold; lose eval 'rm -r state; up $state'
-        FLUX_RESTART_TIMEOUT=soon fails flux run true"#);
+        FLUX_RESTART_TIMEOUT=soon fails flux run true"#,
+    );
     assert_mentions(
         &output,
         &[

@@ -21,7 +21,10 @@ fn streams_and_the_exit_code_pass_through() {
          flux run cat <&-
          echo kept | { flux run --input=/dev/null cat; cat; }",
     );
-    assert_eq!(output, "out\n3\nerr\nflux-job: the job exited with exit code 3\n143\nTerminated\nkept");
+    assert_eq!(
+        output,
+        "out\n3\nerr\nflux-job: the job exited with exit code 3\n143\nTerminated\nkept"
+    );
 }
 
 #[test]

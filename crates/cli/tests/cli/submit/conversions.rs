@@ -37,7 +37,10 @@ fn hosts_and_task_maps_come_from_the_instance_and_its_jobs() {
          flux run --requires=rank:1 flux hostlist -l
          flux resource drain 0 test; flux hostlist -e $id instance avail",
     );
-    assert_eq!(output, "[[0,2,1,2]]\nn0: 0,2\nn1: 1,3\n1,3\n2\n1\nn0\nn1\nn0 n1 n0 n1 n1");
+    assert_eq!(
+        output,
+        "[[0,2,1,2]]\nn0: 0,2\nn1: 1,3\n1,3\n2\n1\nn0\nn1\nn0 n1 n0 n1 n1"
+    );
 }
 
 #[test]

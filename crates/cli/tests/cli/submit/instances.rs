@@ -16,17 +16,29 @@ fn directives_are_defaults_that_the_command_line_overrides() {
     let output =
         sandbox.outside("flux batch --dry-run -t 1 --env=B=2 --conf=x.z=2 --broker-opts=-v,-Sa=0,1 --dump job.sh -N9");
     let jobspec: Value = serde_json::from_str(&output).unwrap();
-    let options = ["-v", "-Sa=0,1", "-Scontent.dump=flux-{{jobid}}-dump.tgz", "-c{{tmpdir}}/conf.json"];
+    let options = [
+        "-v",
+        "-Sa=0,1",
+        "-Scontent.dump=flux-{{jobid}}-dump.tgz",
+        "-c{{tmpdir}}/conf.json",
+    ];
     assert_eq!(
         jobspec["tasks"][0]["command"],
         json!([&["flux", "broker"][..], &options, &["{{tmpdir}}/script", "-N9"]].concat())
     );
     let system = &jobspec["attributes"]["system"];
     assert_eq!(
-        json!([jobspec["resources"][0]["count"], system["duration"], system["job"]["name"]]),
+        json!([
+            jobspec["resources"][0]["count"],
+            system["duration"],
+            system["job"]["name"]
+        ]),
         json!([2, 60, "a b"])
     );
-    assert_eq!(json!([system["environment"]["A"], system["environment"]["B"]]), json!(["1", "2"]));
+    assert_eq!(
+        json!([system["environment"]["A"], system["environment"]["B"]]),
+        json!(["1", "2"])
+    );
     assert_eq!(system["files"]["conf.json"]["data"], json!({"x": {"y": 1, "z": 2}}));
     assert_eq!(system["files"]["script"]["data"], script);
 }
@@ -38,13 +50,25 @@ fn a_script_that_cannot_be_submitted_is_told_what_to_write() {
             "#!/bin/sh\\n#SBATCH -N1",
             "line 2 is a directive for Slurm, which Flux does not read: write lines such as `#flux:",
         ),
-        ("#!/bin/sh\\n#flux: -N1\\n#flux: --nope", "line 3: unexpected argument '--nope'"),
-        ("#!/bin/sh\\n#flux: -N1 --job-name=a b", "line 2: a directive holds only options"),
-        ("#!/bin/sh\\n#flux: -N1\\nls\\n#flux: -x", "line 4: this directive comes after line 3"),
+        (
+            "#!/bin/sh\\n#flux: -N1\\n#flux: --nope",
+            "line 3: unexpected argument '--nope'",
+        ),
+        (
+            "#!/bin/sh\\n#flux: -N1 --job-name=a b",
+            "line 2: a directive holds only options",
+        ),
+        (
+            "#!/bin/sh\\n#flux: -N1\\nls\\n#flux: -x",
+            "line 4: this directive comes after line 3",
+        ),
         ("#!/bin/sh", "-N for nodes"),
         ("hostname", "use --wrap"),
     ] {
-        assert_mentions(&outside(&format!("printf '{script}\\n' | fails flux batch --dry-run")), &[advice]);
+        assert_mentions(
+            &outside(&format!("printf '{script}\\n' | fails flux batch --dry-run")),
+            &[advice],
+        );
     }
 }
 
@@ -65,7 +89,10 @@ fn an_allocation_runs_a_command_or_stays_in_the_background() {
          id=$(flux alloc --bg -n1); flux proxy $id flux getattr instance-level; flux cancel $id
          fails flux alloc --bg -n1 --conf=nonsense.key=1",
     );
-    assert_mentions(&output, &["in\n2\n5\n1\n", "nonsense", "ended before its instance was ready"]);
+    assert_mentions(
+        &output,
+        &["in\n2\n5\n1\n", "nonsense", "ended before its instance was ready"],
+    );
 }
 
 /// The outer job only supplies the terminal that a user would have.

@@ -26,12 +26,22 @@ fn a_batch_can_be_filled_again_after_it_is_sent() {
     let first = flux.send_batch(&mut batch).unwrap();
     batch.repeat(&variable("OWN", "1"));
     batch.add(
-        Jobspec::from_command(["app"], Slots { nodes: 2, count: 2, ..Slots::default() }),
+        Jobspec::from_command(
+            ["app"],
+            Slots {
+                nodes: 2,
+                count: 2,
+                ..Slots::default()
+            },
+        ),
         SubmitOptions::default(),
     );
     let second = flux.send_batch(&mut batch).unwrap();
     let results = [first, second].map(|sent| flux.wait_batch(sent).unwrap()).concat();
-    let codes: Vec<_> = results.into_iter().map(|id| Some(flux.job_outcome(id.ok()?).unwrap().exit_code())).collect();
+    let codes: Vec<_> = results
+        .into_iter()
+        .map(|id| Some(flux.job_outcome(id.ok()?).unwrap().exit_code()))
+        .collect();
     assert_eq!(codes, [Some(10), Some(11), None]);
 }
 
@@ -58,5 +68,8 @@ fn jobs_go_one_by_one_to_an_instance_that_has_only_the_topic_of_flux_core() {
     batch.repeat(&variable("OWN", "1"));
     let sent = flux.send_batch(&mut batch).unwrap();
     assert_eq!(flux.wait_batch(sent).unwrap(), [Ok(JobId(7)), Ok(JobId(8))]);
-    assert_eq!(server.join().unwrap(), [r#"{"COMMON":"10"}"#, r#"{"COMMON":"10","OWN":"1"}"#]);
+    assert_eq!(
+        server.join().unwrap(),
+        [r#"{"COMMON":"10"}"#, r#"{"COMMON":"10","OWN":"1"}"#]
+    );
 }

@@ -34,7 +34,14 @@ fn a_script_with_directives_is_not_run_on_one_core_by_mistake() {
         flux bulksubmit --dry-run -n2 ./batch.sh {} ::: a b 2>&1 | grep -c warning
         flux run --dry-run ./writer.sh 2>&1 >/dev/null",
     );
-    assert_mentions(&output, &["flux-submit: ./batch.sh: line 3 is a directive", "flux-run: ", "`flux batch`"]);
+    assert_mentions(
+        &output,
+        &[
+            "flux-submit: ./batch.sh: line 3 is a directive",
+            "flux-run: ",
+            "`flux batch`",
+        ],
+    );
     assert!(output.ends_with("\n1"), "{output}");
 }
 
@@ -44,7 +51,14 @@ fn every_list_of_inputs_must_be_used() {
         "fails flux bulksubmit --dry-run echo ::: a b; fails flux bulksubmit --dry-run echo {} ::: a b ::: 1 2
          for use in '--log={} true' '--job-name={} true' 'echo {seq}'; do flux bulksubmit --dry-run $use ::: a b; done | wc -l",
     );
-    assert_mentions(&output, &["list 1 are not used: write {0}", "list 2 are not used: write {1}", "\n6"]);
+    assert_mentions(
+        &output,
+        &[
+            "list 1 are not used: write {0}",
+            "list 2 are not used: write {1}",
+            "\n6",
+        ],
+    );
 }
 
 #[test]
@@ -71,5 +85,12 @@ fn an_instance_takes_gpus_by_the_node() {
         r#"flux batch -N2 --gpus-per-node=4 --dry-run --wrap true | grep -o '"gpu","count":4'
         fails flux alloc -N2 -n4 --gpus-per-node=4; fails flux alloc -N2 --gpus=4"#,
     );
-    assert_mentions(&output, &["\"count\":4", "cannot be used with", "no option --gpus: use --gpus-per-slot"]);
+    assert_mentions(
+        &output,
+        &[
+            "\"count\":4",
+            "cannot be used with",
+            "no option --gpus: use --gpus-per-slot",
+        ],
+    );
 }

@@ -15,7 +15,10 @@ fn shape(resources: &Value) -> String {
     let vertex = |vertex: &Value| {
         let (kind, unit) = (vertex["type"].as_str().unwrap(), vertex["unit"].as_str().unwrap_or(""));
         let exclusive = if vertex["exclusive"] == true { "{x}" } else { "" };
-        let below = vertex.get("with").map(|with| format!("/{}", shape(with))).unwrap_or_default();
+        let below = vertex
+            .get("with")
+            .map(|with| format!("/{}", shape(with)))
+            .unwrap_or_default();
         format!("{kind}={}{unit}{exclusive}{below}", vertex["count"])
     };
     match &resources.as_array().unwrap().iter().map(vertex).collect::<Vec<_>>()[..] {
@@ -33,14 +36,33 @@ fn sizes_become_resources_and_tasks() {
         ("-N2 -g0", "node=2{x}/slot=1/core=1", &each, 1),
         ("-N2 -n3 -x", "node=2{x}/slot=2/core=1", &json!({"total": 3}), 1),
         ("--cores=4", "slot=4/core=1", &each, 1),
-        ("-N2 --cores=4 --gpus-per-node=2", "node=2/slot=1/[core=2;gpu=2]", &each, 1),
+        (
+            "-N2 --cores=4 --gpus-per-node=2",
+            "node=2/slot=1/[core=2;gpu=2]",
+            &each,
+            1,
+        ),
         ("-n2 --mem=1.5G", "slot=2/[core=1;memory=1536MB]", &each, 999),
-        ("-N1 -n2 --mem-per-node=4G", "node=1/[slot=2/core=1;memory=4GB]", &each, 999),
-        ("-n5 --resources-shape=slot=2/socket", "slot=2/socket=1", &json!({"total": 5}), 999),
+        (
+            "-N1 -n2 --mem-per-node=4G",
+            "node=1/[slot=2/core=1;memory=4GB]",
+            &each,
+            999,
+        ),
+        (
+            "-n5 --resources-shape=slot=2/socket",
+            "slot=2/socket=1",
+            &json!({"total": 5}),
+            999,
+        ),
     ] {
         let jobspec = dry_run(&format!("{options} app"));
         assert_eq!(shape(&jobspec["resources"]), resources, "{options}");
-        assert_eq!((&jobspec["tasks"][0]["count"], &jobspec["version"]), (count, &json!(version)), "{options}");
+        assert_eq!(
+            (&jobspec["tasks"][0]["count"], &jobspec["version"]),
+            (count, &json!(version)),
+            "{options}"
+        );
     }
 }
 
@@ -69,15 +91,24 @@ fn options_become_attributes_and_stop_at_the_command() {
         "environment": {},
         "shell": {"options": options},
     });
-    assert_eq!(jobspec["attributes"], json!({"system": system, "user": {"a": {"b": [1]}}}));
+    assert_eq!(
+        jobspec["attributes"],
+        json!({"system": system, "user": {"a": {"b": [1]}}})
+    );
 }
 
 #[test]
 fn the_limits_that_are_passed_on_are_all_known_to_flux_core() {
     let jobspec = dry_run("app");
-    let names: Vec<_> =
-        jobspec["attributes"]["system"]["shell"]["options"]["rlimit"].as_object().unwrap().keys().collect();
-    assert_eq!(names, ["as", "core", "cpu", "data", "fsize", "nofile", "nproc", "rss", "stack"]);
+    let names: Vec<_> = jobspec["attributes"]["system"]["shell"]["options"]["rlimit"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .collect();
+    assert_eq!(
+        names,
+        ["as", "core", "cpu", "data", "fsize", "nofile", "nproc", "rss", "stack"]
+    );
 }
 
 #[test]
@@ -103,7 +134,10 @@ fn a_bad_option_is_named_with_what_was_expected() {
         ("-S job.name=3", "system.job.name: invalid type"),
         ("--cc=0-4000000000", "the most for one command"),
     ] {
-        assert_mentions(&outside(&format!("fails flux submit --dry-run {options} app")), &[message]);
+        assert_mentions(
+            &outside(&format!("fails flux submit --dry-run {options} app")),
+            &[message],
+        );
     }
     let once = "flux-run: invalid jobspec: tasks[0].command: expected a program and its arguments";
     assert_eq!(outside("fails flux run ''"), once);
@@ -119,7 +153,10 @@ fn the_job_has_the_surroundings_of_its_submitter() {
         flux run --env=NEW=0 --env-file=rules --env='NEW=${NEW}3' --cwd='a dir' --add-file=in --add-file=$'x:700=echo x\n' \
             sh -c 'echo $KEEP-$DROP-$NEW ${PWD##*/} $(umask) $(ulimit -n); cd $FLUX_JOB_TMPDIR; cat in; ./x'
         flux run sh -c 'printf %s "$RAW$0"' $'\377' | od -An -tx1"#;
-    assert_eq!(sandbox.inside("", script), "1--1+3 a dir 0027 123\ndata\nx\n 63 61 66 e9 ff");
+    assert_eq!(
+        sandbox.inside("", script),
+        "1--1+3 a dir 0027 123\ndata\nx\n 63 61 66 e9 ff"
+    );
 }
 
 #[test]
@@ -134,8 +171,16 @@ fn what_can_never_run_is_refused_and_leaves_no_job() {
          fails flux submit --cc=1-600 -g1 true
          echo jobs: $(flux jobs -ano {id} | wc -l)",
     );
-    let causes =
-        ["3 nodes", "memory", "ssd", "simpel", "nowhere", "missing field", "600 of 600 jobs failed", "jobs: 0"];
+    let causes = [
+        "3 nodes",
+        "memory",
+        "ssd",
+        "simpel",
+        "nowhere",
+        "missing field",
+        "600 of 600 jobs failed",
+        "jobs: 0",
+    ];
     assert_mentions(&output, &causes);
 }
 
@@ -147,8 +192,14 @@ fn defaults_reach_the_stored_jobspec_and_not_the_signed_one() {
     let output = configured("", config, script);
     let mut documents = serde_json::Deserializer::from_str(&output).into_iter::<Value>();
     let [stored, signed] = [(); 2].map(|()| documents.next().unwrap().unwrap()["attributes"]["system"].take());
-    assert_eq!((&stored["duration"], &stored["environment"]), (&json!(3600), &Value::Null));
-    assert_eq!((&signed["duration"], &signed["environment"]["SECRET"]), (&json!(0), &json!("x")));
+    assert_eq!(
+        (&stored["duration"], &stored["environment"]),
+        (&json!(3600), &Value::Null)
+    );
+    assert_eq!(
+        (&signed["duration"], &signed["environment"]["SECRET"]),
+        (&json!(0), &json!("x"))
+    );
 }
 
 #[test]

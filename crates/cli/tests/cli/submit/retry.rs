@@ -15,19 +15,34 @@ fn attributes(script: &str) -> Value {
 fn options_and_directives_become_attributes() {
     let batch = r"printf '#!/bin/sh\n#flux: -n1 --requeue\n' | flux batch --dry-run";
     assert_eq!(attributes("flux run --dry-run true"), json!([null, null, null]));
-    assert_eq!(attributes("flux submit --dry-run --retry=3 --retry-delay=2m true"), json!([3, 120, null]));
-    assert_eq!(attributes("flux alloc --dry-run -n1 --no-requeue --requeue true"), json!([null, null, true]));
+    assert_eq!(
+        attributes("flux submit --dry-run --retry=3 --retry-delay=2m true"),
+        json!([3, 120, null])
+    );
+    assert_eq!(
+        attributes("flux alloc --dry-run -n1 --no-requeue --requeue true"),
+        json!([null, null, true])
+    );
     assert_eq!(attributes(batch), json!([null, null, true]));
     assert_eq!(attributes(&format!("{batch} --no-requeue")), json!([null, null, false]));
-    assert_eq!(outside("flux bulksubmit --dry-run --retry={} true ::: 2"), "bulksubmit: submit --retry=2 true");
+    assert_eq!(
+        outside("flux bulksubmit --dry-run --retry={} true ::: 2"),
+        "bulksubmit: submit --retry=2 true"
+    );
 }
 
 #[test]
 fn a_bad_value_is_refused_by_name() {
     for (command, message) in [
         ("submit --retry=-1 true", "--retry: expected a number from 0 to 65535"),
-        ("submit --retry=1 --retry-delay=soon true", "--retry-delay: invalid duration"),
-        ("submit --retry=1 --retry-delay=inf true", "retry-delay: expected a finite"),
+        (
+            "submit --retry=1 --retry-delay=soon true",
+            "--retry-delay: invalid duration",
+        ),
+        (
+            "submit --retry=1 --retry-delay=inf true",
+            "retry-delay: expected a finite",
+        ),
         ("submit --retry=1 --no-requeue true", "retry implies requeue"),
         ("submit -S retry=1.5 true", "system.retry: invalid type"),
         ("alloc -n1 --retry=1", "need a command, or --bg"),

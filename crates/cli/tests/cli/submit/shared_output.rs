@@ -27,7 +27,10 @@ fn nothing_is_emptied_by_a_command_that_submits_nothing_or_shares_no_file() {
          flux submit --quiet --urgency=hold --cc=1-2 --output=/dev/stdout true >>all
          cat all own1",
     );
-    assert_mentions(&output, &["2\n", "for the input never", "write over each other", "kept\nkept"]);
+    assert_mentions(
+        &output,
+        &["2\n", "for the input never", "write over each other", "kept\nkept"],
+    );
 }
 
 #[test]

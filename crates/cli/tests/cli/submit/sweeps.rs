@@ -55,7 +55,15 @@ fn a_bad_input_submits_nothing() {
          fails flux bulksubmit echo {} </dev/null
          echo jobs: $(flux jobs -ano {id} | wc -l)",
     );
-    assert_mentions(&output, &["for the input many: -t", "write {0} to use an input again", "is empty", "jobs: 0"]);
+    assert_mentions(
+        &output,
+        &[
+            "for the input many: -t",
+            "write {0} to use an input again",
+            "is empty",
+            "jobs: 0",
+        ],
+    );
 }
 
 #[test]

@@ -30,14 +30,20 @@ pub struct Audit {
 
 impl Audit {
     pub fn new(command: &str, caller: UserId) -> Audit {
-        let mut audit = Audit { file: None, fields: Map::new() };
+        let mut audit = Audit {
+            file: None,
+            fields: Map::new(),
+        };
         audit.note("command", command);
         audit.note("caller", caller);
         audit
     }
 
     pub fn note(&mut self, key: &str, value: impl Display) {
-        self.fields.insert(key.into(), value.to_string().chars().take(LONGEST_VALUE).collect::<String>().into());
+        self.fields.insert(
+            key.into(),
+            value.to_string().chars().take(LONGEST_VALUE).collect::<String>().into(),
+        );
     }
 
     pub fn grant(&mut self) -> Result<()> {
@@ -47,13 +53,19 @@ impl Audit {
     /// Records a refusal, or the failure of a request that was granted.
     pub fn refuse(&mut self, cause: impl Display) {
         self.note("cause", cause);
-        let outcome = if self.fields.contains_key("outcome") { "failed" } else { "refused" };
-        self.write(outcome).unwrap_or_else(|error| print_error(&error.to_string()));
+        let outcome = if self.fields.contains_key("outcome") {
+            "failed"
+        } else {
+            "refused"
+        };
+        self.write(outcome)
+            .unwrap_or_else(|error| print_error(&error.to_string()));
     }
 
     fn write(&mut self, outcome: &str) -> Result<()> {
         self.note("outcome", outcome);
-        self.fields.insert("time".into(), SystemTime::UNIX_EPOCH.elapsed()?.as_secs().into());
+        self.fields
+            .insert("time".into(), SystemTime::UNIX_EPOCH.elapsed()?.as_secs().into());
         let line = serde_json::to_string(&self.fields)?;
         let (place, written) = match &self.file {
             Some(path) => (path.as_path(), append(path, line)),
@@ -65,7 +77,12 @@ impl Audit {
 
 fn append(path: &Path, line: String) -> Result<()> {
     site::check_path(path.parent().ok_or("it is not a file")?)?;
-    let mut file = File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)?;
+    let mut file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(path)?;
     site::check_path(path)?;
     Ok(file.write_all((line + "\n").as_bytes())?)
 }
@@ -73,6 +90,9 @@ fn append(path: &Path, line: String) -> Result<()> {
 fn send(line: String) -> Result<()> {
     let socket = UnixDatagram::unbound()?;
     socket.set_write_timeout(Some(SYSLOG_TIMEOUT))?;
-    socket.send_to(format!("<{PRIORITY}>flux-imp[{}]: {line}", std::process::id()).as_bytes(), SYSLOG)?;
+    socket.send_to(
+        format!("<{PRIORITY}>flux-imp[{}]: {line}", std::process::id()).as_bytes(),
+        SYSLOG,
+    )?;
     Ok(())
 }

@@ -70,10 +70,19 @@ pub fn exec(
             return Err(possible_node_fault(format_args!("can't contain the job: {error}")));
         }
     };
-    let shell_input = ShellInput { counters: cgroup.counters(&request.limits), request, owner, directory };
+    let shell_input = ShellInput {
+        counters: cgroup.counters(&request.limits),
+        request,
+        owner,
+        directory,
+    };
     let code = run_shell(shell, &account, &mut cgroup, &shell_input, limits, frontend);
     // A shell that ends normally has reported this itself.
-    let out_of_memory = if matches!(code, Ok(0)) { None } else { shell_input.counters.out_of_memory_message() };
+    let out_of_memory = if matches!(code, Ok(0)) {
+        None
+    } else {
+        shell_input.counters.out_of_memory_message()
+    };
     label::revoke(&cgroup);
     // The owner may have removed the cgroup as soon as it was empty.
     label.remove_directory();
@@ -99,12 +108,22 @@ pub fn owned_home(config: &config::ExecConfig, owner: UserId) -> Result<OwnCgrou
                 "the user {name:?} is not in exec.allowed-users or exec.nested-users"
             )));
         }
-        if home.enclosing().find_map(CgroupName::parse).is_none_or(|label| label.user != owner) {
-            return Err(format!("the user {:?} owns no resources outside a job of their own", account.name).into());
+        if home
+            .enclosing()
+            .find_map(CgroupName::parse)
+            .is_none_or(|label| label.user != owner)
+        {
+            return Err(format!(
+                "the user {:?} owns no resources outside a job of their own",
+                account.name
+            )
+            .into());
         }
     }
     if home.is_empty() {
-        Err(node_fault("can't contain a job, since no cgroup file system is writable"))
+        Err(node_fault(
+            "can't contain a job, since no cgroup file system is writable",
+        ))
     } else {
         Ok(home)
     }
@@ -113,8 +132,12 @@ pub fn owned_home(config: &config::ExecConfig, owner: UserId) -> Result<OwnCgrou
 fn choose_shell<'a>(config: &'a config::ExecConfig, wanted: Option<&str>) -> Result<&'a Path> {
     let mut shells = config.allowed_shells.iter();
     let shell = match wanted {
-        Some(path) => shells.find(|shell| *shell == path).ok_or(format!("{path:?} is not in exec.allowed-shells"))?,
-        None => shells.next().ok_or_else(|| node_fault("exec.allowed-shells is empty"))?,
+        Some(path) => shells
+            .find(|shell| *shell == path)
+            .ok_or(format!("{path:?} is not in exec.allowed-shells"))?,
+        None => shells
+            .next()
+            .ok_or_else(|| node_fault("exec.allowed-shells is empty"))?,
     };
     site::check_path(shell).map_err(possible_node_fault)?;
     Ok(shell)
@@ -135,7 +158,12 @@ fn check_ownership(home: &OwnCgroups, limits: &KernelLimits) -> Result<()> {
         return lacks(format!("{} of memory, but {}", size::format(wanted), size::format(own)));
     }
     let all = gpus::all();
-    match limits.gpus.iter().flatten().find(|path| !all.contains_key(*path) || gpus::is_withheld(path)) {
+    match limits
+        .gpus
+        .iter()
+        .flatten()
+        .find(|path| !all.contains_key(*path) || gpus::is_withheld(path))
+    {
         Some(path) => lacks(format!("the GPU {path:?}")),
         None => Ok(()),
     }
@@ -155,5 +183,10 @@ fn run_shell(
     input.rewind()?;
     let procs_files = cgroup.procs_files()?;
     let prepare = || user.assume(&procs_files).and_then(|()| limits.restore());
-    monitor::run(user.command(shell).arg(SHELL_ARGUMENT).stdin(input), prepare, frontend, ProgramKind::Shell)
+    monitor::run(
+        user.command(shell).arg(SHELL_ARGUMENT).stdin(input),
+        prepare,
+        frontend,
+        ProgramKind::Shell,
+    )
 }

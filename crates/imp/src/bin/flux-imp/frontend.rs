@@ -26,9 +26,14 @@ pub fn serve(monitor: Pid, mut pipe: PipeWriter, has_input: bool) -> Result<u8> 
     if has_input {
         let request = read_input();
         job = request.as_ref().ok().map(|request| request.job);
-        let text = request.map_or_else(|error| error.to_string().replace('\0', " "), |request| flatten(&request));
+        let text = request.map_or_else(
+            |error| error.to_string().replace('\0', " "),
+            |request| flatten(&request),
+        );
         // A monitor that has refused already does not listen.
-        let _ = pipe.write_all(&(text.len() as u64).to_ne_bytes()).and_then(|()| pipe.write_all(text.as_bytes()));
+        let _ = pipe
+            .write_all(&(text.len() as u64).to_ne_bytes())
+            .and_then(|()| pipe.write_all(text.as_bytes()));
     }
     use libc::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1, SIGUSR2};
     let signals = Blocked::only(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]);
@@ -63,12 +68,27 @@ fn read_input() -> Result<ExecRequest> {
     Ok(json::parse(&input)?)
 }
 
-fn flatten(ExecRequest { signed, job, adds_tasks, limits }: &ExecRequest) -> String {
-    let list = |paths: &Vec<PathBuf>| paths.iter().map(|path| format!("{} ", path.display())).collect::<String>();
+fn flatten(
+    ExecRequest {
+        signed,
+        job,
+        adds_tasks,
+        limits,
+    }: &ExecRequest,
+) -> String {
+    let list = |paths: &Vec<PathBuf>| {
+        paths
+            .iter()
+            .map(|path| format!("{} ", path.display()))
+            .collect::<String>()
+    };
     let KernelLimits { cpus, memory, gpus } = limits;
-    let [cpus, memory, gpus] =
-        [cpus.as_ref().map(ToString::to_string), memory.map(|bytes| bytes.to_string()), gpus.as_ref().map(list)]
-            .map(|part| part.unwrap_or_else(|| ABSENT.into()));
+    let [cpus, memory, gpus] = [
+        cpus.as_ref().map(ToString::to_string),
+        memory.map(|bytes| bytes.to_string()),
+        gpus.as_ref().map(list),
+    ]
+    .map(|part| part.unwrap_or_else(|| ABSENT.into()));
     format!("{}\0{adds_tasks}\0{cpus}\0{memory}\0{gpus}\0{signed}", job.0)
 }
 
@@ -76,7 +96,8 @@ fn flatten(ExecRequest { signed, job, adds_tasks, limits }: &ExecRequest) -> Str
 pub fn receive(pipe: &mut PipeReader) -> Result<ExecRequest> {
     let (mut length, mut text) = ([0; 8], String::new());
     pipe.read_exact(&mut length).or(Err("the caller gave no input"))?;
-    pipe.take(u64::from_ne_bytes(length).min(2 * LONGEST_INPUT)).read_to_string(&mut text)?;
+    pipe.take(u64::from_ne_bytes(length).min(2 * LONGEST_INPUT))
+        .read_to_string(&mut text)?;
     unflatten(&text).map_err(|error| format!("invalid input: {error}").into())
 }
 
@@ -90,7 +111,12 @@ fn unflatten(text: &str) -> Result<ExecRequest> {
         memory: memory.map(str::parse).transpose()?,
         gpus: gpus.map(|list| list.split_whitespace().map(PathBuf::from).collect()),
     };
-    Ok(ExecRequest { signed: signed.into(), job: JobId(job.parse()?), adds_tasks: adds_tasks.parse()?, limits })
+    Ok(ExecRequest {
+        signed: signed.into(),
+        job: JobId(job.parse()?),
+        adds_tasks: adds_tasks.parse()?,
+        limits,
+    })
 }
 
 #[cfg(test)]
@@ -100,7 +126,11 @@ mod tests {
     #[test]
     fn a_request_crosses_the_pipe_unchanged_or_not_at_all() {
         let parse = |text: &str| json::parse::<ExecRequest>(text.as_bytes()).unwrap();
-        for limits in ["{}", r#"{"gpus":[]}"#, r#"{"cpus":"0-3,8","memory":5,"gpus":["/dev/a","/dev/b"]}"#] {
+        for limits in [
+            "{}",
+            r#"{"gpus":[]}"#,
+            r#"{"cpus":"0-3,8","memory":5,"gpus":["/dev/a","/dev/b"]}"#,
+        ] {
             let request = parse(&format!(r#"{{"J":"a.b.c","job":7,"adds-tasks":true,"R":{limits}}}"#));
             assert_eq!(unflatten(&flatten(&request)).unwrap(), request);
         }

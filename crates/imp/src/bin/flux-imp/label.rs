@@ -27,13 +27,25 @@ impl CgroupName {
     pub fn new(owner: UserId, user: UserId, job: JobId) -> io::Result<CgroupName> {
         let mut random = [0; 8];
         getrandom(&mut random[..], GetRandomFlags::empty())?;
-        Ok(CgroupName { owner, user, job, random: u64::from_ne_bytes(random) })
+        Ok(CgroupName {
+            owner,
+            user,
+            job,
+            random: u64::from_ne_bytes(random),
+        })
     }
 
     pub fn parse(name: &str) -> Option<CgroupName> {
-        let ["flux-imp", owner, user, job, random] = name.split('.').collect::<Vec<_>>()[..] else { return None };
+        let ["flux-imp", owner, user, job, random] = name.split('.').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let (job, random) = (JobId(job.parse().ok()?), u64::from_str_radix(random, 16).ok()?);
-        Some(CgroupName { owner: owner.parse().ok()?, user: user.parse().ok()?, job, random })
+        Some(CgroupName {
+            owner: owner.parse().ok()?,
+            user: user.parse().ok()?,
+            job,
+            random,
+        })
     }
 
     pub fn directory(&self) -> PathBuf {
@@ -52,13 +64,21 @@ impl CgroupName {
 
 impl fmt::Display for CgroupName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "flux-imp.{}.{}.{}.{:016x}", self.owner, self.user, self.job.0, self.random)
+        write!(
+            out,
+            "flux-imp.{}.{}.{}.{:016x}",
+            self.owner, self.user, self.job.0, self.random
+        )
     }
 }
 
 /// Ends a job and the jobs of its own guests, whose IMPs die with it, and removes their cgroups and directories.
 pub fn revoke(cgroup: &Cgroup) {
-    for label in cgroup.destroy_and_list().iter().filter_map(|name| CgroupName::parse(name)) {
+    for label in cgroup
+        .destroy_and_list()
+        .iter()
+        .filter_map(|name| CgroupName::parse(name))
+    {
         label.remove_directory();
     }
 }

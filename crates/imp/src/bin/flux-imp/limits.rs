@@ -25,13 +25,19 @@ impl CallersLimits {
     pub fn lift() -> io::Result<CallersLimits> {
         let callers = CallersLimits(OURS.map(|(resource, _)| (resource, getrlimit(resource))));
         for (resource, current) in OURS {
-            let maximum = getrlimit(resource).maximum.zip(current).map(|(hard, soft)| hard.max(soft));
+            let maximum = getrlimit(resource)
+                .maximum
+                .zip(current)
+                .map(|(hard, soft)| hard.max(soft));
             setrlimit(resource, Rlimit { current, maximum })?;
         }
         Ok(callers)
     }
 
     pub fn restore(&self) -> io::Result<()> {
-        Ok(self.0.iter().try_for_each(|(resource, limit)| setrlimit(*resource, *limit))?)
+        Ok(self
+            .0
+            .iter()
+            .try_for_each(|(resource, limit)| setrlimit(*resource, *limit))?)
     }
 }

@@ -54,11 +54,17 @@ impl fmt::Display for NodeError {
 impl Error for NodeError {}
 
 fn node_fault(cause: impl fmt::Display) -> Box<dyn Error> {
-    Box::new(NodeError { cause: cause.to_string(), exit_code: NODE_FAULT })
+    Box::new(NodeError {
+        cause: cause.to_string(),
+        exit_code: NODE_FAULT,
+    })
 }
 
 fn possible_node_fault(cause: impl fmt::Display) -> Box<dyn Error> {
-    Box::new(NodeError { cause: cause.to_string(), exit_code: POSSIBLE_NODE_FAULT })
+    Box::new(NodeError {
+        cause: cause.to_string(),
+        exit_code: POSSIBLE_NODE_FAULT,
+    })
 }
 
 enum ImpCommand {
@@ -81,12 +87,20 @@ fn print_error(message: &str) {
 fn start() -> Result<u8> {
     let environment: Vec<_> = std::env::vars_os().collect();
     system::forget_caller()?;
-    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    let arguments: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into())
+        .collect();
     let print = |line: String| Ok(writeln!(io::stdout(), "flux-imp{line}").map(|()| 0)?);
     let command = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["version"] => return print(format!(" v{}", env!("CARGO_PKG_VERSION"))),
         ["whoami"] => {
-            let (uid, euid, gid, egid) = (getuid().as_raw(), geteuid().as_raw(), getgid().as_raw(), getegid().as_raw());
+            let (uid, euid, gid, egid) = (
+                getuid().as_raw(),
+                geteuid().as_raw(),
+                getgid().as_raw(),
+                getegid().as_raw(),
+            );
             return print(format!(": uid={uid} euid={euid} gid={gid} egid={egid}"));
         }
         ["exec"] => ImpCommand::Exec,

@@ -41,11 +41,23 @@ pub fn run(
     };
     drop(report);
     watch(child, frontend, kind)?;
-    let options = if kind == ProgramKind::Shell { WaitOptions::NOHANG } else { WaitOptions::empty() };
-    let Some((_, status)) = waitpid(Some(child), options)? else { return Ok(128 + libc::SIGKILL as u8) };
+    let options = if kind == ProgramKind::Shell {
+        WaitOptions::NOHANG
+    } else {
+        WaitOptions::empty()
+    };
+    let Some((_, status)) = waitpid(Some(child), options)? else {
+        return Ok(128 + libc::SIGKILL as u8);
+    };
     match io::read_to_string(failure)?.as_str() {
-        "" => Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(1) as u8),
-        cause => Err(possible_node_fault(format_args!("can't start {}: {cause}", command.get_program().display()))),
+        "" => Ok(status
+            .exit_status()
+            .or(status.terminating_signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8),
+        cause => Err(possible_node_fault(format_args!(
+            "can't start {}: {cause}",
+            command.get_program().display()
+        ))),
     }
 }
 

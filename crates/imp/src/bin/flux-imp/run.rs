@@ -27,7 +27,10 @@ pub fn run(
     audit: &mut Audit,
 ) -> Result<u8> {
     audit.note("name", name);
-    let script = config.run.get(name).ok_or(format!("the configuration has no table run.{name}"))?;
+    let script = config
+        .run
+        .get(name)
+        .ok_or(format!("the configuration has no table run.{name}"))?;
     let account = Account::of(caller)?;
     if !script.allowed_users.include(&account) {
         return Err(format!("the user {:?} is not in run.{name}.allowed-users", account.name).into());
@@ -38,9 +41,15 @@ pub fn run(
         _ => return Err(format!("the table run.{name} needs either a path or a directory").into()),
     };
     let mut variables = Vec::new();
-    for (name, value) in environment.iter().filter_map(|(name, value)| Some((name.to_str()?, value))) {
-        let fits =
-            |pattern: &String| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
+    for (name, value) in environment
+        .iter()
+        .filter_map(|(name, value)| Some((name.to_str()?, value)))
+    {
+        let fits = |pattern: &String| {
+            pattern
+                .strip_suffix('*')
+                .map_or(pattern == name, |start| name.starts_with(start))
+        };
         let key = ALWAYS.iter().find(|(always, _)| *always == name).map(|(_, key)| key);
         if let Some(key) = key {
             audit.note(key, value.display());
@@ -56,9 +65,17 @@ pub fn run(
             let _ = io::stderr().write_all(format!("{SCRIPT_BEGINS}{}\n", path.display()).as_bytes());
         }
         let mut command = root.command(&path);
-        command.envs(variables.iter().copied()).env("FLUX_OWNER_USERID", caller.to_string()).stdin(Stdio::null());
+        command
+            .envs(variables.iter().copied())
+            .env("FLUX_OWNER_USERID", caller.to_string())
+            .stdin(Stdio::null());
         // Nothing is printed after a failure, so that the last line is the script's own error.
-        match monitor::run(&mut command, || root.assume(&[]), frontend.try_clone()?, ProgramKind::Script)? {
+        match monitor::run(
+            &mut command,
+            || root.assume(&[]),
+            frontend.try_clone()?,
+            ProgramKind::Script,
+        )? {
             0 => {}
             code => return Ok(code),
         }

@@ -30,7 +30,10 @@ const UNUSED_ENDINGS: [&str; 11] = [
 
 /// The scripts to run, in order of name. Only root can have changed them.
 pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
-    if directory.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+    if directory
+        .symlink_metadata()
+        .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    {
         report_skipped(directory, "it does not exist");
         return Ok(Vec::new());
     }
@@ -65,7 +68,11 @@ fn reason_to_skip(path: &Path) -> Result<Option<&'static str>> {
     let mut start = Vec::new();
     File::open(path)?.take(2).read_to_end(&mut start)?;
     if start == b"#!" {
-        return Err(format!("{} is not executable: chmod +x it, or end its name with .disabled", path.display()).into());
+        return Err(format!(
+            "{} is not executable: chmod +x it, or end its name with .disabled",
+            path.display()
+        )
+        .into());
     }
     Ok(Some("it is not executable"))
 }

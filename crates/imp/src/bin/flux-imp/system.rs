@@ -19,10 +19,16 @@ use crate::Result;
 
 /// Resets the state that the caller controls: variables, descriptors, the directory, the umask and signals.
 pub fn forget_caller() -> io::Result<()> {
-    let open = fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    let open = fs::read_dir("/proc/self/fd")?
+        .map(|entry| Ok(entry?.file_name()))
+        .collect::<io::Result<Vec<_>>>()?;
     // SAFETY: nothing in this process yet owns a descriptor above 2, or holds a pointer into the environment.
     unsafe {
-        for number in open.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|number| *number > 2) {
+        for number in open
+            .iter()
+            .filter_map(|name| name.to_str()?.parse().ok())
+            .filter(|number| *number > 2)
+        {
             libc::close(number);
         }
         libc::clearenv();
@@ -39,7 +45,11 @@ pub fn forget_caller() -> io::Result<()> {
 pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, the child may go on as the parent would.
     let pid = unsafe { libc::fork() };
-    if pid < 0 { Err(io::Error::last_os_error()) } else { Ok(Pid::from_raw(pid)) }
+    if pid < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(Pid::from_raw(pid))
+    }
 }
 
 /// Sets the real, effective and saved ids. For a user other than root there is no way back.
@@ -92,10 +102,16 @@ impl Account {
     pub fn of(id: UserId) -> Result<Account> {
         // SAFETY: the result is null, or an entry with C strings that lasts until the next such call.
         unsafe {
-            let entry =
-                libc::getpwuid(id.0).as_ref().ok_or_else(|| format!("user {id} has no account on this node"))?;
+            let entry = libc::getpwuid(id.0)
+                .as_ref()
+                .ok_or_else(|| format!("user {id} has no account on this node"))?;
             let home = OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into();
-            Ok(Account { id, name: CStr::from_ptr(entry.pw_name).into(), home, group: entry.pw_gid })
+            Ok(Account {
+                id,
+                name: CStr::from_ptr(entry.pw_name).into(),
+                home,
+                group: entry.pw_gid,
+            })
         }
     }
 
@@ -110,8 +126,17 @@ impl Account {
     /// A command whose environment has only the variables of a login as this user.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let (mut command, name) = (Command::new(program), OsStr::from_bytes(self.name.to_bytes()));
-        let path = if self.id.0 == 0 { "/usr/sbin:/usr/bin:/sbin:/bin" } else { "/usr/local/bin:/usr/bin:/bin" };
-        command.env_clear().env("PATH", path).env("HOME", &self.home).env("USER", name).env("LOGNAME", name);
+        let path = if self.id.0 == 0 {
+            "/usr/sbin:/usr/bin:/sbin:/bin"
+        } else {
+            "/usr/local/bin:/usr/bin:/bin"
+        };
+        command
+            .env_clear()
+            .env("PATH", path)
+            .env("HOME", &self.home)
+            .env("USER", name)
+            .env("LOGNAME", name);
         command
     }
 

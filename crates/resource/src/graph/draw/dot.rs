@@ -12,10 +12,18 @@ impl Graph {
     /// One subsystem, or all, as DOT. Vertices in use are filled, and edges other than containment are dashed.
     pub fn dot<'a>(&'a self, subsystem: Option<&'a str>, usage: &'a UsageMarks) -> impl Display + 'a {
         let subsystems = subsystem.map_or_else(|| self.subsystems(), |only| vec![only]);
-        let is_linked = |place, name| self.parents(place, name).chain(self.children(place, name)).next().is_some();
+        let is_linked = |place, name| {
+            self.parents(place, name)
+                .chain(self.children(place, name))
+                .next()
+                .is_some()
+        };
         fmt::from_fn(move |out| {
             writeln!(out, "digraph resources {{\n  rankdir=LR;\n  node [shape=box];")?;
-            for place in self.places().filter(|&place| subsystem.is_none_or(|name| is_linked(place, name))) {
+            for place in self
+                .places()
+                .filter(|&place| subsystem.is_none_or(|name| is_linked(place, name)))
+            {
                 self.write_vertex(place, usage, out)?;
                 for name in &subsystems {
                     self.write_edges_to(place, name, out)?;
@@ -34,7 +42,12 @@ impl Graph {
         }
         let idle = usage.busy(self, place).is_empty() && usage.taken(self, place) == 0;
         let style = if idle { "" } else { ", style=filled" };
-        writeln!(out, "  {} [label={}{style}];", quoted(&self.key(place)), quoted(&label.join(", ")))
+        writeln!(
+            out,
+            "  {} [label={}{style}];",
+            quoted(&self.key(place)),
+            quoted(&label.join(", "))
+        )
     }
 
     fn write_edges_to(&self, place: Place, subsystem: &str, out: &mut Formatter) -> fmt::Result {

@@ -25,22 +25,32 @@ pub struct UsageMarks {
 
 impl UsageMarks {
     fn notes_on(&self, rank: Rank) -> impl Iterator<Item = &str> {
-        self.notes.iter().filter(move |(_, ranks)| ranks.contains(rank.0)).map(|(note, _)| note.as_str())
+        self.notes
+            .iter()
+            .filter(move |(_, ranks)| ranks.contains(rank.0))
+            .map(|(note, _)| note.as_str())
     }
 
     /// The ids that are in use, of those that a core or GPU vertex stands for.
     fn busy(&self, graph: &Graph, place: Place) -> Idset {
         let held = graph.rank(place).and_then(|rank| self.allocated.children(rank));
-        let busy = graph
-            .part(place)
-            .zip(held)
-            .map(|(part, held)| part.ids.intersection(if part.pool.is(kind::CORE) { &held.cores } else { &held.gpus }));
+        let busy = graph.part(place).zip(held).map(|(part, held)| {
+            part.ids.intersection(if part.pool.is(kind::CORE) {
+                &held.cores
+            } else {
+                &held.gpus
+            })
+        });
         busy.unwrap_or_default()
     }
 
     /// How much is in use of any other pool.
     fn taken(&self, graph: &Graph, place: Place) -> u64 {
-        if self.pools.is_empty() { 0 } else { self.pools.get(&*graph.identity(place).key()).copied().unwrap_or(0) }
+        if self.pools.is_empty() {
+            0
+        } else {
+            self.pools.get(&*graph.identity(place).key()).copied().unwrap_or(0)
+        }
     }
 }
 
@@ -68,6 +78,11 @@ fn labels_of(pool: &Pool) -> Vec<String> {
         Some(Value::String(_)) | None => name.clone(),
         Some(other) => format!("{name}={other}"),
     };
-    let labels = [&pool.properties, &pool.tags].into_iter().flat_map(|Labels(labels)| labels);
-    labels.map(shown).chain(pool.is_down().then(|| "down".to_owned())).collect()
+    let labels = [&pool.properties, &pool.tags]
+        .into_iter()
+        .flat_map(|Labels(labels)| labels);
+    labels
+        .map(shown)
+        .chain(pool.is_down().then(|| "down".to_owned()))
+        .collect()
 }

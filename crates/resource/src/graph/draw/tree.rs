@@ -13,8 +13,15 @@ use crate::graph::{CONTAINMENT, Graph, MAX_DEPTH, PartId, Place, ShapeId};
 /// The traits that vertices must have in common to share a line, beside their type, size and labels.
 #[derive(PartialEq, Eq, Hash)]
 enum LineKey<'a> {
-    Node { shape: ShapeId, busy: Option<&'a Children>, taken: Vec<u64>, notes: Vec<&'a str> },
-    Leaf { taken: u64 },
+    Node {
+        shape: ShapeId,
+        busy: Option<&'a Children>,
+        taken: Vec<u64>,
+        notes: Vec<&'a str>,
+    },
+    Leaf {
+        taken: u64,
+    },
     Unique(Place),
 }
 
@@ -30,7 +37,12 @@ impl Graph {
     /// One subsystem as a tree. Nodes that are built and used alike share their lines, and so do like leaves.
     pub fn tree<'a>(&'a self, subsystem: &'a str, usage: &'a UsageMarks) -> impl Display + 'a {
         fmt::from_fn(move |out| {
-            let mut tree = TreeDrawing { graph: self, subsystem, usage, drawn: FxHashSet::default() };
+            let mut tree = TreeDrawing {
+                graph: self,
+                subsystem,
+                usage,
+                drawn: FxHashSet::default(),
+            };
             for alike in tree.group(self.roots(subsystem)) {
                 tree.write(&alike, "", 0, out)?;
             }
@@ -43,17 +55,29 @@ impl<'a> TreeDrawing<'a> {
     fn likeness(&self, place: Place) -> LineKey<'a> {
         let Self { graph, usage, .. } = *self;
         let is_leaf = graph.children(place, self.subsystem).next().is_none();
-        match graph.vertex(place.vertex).node.as_ref().filter(|_| place.part.is_none()) {
+        match graph
+            .vertex(place.vertex)
+            .node
+            .as_ref()
+            .filter(|_| place.part.is_none())
+        {
             Some(node) if is_leaf || self.subsystem == CONTAINMENT => {
-                let parts = graph.shape(node.shape).inside(None).filter(|_| !is_leaf && !usage.pools.is_empty());
+                let parts = graph
+                    .shape(node.shape)
+                    .inside(None)
+                    .filter(|_| !is_leaf && !usage.pools.is_empty());
                 LineKey::Node {
                     shape: node.shape,
                     busy: usage.allocated.children(node.rank).filter(|_| !is_leaf),
-                    taken: parts.map(|part| usage.taken(graph, Place::part(place.vertex, PartId(part)))).collect(),
+                    taken: parts
+                        .map(|part| usage.taken(graph, Place::part(place.vertex, PartId(part))))
+                        .collect(),
                     notes: usage.notes_on(node.rank).collect(),
                 }
             }
-            None if is_leaf => LineKey::Leaf { taken: usage.taken(graph, place) },
+            None if is_leaf => LineKey::Leaf {
+                taken: usage.taken(graph, place),
+            },
             _ => LineKey::Unique(place),
         }
     }
@@ -85,7 +109,11 @@ impl<'a> TreeDrawing<'a> {
         }
         let below = self.group(self.graph.children(alike[0], self.subsystem));
         for (index, alike) in below.iter().enumerate() {
-            let (branch, trunk) = if index + 1 < below.len() { ("├─ ", "│  ") } else { ("└─ ", "   ") };
+            let (branch, trunk) = if index + 1 < below.len() {
+                ("├─ ", "│  ")
+            } else {
+                ("└─ ", "   ")
+            };
             write!(out, "{indent}{branch}")?;
             self.write(alike, &format!("{indent}{trunk}"), depth + 1, out)?;
         }
@@ -106,7 +134,9 @@ impl<'a> TreeDrawing<'a> {
         match (graph.rank(first), first.part) {
             (Some(rank), None) => remarks.extend(usage.notes_on(rank).map(String::from)),
             (Some(_), Some(_)) => {
-                let busy = alike.iter().fold(Idset::new(), |busy, &place| busy.union(&usage.busy(graph, place)));
+                let busy = alike
+                    .iter()
+                    .fold(Idset::new(), |busy, &place| busy.union(&usage.busy(graph, place)));
                 remarks.extend((!busy.is_empty()).then(|| format!("in use: {busy}")));
             }
             (None, _) if usage.allocated.is_empty() || alike.len() > 1 => {}

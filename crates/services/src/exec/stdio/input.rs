@@ -106,7 +106,10 @@ impl InheritedInput {
                 continue;
             }
             let mut io: Io = entry.context_as().map_err(|_| damaged())?;
-            let tasks = (io.rank != "all").then(|| io.rank.parse()).transpose().map_err(|_| damaged())?;
+            let tasks = (io.rank != "all")
+                .then(|| io.rank.parse())
+                .transpose()
+                .map_err(|_| damaged())?;
             let data = io.take_bytes().map_err(|_| damaged())?;
             total += data.len() as u64;
             if total > RECORDED_INPUT {
@@ -117,7 +120,11 @@ impl InheritedInput {
                     last.data.extend(data);
                     last.eof = io.eof;
                 }
-                _ => pieces.push(InputPiece { tasks, data, eof: io.eof }),
+                _ => pieces.push(InputPiece {
+                    tasks,
+                    data,
+                    eof: io.eof,
+                }),
             }
         }
         Ok(InheritedInput { pieces, writers })
@@ -153,7 +160,11 @@ impl JobInput {
     pub fn take_inherited(&mut self, is_resumable: bool) -> Vec<Action> {
         let mut actions = Vec::new();
         for (number, InputPiece { tasks, data, eof }) in (1..).zip(mem::take(&mut self.inherited.pieces)) {
-            let action = Action::Input { tasks, data: data.into(), eof };
+            let action = Action::Input {
+                tasks,
+                data: data.into(),
+                eof,
+            };
             actions.push(numbered(action, INHERITED_SERIES, number, is_resumable));
         }
         actions
@@ -176,17 +187,32 @@ impl JobInput {
         logs: &mut Logs,
     ) -> Result<Action, Error> {
         if !self.is_accepted {
-            return Err(Error::new(Errno::EROFS, "the job's input does not come from the instance"));
+            return Err(Error::new(
+                Errno::EROFS,
+                "the job's input does not come from the instance",
+            ));
         }
-        if let Some(last) = piece.ranks.as_ref().and_then(Idset::last).filter(|last| *last >= self.task_count) {
-            return Err(Error::invalid(format_args!("the job has {} tasks, and no task {last}", self.task_count)));
+        if let Some(last) = piece
+            .ranks
+            .as_ref()
+            .and_then(Idset::last)
+            .filter(|last| *last >= self.task_count)
+        {
+            return Err(Error::invalid(format_args!(
+                "the job has {} tasks, and no task {last}",
+                self.task_count
+            )));
         }
         let is_among = |writers: &BTreeMap<u64, u64>| {
             numbering.is_some_and(|(writer, number)| writers.get(&writer).is_some_and(|last| *last >= number))
         };
         if is_among(&self.inherited.writers) {
             // The writer has missed an earlier attempt's answer. The tasks have had the piece with the inherited input.
-            return Ok(Action::Input { tasks: None, data: Bytes::new(), eof: false });
+            return Ok(Action::Input {
+                tasks: None,
+                data: Bytes::new(),
+                eof: false,
+            });
         }
         if !is_among(&logs.durable.state.counts.writers) {
             self.record(&piece, numbering, logs)?;
@@ -195,7 +221,11 @@ impl JobInput {
             let (series, last) = self.own_series.unwrap_or((logs.now.as_micros(), 0));
             *self.own_series.insert((series, last + 1))
         });
-        let action = Action::Input { tasks: piece.ranks, data: piece.data, eof: piece.eof };
+        let action = Action::Input {
+            tasks: piece.ranks,
+            data: piece.data,
+            eof: piece.eof,
+        };
         Ok(numbered(action, series, number, is_resumable))
     }
 
@@ -234,5 +264,9 @@ impl JobInput {
 
 /// Orders need numbers only where they may be repeated.
 fn numbered(action: Action, series: u64, number: u64, is_resumable: bool) -> Action {
-    if is_resumable { Action::Once(Series::Input(series), number, Box::new(action)) } else { action }
+    if is_resumable {
+        Action::Once(Series::Input(series), number, Box::new(action))
+    } else {
+        action
+    }
 }

@@ -84,7 +84,10 @@ impl Logs<'_> {
     }
 
     pub fn redirect_output(&mut self, stream: Stream, tasks: &Idset, path: &str) {
-        self.output_event("redirect", &json!({"stream": stream.name(), "rank": tasks, "path": path}));
+        self.output_event(
+            "redirect",
+            &json!({"stream": stream.name(), "rank": tasks, "path": path}),
+        );
     }
 
     pub(super) fn output(&mut self, stream: Stream, task: u32, data: &[u8]) {
@@ -98,7 +101,14 @@ impl Logs<'_> {
     }
 
     pub(super) fn end_output(&mut self, stream: Stream, ranks: &str) {
-        self.output_event("data", &End { stream: stream.name(), rank: ranks, eof: true });
+        self.output_event(
+            "data",
+            &End {
+                stream: stream.name(),
+                rank: ranks,
+                eof: true,
+            },
+        );
     }
 
     pub(super) fn input(&mut self, tasks: Option<&Idset>, data: &[u8], eof: bool) {
@@ -108,7 +118,16 @@ impl Logs<'_> {
             self.data(GuestLog::Input, "stdin", rank, data);
         }
         if eof {
-            self.record.append(GuestLog::Input, self.now, "data", &End { stream: "stdin", rank, eof });
+            self.record.append(
+                GuestLog::Input,
+                self.now,
+                "data",
+                &End {
+                    stream: "stdin",
+                    rank,
+                    eof,
+                },
+            );
         }
     }
 
@@ -134,25 +153,47 @@ impl Logs<'_> {
             log,
             self.now,
             "header",
-            &HeaderContext { version: 1, encoding, count, options: ForEach(&[], ()) },
+            &HeaderContext {
+                version: 1,
+                encoding,
+                count,
+                options: ForEach(&[], ()),
+            },
         );
     }
 
     /// Text is stored as it is, and other data in base64. So is text with a NUL, which flux-core's readers refuse.
     fn data(&mut self, log: GuestLog, stream: &str, rank: &str, data: &[u8]) {
-        let Some(lines) = self.record.data_buffer(log) else { return };
+        let Some(lines) = self.record.data_buffer(log) else {
+            return;
+        };
         lines.reserve(data.len() + data.len() / 16 + 128);
         match str::from_utf8(data) {
             Ok(data) if memchr::memchr(0, data.as_bytes()).is_none() => {
                 // The text comes last in its line. So the event is written with an empty text, which is then replaced.
-                eventlog::append(lines, self.now, "data", &DataContext { stream, rank, encoding: None, data: "" });
+                eventlog::append(
+                    lines,
+                    self.now,
+                    "data",
+                    &DataContext {
+                        stream,
+                        rank,
+                        encoding: None,
+                        data: "",
+                    },
+                );
                 lines.truncate(lines.len() - b"\"\"}}\n".len());
                 quote(data, lines);
                 lines.extend_from_slice(b"}}\n");
             }
             _ => {
                 let data = Base64Display::new(data, &BASE64);
-                let event = DataContext { stream, rank, encoding: Some("base64"), data: format_args!("{data}") };
+                let event = DataContext {
+                    stream,
+                    rank,
+                    encoding: Some("base64"),
+                    data: format_args!("{data}"),
+                };
                 eventlog::append(lines, self.now, "data", &event);
             }
         }

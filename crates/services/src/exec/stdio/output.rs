@@ -33,7 +33,14 @@ enum SharedFileWriter {
 impl OutputState {
     pub fn new(step: StepId) -> OutputState {
         let ranks = Idset::new();
-        OutputState { step, ranks, sinks: None, task_count: 0, limit: u64::MAX, shared_files: SharedFileWriter::None }
+        OutputState {
+            step,
+            ranks,
+            sinks: None,
+            task_count: 0,
+            limit: u64::MAX,
+            shared_files: SharedFileWriter::None,
+        }
     }
 
     pub fn begin(&mut self, ranks: &Idset) {
@@ -72,7 +79,10 @@ impl OutputState {
         let Some(room) = room else { return };
         let kept = &output.data[..output.data.len().min(usize::try_from(room).unwrap_or(usize::MAX))];
         if self.sink(stream) == Sink::ExecLog {
-            let (rank, data) = (self.ranks.nth(output.task as usize).unwrap_or(0), String::from_utf8_lossy(kept));
+            let (rank, data) = (
+                self.ranks.nth(output.task as usize).unwrap_or(0),
+                String::from_utf8_lossy(kept),
+            );
             let context =
                 json!({"component": "job-shell", "stream": stream.name(), "rank": rank.to_string(), "data": data});
             return logs.record.event(logs.now, "log", &context);
@@ -80,7 +90,10 @@ impl OutputState {
         logs.output(stream, output.task, kept);
         if kept.len() < output.data.len() {
             let limit = size::format(self.limit);
-            let message = format!("{} has reached the output.limit of {limit}; the rest is dropped", stream.name());
+            let message = format!(
+                "{} has reached the output.limit of {limit}; the rest is dropped",
+                stream.name()
+            );
             self.warn(message, logs, outbox);
         }
     }
@@ -108,11 +121,18 @@ impl OutputState {
             return logs.begin_output(0);
         }
         let tasks = Idset::below(self.task_count).to_string();
-        for stream in Stream::BOTH.into_iter().filter(|&stream| self.sink(stream) == Sink::Kvs) {
+        for stream in Stream::BOTH
+            .into_iter()
+            .filter(|&stream| self.sink(stream) == Sink::Kvs)
+        {
             let written = logs.durable.state.counts.written[stream as usize];
             if written > self.limit {
                 let dropped = written - self.limit;
-                self.warn(format!("{}: {dropped} of {written} bytes were dropped", stream.name()), logs, outbox);
+                self.warn(
+                    format!("{}: {dropped} of {written} bytes were dropped", stream.name()),
+                    logs,
+                    outbox,
+                );
             }
             logs.end_output(stream, &tasks);
         }
@@ -120,7 +140,11 @@ impl OutputState {
 
     /// The rank that has shared files which are not yet closed, if there is one.
     pub fn file_writer(&self) -> Idset {
-        if self.shared_files == SharedFileWriter::None { Idset::new() } else { self.leader() }
+        if self.shared_files == SharedFileWriter::None {
+            Idset::new()
+        } else {
+            self.leader()
+        }
     }
 
     pub fn has_open_shared_files(&self) -> bool {
@@ -147,7 +171,11 @@ impl OutputState {
 
     /// Keeps a job that is being killed from waiting for a file whose writes hang.
     pub fn abandon_shared_files(&mut self, active: &Idset, is_in_sync: bool, outbox: &mut OrderOutbox) {
-        outbox.send(self.step, self.file_writer().difference(active), Action::Terminate(libc::SIGKILL));
+        outbox.send(
+            self.step,
+            self.file_writer().difference(active),
+            Action::Terminate(libc::SIGKILL),
+        );
         if self.shared_files == SharedFileWriter::Closing && is_in_sync {
             self.on_shared_files_closed();
         }

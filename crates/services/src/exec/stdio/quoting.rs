@@ -11,7 +11,9 @@ pub(super) fn quote(text: &str, out: &mut Vec<u8>) {
     loop {
         let (plain, after) = rest.split_at(plain_length(rest));
         out.extend_from_slice(plain);
-        let Some((&special, after)) = after.split_first() else { break };
+        let Some((&special, after)) = after.split_first() else {
+            break;
+        };
         match special {
             b'\n' => out.extend_from_slice(br"\n"),
             b'\t' => out.extend_from_slice(br"\t"),
@@ -41,7 +43,11 @@ fn plain_length(bytes: &[u8]) -> usize {
             return 8 * index + found.trailing_zeros() as usize / 8;
         }
     }
-    8 * words.len() + tail.iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
+    8 * words.len()
+        + tail
+            .iter()
+            .take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\')
+            .count()
 }
 
 #[cfg(test)]

@@ -23,7 +23,11 @@ struct Store {
 
 impl Store {
     fn logs(&mut self) -> Logs<'_> {
-        Logs { record: &mut self.record, durable: &mut self.durable, now: Timestamp::from_secs(1) }
+        Logs {
+            record: &mut self.record,
+            durable: &mut self.durable,
+            now: Timestamp::from_secs(1),
+        }
     }
 
     /// The text of the only log that was written.
@@ -39,20 +43,37 @@ impl Store {
 fn attempt_after(earlier: Option<&mut Store>) -> Result<(JobInput, Store), String> {
     let (mut input, mut store) = (JobInput::default(), Store::default());
     if let Some(earlier) = earlier {
-        input.inherit(InheritedInput::parse(earlier.text().as_bytes(), earlier.durable.state.counts.writers.clone())?);
+        input.inherit(InheritedInput::parse(
+            earlier.text().as_bytes(),
+            earlier.durable.state.counts.writers.clone(),
+        )?);
     }
     input.record_inherited(&mut store.logs());
-    input.open(&StepInfo { task_count: 2, ..StepInfo::default() });
+    input.open(&StepInfo {
+        task_count: 2,
+        ..StepInfo::default()
+    });
     Ok((input, store))
 }
 
 fn send(input: &mut JobInput, store: &mut Store, number: u64, data: &[u8]) -> (Vec<u8>, bool) {
-    let piece = Stdin { id: JOB, ranks: None, data: data.to_vec().into(), eof: data.is_empty() };
-    contents(input.accept(piece, Some((7, number)), false, &mut store.logs()).unwrap())
+    let piece = Stdin {
+        id: JOB,
+        ranks: None,
+        data: data.to_vec().into(),
+        eof: data.is_empty(),
+    };
+    contents(
+        input
+            .accept(piece, Some((7, number)), false, &mut store.logs())
+            .unwrap(),
+    )
 }
 
 fn contents(action: Action) -> (Vec<u8>, bool) {
-    let Action::Input { data, eof, .. } = action else { panic!("expected input") };
+    let Action::Input { data, eof, .. } = action else {
+        panic!("expected input")
+    };
     (data.to_vec(), eof)
 }
 
@@ -89,14 +110,34 @@ fn output_stops_at_its_limit_and_a_shared_file_is_written_by_the_first_rank() {
     let mut output = OutputState::new(StepId::main(AttemptId::first(JOB)));
     output.begin(&"3-4".parse().unwrap());
     let sinks = [Sink::Kvs, Sink::SharedFile];
-    output.open(&StepInfo { task_count: 2, sinks, output_limit: Some(4), ..StepInfo::default() });
-    for (stream, data) in [(Stream::Stderr, "error"), (Stream::Stdout, "abcdef"), (Stream::Stdout, "ghi")] {
-        output.write(Output { stream, task: 0, data: data.into() }, &mut store.logs(), &mut outbox);
+    output.open(&StepInfo {
+        task_count: 2,
+        sinks,
+        output_limit: Some(4),
+        ..StepInfo::default()
+    });
+    for (stream, data) in [
+        (Stream::Stderr, "error"),
+        (Stream::Stdout, "abcdef"),
+        (Stream::Stdout, "ghi"),
+    ] {
+        output.write(
+            Output {
+                stream,
+                task: 0,
+                data: data.into(),
+            },
+            &mut store.logs(),
+            &mut outbox,
+        );
     }
     output.end(&mut store.logs(), &mut outbox);
 
     let text = store.text();
-    assert!(text.contains(r#""data":"abcd""#) && text.contains("5 of 9 bytes were dropped"), "{text}");
+    assert!(
+        text.contains(r#""data":"abcd""#) && text.contains("5 of 9 bytes were dropped"),
+        "{text}"
+    );
     assert!(!text.contains("ghi") && !text.contains("error"), "{text}");
     assert!(matches!(&outbox.0[0].action, Action::Write(piece) if piece.data == "error"));
     assert!(outbox.0.iter().all(|order| order.ranks == Idset::single(3)));

@@ -38,7 +38,10 @@ impl ExitTimeout {
             |jobspec: serde_json::Value| !jobspec["attributes"]["system"]["shell"]["options"][OPTION].is_null();
         // Few jobspecs have the word, and the others are not parsed.
         let is_explicit = jobspec.get().contains(OPTION) && serde_json::from_str(jobspec.get()).is_ok_and(has_option);
-        ExitTimeout { is_explicit, ..ExitTimeout::default() }
+        ExitTimeout {
+            is_explicit,
+            ..ExitTimeout::default()
+        }
     }
 
     pub fn on_exit(&mut self, task: StartedTask, now: Timestamp) {
@@ -48,12 +51,20 @@ impl ExitTimeout {
             self.first_failure.get_or_insert(task);
         }
         if has_failed || self.is_explicit {
-            self.started.get_or_insert(FirstExit { since: now, task, left_mpi: false });
+            self.started.get_or_insert(FirstExit {
+                since: now,
+                task,
+                left_mpi: false,
+            });
         }
     }
 
     pub fn on_unfinalized_exit(&mut self, task: StartedTask, now: Timestamp) {
-        self.started.get_or_insert(FirstExit { since: now, task, left_mpi: true });
+        self.started.get_or_insert(FirstExit {
+            since: now,
+            task,
+            left_mpi: true,
+        });
     }
 
     /// Notes whether some nodes are in a PMI barrier that others have not entered.
@@ -64,9 +75,19 @@ impl ExitTimeout {
 
     /// Why and since when the timeout runs, if it does. A task that has failed takes the blame from one that has not.
     pub fn trigger(&self) -> Option<FirstExit> {
-        let blocked = || Some(FirstExit { since: self.blocked_since?, task: self.first_exit?, left_mpi: true });
+        let blocked = || {
+            Some(FirstExit {
+                since: self.blocked_since?,
+                task: self.first_exit?,
+                left_mpi: true,
+            })
+        };
         let trigger = self.started.or_else(blocked)?;
-        Some(self.first_failure.map_or(trigger, |task| FirstExit { task, left_mpi: false, ..trigger }))
+        Some(self.first_failure.map_or(trigger, |task| FirstExit {
+            task,
+            left_mpi: false,
+            ..trigger
+        }))
     }
 }
 
@@ -85,7 +106,13 @@ mod tests {
     }
 
     fn task(rank: u32, exit_code: u8) -> StartedTask {
-        StartedTask { rank, broker: Rank(0), pid: 2, status: Some(WaitStatus::exited(exit_code)), usage: None }
+        StartedTask {
+            rank,
+            broker: Rank(0),
+            pid: 2,
+            status: Some(WaitStatus::exited(exit_code)),
+            usage: None,
+        }
     }
 
     fn at(seconds: u64) -> Timestamp {
@@ -98,7 +125,14 @@ mod tests {
         timeout.on_exit(task(0, 0), at(1));
         assert_eq!(timeout.trigger(), None);
         timeout.on_exit(task(1, 3), at(2));
-        assert_eq!(timeout.trigger(), Some(FirstExit { since: at(2), task: task(1, 3), left_mpi: false }));
+        assert_eq!(
+            timeout.trigger(),
+            Some(FirstExit {
+                since: at(2),
+                task: task(1, 3),
+                left_mpi: false
+            })
+        );
     }
 
     #[test]
@@ -106,7 +140,14 @@ mod tests {
         let mut timeout = with_options(r#"{"exit-timeout":"30s"}"#);
         timeout.on_exit(task(0, 0), at(1));
         timeout.on_exit(task(1, 3), at(2));
-        assert_eq!(timeout.trigger(), Some(FirstExit { since: at(1), task: task(1, 3), left_mpi: false }));
+        assert_eq!(
+            timeout.trigger(),
+            Some(FirstExit {
+                since: at(1),
+                task: task(1, 3),
+                left_mpi: false
+            })
+        );
     }
 
     #[test]
@@ -117,7 +158,14 @@ mod tests {
         timeout.on_exit(task(0, 0), at(2));
         timeout.set_in_barrier(true, at(2));
         timeout.set_in_barrier(true, at(3));
-        assert_eq!(timeout.trigger(), Some(FirstExit { since: at(2), task: task(0, 0), left_mpi: true }));
+        assert_eq!(
+            timeout.trigger(),
+            Some(FirstExit {
+                since: at(2),
+                task: task(0, 0),
+                left_mpi: true
+            })
+        );
         timeout.set_in_barrier(false, at(4));
         assert_eq!(timeout.trigger(), None);
     }

@@ -59,10 +59,17 @@ pub(super) struct Logged {
 
 impl Logged {
     pub fn in_eventlog(text: &[u8]) -> Logged {
-        let events: Vec<RawEntry> = eventlog::lines(text).filter_map(|line| RawEntry::parse(line).ok()).collect();
+        let events: Vec<RawEntry> = eventlog::lines(text)
+            .filter_map(|line| RawEntry::parse(line).ok())
+            .collect();
         let [init, start, task_exit, shell_exit] = ["shell.init", "shell.start", "shell.task-exit", "shell-exit"]
             .map(|name| events.iter().any(|event| event.name == name));
-        Logged { init, start, task_exit, shell_exit }
+        Logged {
+            init,
+            start,
+            task_exit,
+            shell_exit,
+        }
     }
 }
 
@@ -126,7 +133,10 @@ pub(super) fn total_usage(parts: impl IntoIterator<Item = Option<Usage>>) -> Opt
 
 impl Tasks {
     pub fn new(jobspec: &RawValue) -> Tasks {
-        Tasks { exit_timeout: ExitTimeout::new(jobspec), ..Tasks::default() }
+        Tasks {
+            exit_timeout: ExitTimeout::new(jobspec),
+            ..Tasks::default()
+        }
     }
 
     pub fn begin(&mut self, ranks: &Idset) {
@@ -147,7 +157,13 @@ impl Tasks {
             self.logged.init = true;
             let pty = outline.interactive.then_some(super::terminal::METHOD);
             let (service, leader_rank) = (shell_service(job), Rank::LEADER);
-            let init = ShellInit { service, leader_rank, size: self.ranks.len(), pty, capture: pty.map(|_| 1) };
+            let init = ShellInit {
+                service,
+                leader_rank,
+                size: self.ranks.len(),
+                pty,
+                capture: pty.map(|_| 1),
+            };
             record.event(wall_time, "shell.init", &init);
         }
         self.outline = Some(outline);
@@ -159,9 +175,18 @@ impl Tasks {
         if !self.active.is_subset(&self.launched) || mem::replace(&mut self.logged.start, true) {
             return;
         }
-        let outline = self.outline.as_ref().filter(|outline| is_built_in(outline) && self.failure.is_none());
+        let outline = self
+            .outline
+            .as_ref()
+            .filter(|outline| is_built_in(outline) && self.failure.is_none());
         if let Some(map) = outline.and_then(|outline| serde_json::from_str(&outline.taskmap).ok()) {
-            record.event(wall_time, "shell.start", &ShellStart { taskmap: WrappedMap { version: 1, map } });
+            record.event(
+                wall_time,
+                "shell.start",
+                &ShellStart {
+                    taskmap: WrappedMap { version: 1, map },
+                },
+            );
         }
     }
 
@@ -175,7 +200,11 @@ impl Tasks {
             Some((_, fault)) if fault.is_certain == is_certain => _ = fault.ranks.insert(rank.0),
             Some(_) if !is_certain => {}
             _ => {
-                let fault = NodeFault { ranks: Idset::single(rank.0), is_certain, no_task_started: false };
+                let fault = NodeFault {
+                    ranks: Idset::single(rank.0),
+                    is_certain,
+                    no_task_started: false,
+                };
                 self.fault = Some((exception, fault));
             }
         }
@@ -184,8 +213,15 @@ impl Tasks {
     /// Gives the failed launch, once no rank is still launching. A rank that was lost may have started tasks.
     pub fn take_settled_fault(&mut self) -> Option<Raised> {
         let (exception, fault) = self.fault.take_if(|_| self.active.is_subset(&self.launched))?;
-        let fault = NodeFault { no_task_started: self.ranks.is_subset(&self.idle), ..fault };
-        Some(Raised { exception, fault: Some(fault), cut: None })
+        let fault = NodeFault {
+            no_task_started: self.ranks.is_subset(&self.idle),
+            ..fault
+        };
+        Some(Raised {
+            exception,
+            fault: Some(fault),
+            cut: None,
+        })
     }
 
     /// Takes the exit of a task, and gives the exception if that ends the job.
@@ -205,17 +241,31 @@ impl Tasks {
         if is_built_in(outline) && !mem::replace(&mut self.logged.task_exit, true) {
             let (signaled, exitcode) = (status.signal().unwrap_or(0), status.exit_code());
             let StartedTask { rank, pid, .. } = task;
-            let exit =
-                TaskExit { localid: local_id, rank, state: "Exited", pid, wait_status: status, signaled, exitcode };
+            let exit = TaskExit {
+                localid: local_id,
+                rank,
+                state: "Exited",
+                pid,
+                wait_status: status,
+                signaled,
+                exitcode,
+            };
             record.event(wall_time, "shell.task-exit", &exit);
         }
         self.exit_timeout.on_exit(task, now);
         if !outline.exit_on_error || outline.task_count <= 1 || status == WaitStatus::SUCCESS {
             return None;
         }
-        let why = if is_built_in(outline) { ", and exit-on-error is set" } else { "" };
+        let why = if is_built_in(outline) {
+            ", and exit-on-error is set"
+        } else {
+            ""
+        };
         let note = format!("{} {status}{why}", self.name_of(task, held));
-        Some(Exception { wait_status: Some(status), ..Exception::fatal(EXEC, note) })
+        Some(Exception {
+            wait_status: Some(status),
+            ..Exception::fatal(EXEC, note)
+        })
     }
 
     pub fn on_unfinalized(&mut self, task: StartedTask, held: &ResourceSet, now: Timestamp) {
@@ -237,9 +287,16 @@ impl Tasks {
         self.active.remove_all(&contribution.ranks);
         let mut greatest = WaitStatus::SUCCESS;
         for tasks in contribution.tasks.chunk_by(|one, next| one.broker == next.broker) {
-            let status = tasks.iter().filter_map(|task| task.status).max_by_key(|status| status.exit_code());
+            let status = tasks
+                .iter()
+                .filter_map(|task| task.status)
+                .max_by_key(|status| status.exit_code());
             let (rank, status) = (tasks[0].broker, status.unwrap_or_default());
-            let wait_status = if self.has_built_in_shell() { WaitStatus::exited(status.exit_code()) } else { status };
+            let wait_status = if self.has_built_in_shell() {
+                WaitStatus::exited(status.exit_code())
+            } else {
+                status
+            };
             if held.ranks().contains(rank.0) {
                 greatest.0 = greatest.0.max(wait_status.0);
             }
@@ -247,7 +304,11 @@ impl Tasks {
                 record.event(
                     wall_time,
                     "shell-exit",
-                    &ShellExit { rank, wait_status, active_ranks: self.active.clone() },
+                    &ShellExit {
+                        rank,
+                        wait_status,
+                        active_ranks: self.active.clone(),
+                    },
                 );
             }
         }
@@ -257,13 +318,17 @@ impl Tasks {
 
     /// All tasks by rank, given those that the hosts have listed. A finish is later news than such a list.
     pub fn list(&self, listed: impl Iterator<Item = StartedTask>) -> Vec<StartedTask> {
-        let by_rank: BTreeMap<u32, StartedTask> =
-            listed.chain(self.finished.iter().copied()).map(|task| (task.rank, task)).collect();
+        let by_rank: BTreeMap<u32, StartedTask> = listed
+            .chain(self.finished.iter().copied())
+            .map(|task| (task.rank, task))
+            .collect();
         by_rank.into_values().collect()
     }
 
     fn name_of(&self, task: StartedTask, held: &ResourceSet) -> String {
-        let host = held.host(task.broker).unwrap_or_else(|| format!("rank {}", task.broker));
+        let host = held
+            .host(task.broker)
+            .unwrap_or_else(|| format!("rank {}", task.broker));
         if self.has_built_in_shell() {
             format!("task {} on {host}", task.rank)
         } else {
@@ -277,7 +342,10 @@ impl Tasks {
 
     /// When the `exit-timeout` ends, if it runs.
     pub fn exit_deadline(&self) -> Option<Timestamp> {
-        let outline = self.outline.as_ref().filter(|outline| outline.task_count > 1 && !self.active.is_empty())?;
+        let outline = self
+            .outline
+            .as_ref()
+            .filter(|outline| outline.task_count > 1 && !self.active.is_empty())?;
         Some(self.exit_timeout.trigger()?.since + duration::saturating(outline.exit_timeout?))
     }
 
@@ -288,8 +356,15 @@ impl Tasks {
         let how = if left_mpi { " without finalizing MPI" } else { "" };
         let timeout = duration::Fsd(self.exit_deadline()?.since(since));
         let note = format!("{name} {status}{how}, and other tasks outlasted the exit-timeout of {timeout}");
-        let wait_status = Some(if status == WaitStatus::SUCCESS { WaitStatus::exited(1) } else { status });
-        Some(Exception { wait_status, ..Exception::fatal(EXEC, note) })
+        let wait_status = Some(if status == WaitStatus::SUCCESS {
+            WaitStatus::exited(1)
+        } else {
+            status
+        });
+        Some(Exception {
+            wait_status,
+            ..Exception::fatal(EXEC, note)
+        })
     }
 
     /// Whether the launch waits for file descriptors somewhere. That time does not count toward the job's limit.
@@ -308,7 +383,9 @@ impl Tasks {
 
     /// Gives the length of that wait, once it is over on every active rank.
     pub fn take_launch_delay(&mut self, now: Timestamp) -> Option<Duration> {
-        self.waiting_since.take_if(|_| self.waiting.is_disjoint(&self.active)).map(|since| now.since(since))
+        self.waiting_since
+            .take_if(|_| self.waiting.is_disjoint(&self.active))
+            .map(|since| now.since(since))
     }
 }
 
@@ -325,7 +402,10 @@ mod tests {
     fn report_launch(tasks: &mut Tasks, rank: u32, started_any: bool) {
         let idle = if started_any { Idset::new() } else { Idset::single(rank) };
         tasks.on_started(
-            &Contribution { idle, ..Contribution::of(Rank(rank)) },
+            &Contribution {
+                idle,
+                ..Contribution::of(Rank(rank))
+            },
             &mut PendingRecord::default(),
             Timestamp::ZERO,
         );
@@ -344,8 +424,11 @@ mod tests {
             fail(&mut tasks, 2, false);
             assert_eq!(tasks.take_settled_fault(), None);
             report_launch(&mut tasks, 1, started_any);
-            let expected =
-                NodeFault { ranks: "0,2".parse().unwrap(), is_certain: false, no_task_started: !started_any };
+            let expected = NodeFault {
+                ranks: "0,2".parse().unwrap(),
+                is_certain: false,
+                no_task_started: !started_any,
+            };
             assert_eq!(tasks.take_settled_fault().unwrap().fault, Some(expected));
             assert_eq!(tasks.take_settled_fault(), None);
         }
@@ -359,6 +442,13 @@ mod tests {
         tasks.active.remove_all(&Idset::single(2));
         let raised = tasks.take_settled_fault().unwrap();
         assert_eq!(raised.exception.note, "on 1");
-        assert_eq!(raised.fault, Some(NodeFault { ranks: Idset::single(1), is_certain: true, no_task_started: false }));
+        assert_eq!(
+            raised.fault,
+            Some(NodeFault {
+                ranks: Idset::single(1),
+                is_certain: true,
+                no_task_started: false
+            })
+        );
     }
 }

@@ -113,7 +113,10 @@ impl Condition {
             "global-string" | "global-fluid" => {
                 Condition::Writers(Name(NameScope::Global, description.strip_prefix("global-")?.into()))
             }
-            _ => Condition::After(AwaitedStep::NAMES.iter().find(|(_, name)| *name == kind)?.0, value.parse().ok()?),
+            _ => Condition::After(
+                AwaitedStep::NAMES.iter().find(|(_, name)| *name == kind)?.0,
+                value.parse().ok()?,
+            ),
         })
     }
 }
@@ -143,7 +146,10 @@ impl Plan {
 
     /// The descriptions for the job's `dependency-add` events.
     pub fn descriptions(&self) -> impl Iterator<Item = Arc<str>> {
-        self.conditions.iter().map(|condition| condition.to_string().into()).chain(self.outside.keys().cloned())
+        self.conditions
+            .iter()
+            .map(|condition| condition.to_string().into())
+            .chain(self.outside.keys().cloned())
     }
 
     pub fn add(&mut self, dependency: &Dependency) -> Result<(), Error> {
@@ -157,11 +163,20 @@ impl Plan {
                 _ => Ok(()),
             };
         }
-        let known: &[&str] = if matches!(scheme.as_str(), "string" | "fluid") { &["type", "scope"] } else { &[] };
+        let known: &[&str] = if matches!(scheme.as_str(), "string" | "fluid") {
+            &["type", "scope"]
+        } else {
+            &[]
+        };
         if let Some(key) = options.keys().find(|key| !known.contains(&key.as_str())) {
             return Err(Error::invalid(format_args!("there is no option {key:?}")));
         }
-        let after = |trigger| value.parse().map(|id| Condition::After(trigger, id)).map_err(Error::invalid);
+        let after = |trigger| {
+            value
+                .parse()
+                .map(|id| Condition::After(trigger, id))
+                .map_err(Error::invalid)
+        };
         self.conditions.push(match scheme.as_str() {
             "after" | "afterstart" => after(AwaitedStep::Start)?,
             "afterany" => after(AwaitedStep::Finish)?,
@@ -174,7 +189,11 @@ impl Plan {
                 Ok(seconds) if seconds.is_finite() && seconds >= 0.0 => {
                     Condition::BeginTime(Timestamp::from_secs_f64(seconds))
                 }
-                _ => return Err(Error::invalid(format_args!("expected seconds since the epoch, not {value:?}"))),
+                _ => {
+                    return Err(Error::invalid(format_args!(
+                        "expected seconds since the epoch, not {value:?}"
+                    )));
+                }
             },
             _ => return self.add_named(dependency),
         });
@@ -198,7 +217,8 @@ impl Plan {
             let id: JobId = dependency.value.parse().map_err(Error::invalid)?;
             self.fluids.push((scopes[0], id));
             // Every job has its own id as `out`.
-            self.conditions.extend(waits.then_some(Condition::After(AwaitedStep::Finish, id)));
+            self.conditions
+                .extend(waits.then_some(Condition::After(AwaitedStep::Finish, id)));
             format!("fluid={id}").into()
         } else if dependency.value.is_empty() {
             return Err(Error::invalid("its name is empty"));
@@ -226,8 +246,16 @@ mod tests {
 
     #[test]
     fn every_condition_is_read_back_from_its_description() {
-        let named = ["string:a=b?scope=global", "fluid:9?type=inout&scope=global", "singleton", "begin-time:17.25"];
-        let simple = SCHEMES.iter().filter(|scheme| scheme.starts_with("after")).map(|scheme| format!("{scheme}:7"));
+        let named = [
+            "string:a=b?scope=global",
+            "fluid:9?type=inout&scope=global",
+            "singleton",
+            "begin-time:17.25",
+        ];
+        let simple = SCHEMES
+            .iter()
+            .filter(|scheme| scheme.starts_with("after"))
+            .map(|scheme| format!("{scheme}:7"));
         for text in simple.chain(named.map(String::from)) {
             let conditions = plan(&text).unwrap().conditions;
             assert!(!conditions.is_empty(), "{text}");

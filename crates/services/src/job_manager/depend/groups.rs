@@ -34,7 +34,9 @@ impl Channels {
 
     /// Has a job wait for the writers that came before it, and says whether there are any.
     pub fn add_reader(&mut self, user: UserId, name: &Name, job: Arrival) -> bool {
-        let Some(channel) = self.0.get_mut(&key(user, name)) else { return false };
+        let Some(channel) = self.0.get_mut(&key(user, name)) else {
+            return false;
+        };
         let must_wait = channel.writers.first().is_some_and(|first| *first < job);
         if must_wait {
             channel.readers.insert(job);
@@ -49,9 +51,14 @@ impl Channels {
     /// Removes a writer, and returns the readers that waited for it last.
     pub fn remove_writer(&mut self, user: UserId, name: &Name, job: Arrival) -> Vec<JobId> {
         let (key, mut free) = (key(user, name), Vec::new());
-        let Some(Channel { writers, readers }) = self.0.get_mut(&key) else { return free };
+        let Some(Channel { writers, readers }) = self.0.get_mut(&key) else {
+            return free;
+        };
         writers.remove(&job);
-        while readers.first().is_some_and(|reader| writers.first().is_none_or(|writer| reader <= writer)) {
+        while readers
+            .first()
+            .is_some_and(|reader| writers.first().is_none_or(|writer| reader <= writer))
+        {
             free.extend(readers.pop_first().map(|(_, id)| id));
         }
         if writers.is_empty() {
@@ -123,7 +130,10 @@ mod tests {
         for number in [1, 2, 4] {
             channels.add_writer(user, &name, job(number));
         }
-        assert_eq!([1, 3, 4, 5].map(|number| channels.add_reader(user, &name, job(number))), [false, true, true, true]);
+        assert_eq!(
+            [1, 3, 4, 5].map(|number| channels.add_reader(user, &name, job(number))),
+            [false, true, true, true]
+        );
         assert!(!channels.add_reader(UserId(2), &name, job(6)));
         assert_eq!(channels.remove_writer(user, &name, job(2)), []);
         assert_eq!(channels.remove_writer(user, &name, job(1)), [JobId(3), JobId(4)]);

@@ -88,7 +88,8 @@ impl Dependencies {
     fn enter(&mut self, job: &Job) {
         if let Some(key) = name_key(job.userid(), job.summary()) {
             let is_singleton = |description: &&Arc<str>| Condition::parse(description) == Some(Condition::Singleton);
-            self.named.add(key, job.arrival(), job.dependencies().iter().any(is_singleton));
+            self.named
+                .add(key, job.arrival(), job.dependencies().iter().any(is_singleton));
         }
         for name in self.outs.get(&job.id()).into_iter().flatten() {
             self.channels.add_writer(job.userid(), name, job.arrival());
@@ -103,7 +104,11 @@ impl Dependencies {
             let readers = self.channels.remove_writer(job.userid(), &name, job.arrival());
             let description: Arc<str> = Condition::Writers(name).to_string().into();
             for id in readers {
-                actions.push(Action::EndWait { id, description: description.clone(), verdict: Ok(()) });
+                actions.push(Action::EndWait {
+                    id,
+                    description: description.clone(),
+                    verdict: Ok(()),
+                });
             }
         }
         if let Some(key) = name_key(job.userid(), job.summary()) {
@@ -115,7 +120,9 @@ impl Dependencies {
     /// Moves a job from the group of its `former` name to that of its present one.
     fn rename(&mut self, job: &Job, former: &Summary, actions: &mut Actions) {
         let (old, new) = (name_key(job.userid(), former), name_key(job.userid(), job.summary()));
-        let Some(new) = new.filter(|new| old.as_ref() != Some(new)) else { return };
+        let Some(new) = new.filter(|new| old.as_ref() != Some(new)) else {
+            return;
+        };
         let is_held = old.as_ref().is_some_and(|old| self.named.remove(old, job.arrival()));
         self.named.add(new.clone(), job.arrival(), is_held);
         for key in old.iter().chain([&new]) {
@@ -125,7 +132,11 @@ impl Dependencies {
 
     fn promote_singleton(&mut self, key: &(UserId, String), actions: &mut Actions) {
         if let Some(id) = self.named.promote(key) {
-            actions.push(Action::EndWait { id, description: Condition::Singleton.to_string().into(), verdict: Ok(()) });
+            actions.push(Action::EndWait {
+                id,
+                description: Condition::Singleton.to_string().into(),
+                verdict: Ok(()),
+            });
         }
     }
 
@@ -156,13 +167,21 @@ impl Dependencies {
 
     pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
         let is_active = |job: &Job| job.state() != State::Inactive;
-        let mut ids = self.dependents.keys().chain(self.outs.keys()).chain(self.outside.keys());
+        let mut ids = self
+            .dependents
+            .keys()
+            .chain(self.outs.keys())
+            .chain(self.outside.keys());
         if let Some(id) = ids.find(|id| !jobs.get(**id).is_some_and(is_active)) {
             return Err(format!("job {id} has ended, and dependencies still list it"));
         }
         let named = jobs.iter().filter(|job| is_active(job) && job.summary().named).count();
         check_count("jobs with a name", self.named.job_count(), named)?;
-        let outs = self.outs.values().map(|names| names.iter().collect::<BTreeSet<_>>().len()).sum();
+        let outs = self
+            .outs
+            .values()
+            .map(|names| names.iter().collect::<BTreeSet<_>>().len())
+            .sum();
         check_count("writers of names", self.channels.writer_count(), outs)
     }
 }
@@ -175,9 +194,12 @@ pub(super) fn plan(manager: &JobManager, job: &NewJob) -> Result<Plan, Error> {
         let known = || manager.plugins.schemes().chain(SCHEMES);
         if known().all(|known| known != scheme) {
             let choices = known().collect::<Vec<_>>().join(", ");
-            return Err(Error::invalid(format_args!("unknown dependency scheme {scheme:?}: use one of {choices}")));
+            return Err(Error::invalid(format_args!(
+                "unknown dependency scheme {scheme:?}: use one of {choices}"
+            )));
         }
-        plan.add(dependency).map_err(|error| error.context(format_args!("dependency {scheme}")))?;
+        plan.add(dependency)
+            .map_err(|error| error.context(format_args!("dependency {scheme}")))?;
     }
     plan.conditions.sort_unstable();
     plan.conditions.dedup();
@@ -187,7 +209,9 @@ pub(super) fn plan(manager: &JobManager, job: &NewJob) -> Result<Plan, Error> {
 
 fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Error> {
     if job.userid != manager.owner && plan.outs.iter().any(|Name(scope, _)| *scope == NameScope::Global) {
-        return Err(Error::denied("only the instance owner may use type out or inout with scope global"));
+        return Err(Error::denied(
+            "only the instance owner may use type out or inout with scope global",
+        ));
     }
     // In private mode, a job of another user is refused in the same words as one that does not exist.
     let user_of = |id| match manager.user_of(id)? {
@@ -197,7 +221,9 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
     for &(scope, id) in &plan.fluids {
         let user = user_of(id)?;
         if scope == NameScope::User && user != job.userid {
-            return Err(Error::invalid(format_args!("job {id} is another user's: add scope=global")));
+            return Err(Error::invalid(format_args!(
+                "job {id} is another user's: add scope=global"
+            )));
         }
     }
     for condition in &plan.conditions {
@@ -233,7 +259,9 @@ fn judge_by(
     reach: FurthestStage,
     outcome: Option<&Outcome>,
 ) -> Result<bool, Error> {
-    trigger.judge(reach, outcome).map_err(|cause| Error::invalid(format_args!("job {target} {cause}")))
+    trigger
+        .judge(reach, outcome)
+        .map_err(|cause| Error::invalid(format_args!("job {target} {cause}")))
 }
 
 /// Has a job wait for each of its unmet dependencies, as the descriptions in its eventlog give them.
@@ -247,13 +275,19 @@ pub(super) fn begin_waits(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
                 let is_met = judge(manager, trigger, target);
                 manager.dependencies.settle_or_wait(
                     target,
-                    Dependent { id, trigger, description },
+                    Dependent {
+                        id,
+                        trigger,
+                        description,
+                    },
                     is_met,
                     &mut actions,
                 );
             }
             Some(Condition::BeginTime(time)) if time > cx.wall_time() => {
-                cx.at(cx.to_steady(time), move |manager, cx| end_wait(manager, id, description, Ok(()), cx));
+                cx.at(cx.to_steady(time), move |manager, cx| {
+                    end_wait(manager, id, description, Ok(()), cx)
+                });
             }
             Some(Condition::Singleton) => {
                 if let Some(key) = name_key(job.userid(), job.summary()) {
@@ -261,16 +295,32 @@ pub(super) fn begin_waits(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
                 }
             }
             Some(Condition::Writers(name)) => {
-                if !manager.dependencies.channels.add_reader(job.userid(), &name, job.arrival()) {
-                    actions.push(Action::EndWait { id, description, verdict: Ok(()) });
+                if !manager
+                    .dependencies
+                    .channels
+                    .add_reader(job.userid(), &name, job.arrival())
+                {
+                    actions.push(Action::EndWait {
+                        id,
+                        description,
+                        verdict: Ok(()),
+                    });
                 }
             }
-            Some(Condition::BeginTime(_)) => actions.push(Action::EndWait { id, description, verdict: Ok(()) }),
+            Some(Condition::BeginTime(_)) => actions.push(Action::EndWait {
+                id,
+                description,
+                verdict: Ok(()),
+            }),
             None => match outside.remove(&description) {
                 Some(dependency) => manager.plugins.add_wait(id, description, dependency),
                 None => {
                     let verdict = Err(Error::invalid("its scheme is unknown"));
-                    actions.push(Action::EndWait { id, description, verdict });
+                    actions.push(Action::EndWait {
+                        id,
+                        description,
+                        verdict,
+                    });
                 }
             },
         }
@@ -293,7 +343,10 @@ pub(super) fn end_wait(
         Ok(()) => Event::DependencyRemove(description),
         Err(cause) => {
             let exception = Exception::fatal("dependency", format!("{description} can never be met: {cause}"));
-            Event::Exception(Arc::new(Exception { userid: Some(manager.owner), ..exception }))
+            Event::Exception(Arc::new(Exception {
+                userid: Some(manager.owner),
+                ..exception
+            }))
         }
     };
     manager.post(id, event, cx);

@@ -44,7 +44,9 @@ impl RunTimes {
     /// How long the hook is expected to take: no time if it is not configured.
     fn usual(&self, hook: Option<&Hook>) -> Duration {
         let Some(hook) = hook else { return Duration::ZERO };
-        self.median.unwrap_or(FIRST_GUESS).min(hook.timeout.unwrap_or(Duration::MAX))
+        self.median
+            .unwrap_or(FIRST_GUESS)
+            .min(hook.timeout.unwrap_or(Duration::MAX))
     }
 }
 
@@ -54,7 +56,10 @@ impl HookRun {
         if elapsed < usual {
             return self.t_start + usual;
         }
-        let given_up = self.hook.timeout.map_or(Timestamp::MAX, |limit| self.t_start + limit + self.hook.kill_timeout);
+        let given_up = self
+            .hook
+            .timeout
+            .map_or(Timestamp::MAX, |limit| self.t_start + limit + self.hook.kill_timeout);
         (now + elapsed).min(given_up).max(now + LEAST_EXTENSION)
     }
 }
@@ -70,7 +75,8 @@ impl Hooks {
 
     /// How long a job's resources are expected to stay in use after its end.
     pub fn cleanup_time(&self) -> Duration {
-        self.usual_time(HookKind::Epilog).saturating_add(self.usual_time(HookKind::Housekeeping))
+        self.usual_time(HookKind::Epilog)
+            .saturating_add(self.usual_time(HookKind::Housekeeping))
     }
 
     /// Takes note of how long a run took that has just ended. One that failed says nothing of the next.
@@ -90,9 +96,14 @@ impl Hooks {
     fn expect_end(&mut self, attempt: AttemptId, kind: HookKind, cx: &mut Cx) -> Timestamp {
         let usual = self.usual_time(kind);
         // After a restart a hook waits for the brokers before it is run again.
-        let Some(run) = self.runs.get_mut(&(attempt, kind)) else { return cx.now() + usual };
+        let Some(run) = self.runs.get_mut(&(attempt, kind)) else {
+            return cx.now() + usual;
+        };
         let end = run.expected_end(usual, cx.now());
-        if let Some(earlier) = run.overdue.replace(cx.at(end, move |manager, cx| forecast(manager, attempt, cx))) {
+        if let Some(earlier) = run
+            .overdue
+            .replace(cx.at(end, move |manager, cx| forecast(manager, attempt, cx)))
+        {
             cx.cancel(earlier);
         }
         end
@@ -114,13 +125,21 @@ pub fn forecast(manager: &mut JobManager, id: AttemptId, cx: &mut Cx) {
         ranks.insert_all(held);
         end = hooks.expect_end(id, HookKind::Housekeeping, cx);
     }
-    let in_epilog = manager.jobs.with_attempt(id).and_then(|job| job.attempt()).filter(|attempt| attempt.epilogs > 0);
+    let in_epilog = manager
+        .jobs
+        .with_attempt(id)
+        .and_then(|job| job.attempt())
+        .filter(|attempt| attempt.epilogs > 0);
     if let Some(resources) = in_epilog.and_then(|attempt| attempt.resources.as_ref()) {
         ranks.insert_all(resources.ranks());
         end = end.max(hooks.expect_end(id, HookKind::Epilog, cx) + hooks.usual_time(HookKind::Housekeeping));
     }
     if !ranks.is_empty() {
-        manager.scheduler.expect(Cleanup { id, ranks, end: cx.to_wall(end) });
+        manager.scheduler.expect(Cleanup {
+            id,
+            ranks,
+            end: cx.to_wall(end),
+        });
     }
 }
 

@@ -81,7 +81,10 @@ impl Hooks {
         }
         let config = HousekeepingConfig {
             release_after: self.settings.release_after.map_or(-1.0, |delay| delay.as_secs_f64()),
-            command: self.hook(HookKind::Housekeeping).map(|hook| hook.command.join(" ")).unwrap_or_default(),
+            command: self
+                .hook(HookKind::Housekeeping)
+                .map(|hook| hook.command.join(" "))
+                .unwrap_or_default(),
         };
         HousekeepingStats { running, config }
     }
@@ -112,7 +115,9 @@ impl Hooks {
 }
 
 pub fn methods(topics: &mut Topics) {
-    topics.query(Access::Owner, |manager, request, _, cx| manager.hooks.signal_housekeeping(request, cx));
+    topics.query(Access::Owner, |manager, request, _, cx| {
+        manager.hooks.signal_housekeeping(request, cx)
+    });
 }
 
 /// Takes ranks that an attempt is through with: to housekeeping if there is any, and otherwise to the scheduler.
@@ -121,20 +126,28 @@ pub fn give_back(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx
     if !manager.hooks.has(HookKind::Housekeeping) && held.is_none() {
         return lease::free(manager, attempt, ranks);
     }
-    let Some(lease) = manager.leases.get(attempt) else { return };
-    let ranks = ranks.intersection(&lease.in_use()).difference(held.unwrap_or(&Idset::new()));
+    let Some(lease) = manager.leases.get(attempt) else {
+        return;
+    };
+    let ranks = ranks
+        .intersection(&lease.in_use())
+        .difference(held.unwrap_or(&Idset::new()));
     start(manager, attempt, &ranks, cx);
 }
 
 /// Runs housekeeping on ranks of a lease.
 pub fn start(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &mut Cx) {
-    let Some(lease) = manager.leases.get(attempt).filter(|_| !ranks.is_empty()) else { return };
+    let Some(lease) = manager.leases.get(attempt).filter(|_| !ranks.is_empty()) else {
+        return;
+    };
     manager.hooks.held.entry(attempt).or_default().ranks.insert_all(ranks);
     manager.commits.note_housekeeping(attempt);
     match manager.hooks.hook(HookKind::Housekeeping).cloned() {
         _ if manager.hooks.is_in_recovery => {}
         Some(hook) => {
-            manager.hooks.start((attempt, HookKind::Housekeeping), hook, lease.userid(), ranks, cx);
+            manager
+                .hooks
+                .start((attempt, HookKind::Housekeeping), hook, lease.userid(), ranks, cx);
             forecast::forecast(manager, attempt, cx);
         }
         None => {
@@ -146,7 +159,9 @@ pub fn start(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &m
 }
 
 pub fn on_rank_done(manager: &mut JobManager, attempt: AttemptId, rank: Rank, cx: &mut Cx) {
-    let Some(held) = manager.hooks.held.get_mut(&attempt) else { return };
+    let Some(held) = manager.hooks.held.get_mut(&attempt) else {
+        return;
+    };
     held.done.insert(rank.0);
     if held.done == held.ranks || held.release == EarlyRelease::AtOnce {
         release_done(manager, attempt, cx);
@@ -161,7 +176,9 @@ pub fn on_rank_done(manager: &mut JobManager, attempt: AttemptId, rank: Rank, cx
 }
 
 fn release_done(manager: &mut JobManager, attempt: AttemptId, cx: &mut Cx) {
-    let Some(held) = manager.hooks.held.get_mut(&attempt) else { return };
+    let Some(held) = manager.hooks.held.get_mut(&attempt) else {
+        return;
+    };
     let done = std::mem::take(&mut held.done);
     if let Some(timer) = manager.hooks.drop_housekeeping(attempt, &done) {
         cx.cancel(timer);

@@ -134,7 +134,9 @@ impl Hooks {
 
     /// Whether a node must pass through a prolog or an epilog of its own.
     pub fn has_perilog_per_rank(&self) -> bool {
-        [HookKind::Prolog, HookKind::Epilog].into_iter().any(|kind| self.hook(kind).is_some_and(|hook| hook.per_rank))
+        [HookKind::Prolog, HookKind::Epilog]
+            .into_iter()
+            .any(|kind| self.hook(kind).is_some_and(|hook| hook.per_rank))
     }
 
     pub fn has_interrupted(&self) -> bool {
@@ -164,7 +166,10 @@ pub(super) fn rerun_interrupted(manager: &mut JobManager, cx: &mut Cx) {
         run_perilog(manager, id, kind, cx);
     }
     for (attempt, ranks) in std::mem::take(&mut manager.hooks.interrupted_housekeeping) {
-        let still_held = manager.hooks.housekeeping_ranks(attempt).map(|held| held.intersection(&ranks));
+        let still_held = manager
+            .hooks
+            .housekeeping_ranks(attempt)
+            .map(|held| held.intersection(&ranks));
         housekeeping::start(manager, attempt, &still_held.unwrap_or_default(), cx);
     }
 }

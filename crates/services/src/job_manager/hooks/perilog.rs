@@ -12,7 +12,9 @@ use crate::job_manager::{Cx, JobManager, attempts, faults};
 
 /// Runs the prolog or the epilog whose start event is in a job's eventlog.
 pub fn run_perilog(manager: &mut JobManager, id: JobId, kind: HookKind, cx: &mut Cx) {
-    let Some(job) = manager.jobs.get(id).filter(|_| !manager.hooks.is_in_recovery) else { return };
+    let Some(job) = manager.jobs.get(id).filter(|_| !manager.hooks.is_in_recovery) else {
+        return;
+    };
     let attempt = job.attempt_id();
     let is_wanted = kind == HookKind::Epilog || job.state() == State::Run;
     let (Some(hook), Some(resources)) = (manager.hooks.hook(kind).filter(|_| is_wanted).cloned(), job.resources())
@@ -22,7 +24,11 @@ pub fn run_perilog(manager: &mut JobManager, id: JobId, kind: HookKind, cx: &mut
     let mut ranks = resources.ranks().clone();
     if hook.per_rank {
         // After a restore, the job no longer holds the ranks that have gone to other hosts.
-        ranks = manager.leases.get(attempt).map(|lease| lease.in_use().intersection(&ranks)).unwrap_or_default();
+        ranks = manager
+            .leases
+            .get(attempt)
+            .map(|lease| lease.in_use().intersection(&ranks))
+            .unwrap_or_default();
     }
     if ranks.is_empty() {
         return post_finish(manager, id, kind, WaitStatus::SUCCESS, cx);
@@ -39,7 +45,11 @@ pub fn run_perilog(manager: &mut JobManager, id: JobId, kind: HookKind, cx: &mut
 /// Tells some hooks of an attempt that has been ended to stop, if they are configured to.
 pub fn cancel(manager: &mut JobManager, attempt: AttemptId, kinds: &[HookKind], cx: &mut Cx) {
     for &kind in kinds {
-        let run = manager.hooks.runs.get(&(attempt, kind)).filter(|run| run.hook.cancel_on_exception);
+        let run = manager
+            .hooks
+            .runs
+            .get(&(attempt, kind))
+            .filter(|run| run.hook.cancel_on_exception);
         for rank in run.map(|run| run.pending.clone()).unwrap_or_default().ranks() {
             run::stop(manager, HookId { attempt, kind, rank }, StopReason::Canceled, cx);
         }
@@ -50,18 +60,42 @@ pub fn cancel(manager: &mut JobManager, attempt: AttemptId, kinds: &[HookKind], 
 /// failed leaves the job's result as it is.
 pub fn on_end(manager: &mut JobManager, id: JobId, kind: HookKind, run: HookRun, cx: &mut Cx) {
     let finish = move |manager: &mut JobManager, cx: &mut Cx| post_finish(manager, id, kind, run.status, cx);
-    let Some((failure, ranks)) = run.failure else { return finish(manager, cx) };
+    let Some((failure, ranks)) = run.failure else {
+        return finish(manager, cx);
+    };
     let job = &manager.jobs[id];
     let resources = job.resources().filter(|_| run.hook.per_rank);
-    let hosts = resources.map(|resources| format!(" on {}", resources.hosts_of(&ranks))).unwrap_or_default();
+    let hosts = resources
+        .map(|resources| format!(" on {}", resources.hosts_of(&ranks)))
+        .unwrap_or_default();
     let exception = Exception::fatal(kind.to_string(), format!("{kind}{hosts} {failure}"));
-    let fault = NodeFault { ranks, is_certain: true, no_task_started: true };
+    let fault = NodeFault {
+        ranks,
+        is_certain: true,
+        no_task_started: true,
+    };
     if kind == HookKind::Epilog || job.will_run_again() {
-        manager.raise(id, Exception { severity: Severity::CRITICAL, ..exception }, cx);
+        manager.raise(
+            id,
+            Exception {
+                severity: Severity::CRITICAL,
+                ..exception
+            },
+            cx,
+        );
     } else if !run.hook.per_rank {
         attempts::fail(manager, id, exception, RequeueCause::Failure, cx);
     } else if run.drains {
-        attempts::fail(manager, id, Exception { node_fault: Some(fault), ..exception }, RequeueCause::NodeFault, cx);
+        attempts::fail(
+            manager,
+            id,
+            Exception {
+                node_fault: Some(fault),
+                ..exception
+            },
+            RequeueCause::NodeFault,
+            cx,
+        );
     } else {
         return faults::on_launch_fault(manager, id, exception, fault, cx, finish);
     }
@@ -69,7 +103,11 @@ pub fn on_end(manager: &mut JobManager, id: JobId, kind: HookKind, run: HookRun,
 }
 
 fn post_finish(manager: &mut JobManager, id: JobId, kind: HookKind, status: WaitStatus, cx: &mut Cx) {
-    let event = if kind == HookKind::Prolog { Event::PrologFinish } else { Event::EpilogFinish };
+    let event = if kind == HookKind::Prolog {
+        Event::PrologFinish
+    } else {
+        Event::EpilogFinish
+    };
     manager.post(id, event(kind.description(), status), cx);
     manager.advance(id, cx);
 }

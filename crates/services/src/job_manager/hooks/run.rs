@@ -120,9 +120,16 @@ impl Hooks {
             format!("FLUX_JOB_RANKS={ranks}"),
         ];
         let cmdline: Arc<[_]> = prefix.into_iter().chain(hook.command.clone()).collect();
-        let targets = if hook.per_rank { ranks } else { &Idset::single(Rank::LEADER.0) };
+        let targets = if hook.per_rank {
+            ranks
+        } else {
+            &Idset::single(Rank::LEADER.0)
+        };
         let timeout = hook.timeout;
-        let run = self.runs.entry((attempt, kind)).or_insert_with(|| HookRun::new(hook, cx.now()));
+        let run = self
+            .runs
+            .entry((attempt, kind))
+            .or_insert_with(|| HookRun::new(hook, cx.now()));
         for rank in targets.difference(&run.pending).ranks() {
             let id = HookId { attempt, kind, rank };
             let time_out = move |manager: &mut JobManager, cx: &mut Cx| stop(manager, id, StopReason::TimedOut, cx);
@@ -147,7 +154,9 @@ impl Hooks {
     /// Has a process whose broker is away run again, and tells whether there is time for that.
     fn retry_later(&mut self, id: HookId, cx: &mut Cx) -> bool {
         let timeout = self.node_timeout;
-        let Some(entry) = self.on_rank(id).filter(|entry| entry.stop.is_none()) else { return false };
+        let Some(entry) = self.on_rank(id).filter(|entry| entry.stop.is_none()) else {
+            return false;
+        };
         // If it had started, its broker was there after the last absence, so this is a new one.
         let has_started = entry.process.forget_pid();
         let since = entry.away_since.filter(|_| !has_started).unwrap_or(cx.now());
@@ -168,15 +177,25 @@ impl Hooks {
 
 /// Tells a process to end, and gives up on it after the hook's `kill-timeout`.
 pub fn stop(manager: &mut JobManager, id: HookId, reason: StopReason, cx: &mut Cx) {
-    let Some(run) = manager.hooks.runs.get_mut(&(id.attempt, id.kind)) else { return };
-    let Some(entry) = run.processes.get_mut(&id.rank).filter(|entry| entry.stop.is_none()) else { return };
+    let Some(run) = manager.hooks.runs.get_mut(&(id.attempt, id.kind)) else {
+        return;
+    };
+    let Some(entry) = run.processes.get_mut(&id.rank).filter(|entry| entry.stop.is_none()) else {
+        return;
+    };
     entry.stop = Some(reason);
     if entry.awaits_retry {
-        let exit = ProcessExit { status: WaitStatus(libc::SIGTERM), failure: None, is_broker_away: false };
+        let exit = ProcessExit {
+            status: WaitStatus(libc::SIGTERM),
+            failure: None,
+            is_broker_away: false,
+        };
         return end_process(manager, id, Some(exit), cx);
     }
     entry.process.signal(libc::SIGTERM, cx);
-    let give_up = cx.after(run.hook.kill_timeout, move |manager, cx| end_process(manager, id, None, cx));
+    let give_up = cx.after(run.hook.kill_timeout, move |manager, cx| {
+        end_process(manager, id, None, cx)
+    });
     if let Some(time_limit) = entry.timer.replace(give_up) {
         cx.cancel(time_limit);
     }
@@ -191,27 +210,40 @@ fn end_process(manager: &mut JobManager, id: HookId, exit: Option<ProcessExit>, 
     if (shutdown.keeps_all_jobs() || is_left_behind) && exit.as_ref().is_none_or(|exit| exit.failure.is_some()) {
         return;
     }
-    let Some(run) = manager.hooks.runs.get_mut(&(id.attempt, id.kind)) else { return };
-    let Some(HookProcess { process, stop, timer, .. }) = run.processes.remove(&id.rank) else { return };
+    let Some(run) = manager.hooks.runs.get_mut(&(id.attempt, id.kind)) else {
+        return;
+    };
+    let Some(HookProcess {
+        process, stop, timer, ..
+    }) = run.processes.remove(&id.rank)
+    else {
+        return;
+    };
     if let Some(timer) = timer {
         cx.cancel(timer);
     }
     if exit.is_none() {
         process.abandon(cx);
     }
-    run.status = run.status.max(exit.as_ref().map_or(WaitStatus(libc::SIGKILL), |exit| exit.status));
+    run.status = run
+        .status
+        .max(exit.as_ref().map_or(WaitStatus(libc::SIGKILL), |exit| exit.status));
     let failure = match (stop, exit) {
         (Some(StopReason::TimedOut), _) => Some("timed out".to_owned()),
         (Some(StopReason::Canceled), None) => Some("was canceled, and then timed out".to_owned()),
         (Some(StopReason::Canceled), Some(_)) => None,
         (None, exit) => exit.and_then(|exit| exit.failure),
     };
-    let Some(failure) = failure else { return finish_rank(manager, id, cx) };
+    let Some(failure) = failure else {
+        return finish_rank(manager, id, cx);
+    };
     cx.log(Level::Warning, format_args!("{id} {}", text::escape(&failure)));
     let reason = format!("{} of job {} {failure}", id.kind, id.attempt.job);
     run.failure.get_or_insert((failure, Idset::new())).1.insert(id.rank.0);
     if run.drains {
-        let nodes = manager.node_health.drain(cx.wall_time(), Idset::single(id.rank.0), reason);
+        let nodes = manager
+            .node_health
+            .drain(cx.wall_time(), Idset::single(id.rank.0), reason);
         faults::drain(nodes, cx, move |manager, cx| finish_rank(manager, id, cx));
     } else {
         finish_rank(manager, id, cx);
@@ -220,9 +252,15 @@ fn end_process(manager: &mut JobManager, id: HookId, exit: Option<ProcessExit>, 
 
 fn finish_rank(manager: &mut JobManager, HookId { attempt, kind, rank }: HookId, cx: &mut Cx) {
     let hooks = &mut manager.hooks;
-    let Some(run) = hooks.runs.get_mut(&(attempt, kind)) else { return };
+    let Some(run) = hooks.runs.get_mut(&(attempt, kind)) else {
+        return;
+    };
     run.pending.remove(rank.0);
-    let ended = if run.pending.is_empty() { hooks.runs.remove(&(attempt, kind)) } else { None };
+    let ended = if run.pending.is_empty() {
+        hooks.runs.remove(&(attempt, kind))
+    } else {
+        None
+    };
     if let Some(run) = &ended {
         hooks.learn_from(kind, run, cx);
     }

@@ -85,7 +85,10 @@ pub(super) struct NodeHealth {
 
 /// The ranks that a job's next attempt avoids. `earlier` are its launch faults since it last started.
 pub(super) fn ranks_to_avoid(earlier: &[LaunchFault]) -> Idset {
-    earlier.iter().flat_map(|earlier| earlier.fault.ranks.ranges()).collect()
+    earlier
+        .iter()
+        .flat_map(|earlier| earlier.fault.ranks.ranges())
+        .collect()
 }
 
 impl NodeHealth {
@@ -119,12 +122,18 @@ impl NodeHealth {
         }
         let is_doubtful = |earlier: &&LaunchFault| {
             !(earlier.fault.is_certain
-                && earlier.fault.ranks.ranks().all(|rank| self.was_drained_around(rank, earlier.time)))
+                && earlier
+                    .fault
+                    .ranks
+                    .ranks()
+                    .all(|rank| self.was_drained_around(rank, earlier.time)))
         };
         if earlier.iter().filter(is_doubtful).count() >= MAX_OTHER_TRIES {
             return FaultResponse::Fail;
         }
-        FaultResponse::TryElsewhere { avoid: ranks_to_avoid(earlier).union(&fault.ranks) }
+        FaultResponse::TryElsewhere {
+            avoid: ranks_to_avoid(earlier).union(&fault.ranks),
+        }
     }
 
     /// Decides about a job that was to try other nodes, and has none. If this gives nodes to drain, the job waits for
@@ -181,7 +190,9 @@ impl NodeHealth {
             if self.accuse(now, rank, attempt.user) {
                 actions.push(HealthAction::Drain(self.drain(now, Idset::single(rank.0), reason)));
             } else {
-                actions.push(HealthAction::Warn(format!("rank {rank} is not drained on one guest's word: {reason}")));
+                actions.push(HealthAction::Warn(format!(
+                    "rank {rank} is not drained on one guest's word: {reason}"
+                )));
             }
         }
         self.keep_timer_running(&mut actions);
@@ -226,6 +237,8 @@ impl NodeHealth {
 
     /// Whether a node was drained from here shortly before `time`, or at any time since.
     fn was_drained_around(&self, rank: Rank, time: Timestamp) -> bool {
-        self.drained.get(&rank).is_some_and(|&drained| drained + DRAIN_SETTLING_TIME >= time)
+        self.drained
+            .get(&rank)
+            .is_some_and(|&drained| drained + DRAIN_SETTLING_TIME >= time)
     }
 }

@@ -79,7 +79,10 @@ fn without_digits(name: &str) -> impl Iterator<Item = char> {
 
 impl JobKind {
     fn of(attempt: RunningAttempt) -> JobKind {
-        JobKind { name: without_digits(attempt.name).collect(), demand: attempt.demand.clone() }
+        JobKind {
+            name: without_digits(attempt.name).collect(),
+            demand: attempt.demand.clone(),
+        }
     }
 
     fn includes(&self, attempt: RunningAttempt) -> bool {
@@ -110,7 +113,12 @@ impl Suspect {
     /// The trial comes `delay` successes later than usual. That keeps apart the trials of suspects that failed in one
     /// job.
     fn begin_round(now: Timestamp, rounds: usize, delay: usize) -> Suspect {
-        Suspect { rounds, round_began: now, successes_due: 2 + rounds + delay, trial: None }
+        Suspect {
+            rounds,
+            round_began: now,
+            successes_due: 2 + rounds + delay,
+            trial: None,
+        }
     }
 }
 
@@ -125,7 +133,12 @@ struct Trial {
 
 impl Trial {
     fn new(began: Timestamp, ends_round: bool) -> Trial {
-        Trial { began, jobs_left: TRIAL_JOBS, ends_round, is_inconclusive: false }
+        Trial {
+            began,
+            jobs_left: TRIAL_JOBS,
+            ends_round,
+            is_inconclusive: false,
+        }
     }
 }
 
@@ -144,10 +157,14 @@ impl NodeTest {
         let mut guilty = None;
         for (turn, rank) in ranks.iter().enumerate() {
             let suspect = self.suspects.get_mut(rank)?;
-            let Some(trial) = suspect.trial.as_mut().filter(|trial| t_run >= trial.began) else { continue };
+            let Some(trial) = suspect.trial.as_mut().filter(|trial| t_run >= trial.began) else {
+                continue;
+            };
             trial.jobs_left -= 1;
             trial.is_inconclusive |= ranks.len() > 1;
-            let Some(trial) = suspect.trial.take_if(|trial| trial.jobs_left == 0) else { continue };
+            let Some(trial) = suspect.trial.take_if(|trial| trial.jobs_left == 0) else {
+                continue;
+            };
             if trial.ends_round {
                 // If suspects keep meeting in one job, their trials move ever further apart, and so cost ever fewer
                 // jobs.
@@ -203,12 +220,16 @@ impl QuickFailures {
             return None;
         }
         if self.users.len() >= MAX_USERS && !self.users.contains_key(&attempt.user) {
-            self.users.retain(|_, failures| failures.test.is_some() || now.since(failures.last_failure) < MEMORY);
+            self.users
+                .retain(|_, failures| failures.test.is_some() || now.since(failures.last_failure) < MEMORY);
             if self.users.len() >= MAX_USERS {
                 return None;
             }
         }
-        let failures = self.users.entry(attempt.user).or_insert_with(|| UserFailures::new(attempt.user));
+        let failures = self
+            .users
+            .entry(attempt.user)
+            .or_insert_with(|| UserFailures::new(attempt.user));
         let was_testing = failures.test.is_some();
         let guilty = failures.on_quick_failure(now, attempt, running, actions);
         if !was_testing && let Some(test) = &failures.test {
@@ -250,14 +271,22 @@ impl QuickFailures {
         actions: &mut Vec<HealthAction>,
     ) {
         for failures in self.users.values_mut().filter(|failures| failures.test.is_some()) {
-            let settled = failures.streaks.iter().filter(|(rank, streak)| is_settled(**rank, streak.since));
+            let settled = failures
+                .streaks
+                .iter()
+                .filter(|(rank, streak)| is_settled(**rank, streak.since));
             for rank in settled.map(|(rank, _)| *rank).collect::<Vec<_>>() {
                 failures.clear(rank, actions);
             }
             failures.on_tick(now, &running, actions);
         }
-        let tests: Vec<_> = self.users.values().filter_map(|failures| failures.test.as_ref()).collect();
-        self.last_success.retain(|rank, _| tests.iter().any(|test| test.suspects.contains_key(rank)));
+        let tests: Vec<_> = self
+            .users
+            .values()
+            .filter_map(|failures| failures.test.as_ref())
+            .collect();
+        self.last_success
+            .retain(|rank, _| tests.iter().any(|test| test.suspects.contains_key(rank)));
     }
 }
 
@@ -287,7 +316,10 @@ impl UserFailures {
     ) -> Option<Rank> {
         let pause = now.since(mem::replace(&mut self.last_failure, now));
         // The failures of an earlier sweep must not delay the test of a node in this one.
-        let is_new_sweep = self.threshold_raised_for.take_if(|kind| pause > QUICK || !kind.includes(attempt)).is_some();
+        let is_new_sweep = self
+            .threshold_raised_for
+            .take_if(|kind| pause > QUICK || !kind.includes(attempt))
+            .is_some();
         if is_new_sweep {
             self.threshold = MIN_THRESHOLD;
         }
@@ -300,7 +332,11 @@ impl UserFailures {
             }
             return None;
         };
-        let suspects: Vec<Rank> = attempt.ranks.ranks().filter(|rank| test.suspects.contains_key(rank)).collect();
+        let suspects: Vec<Rank> = attempt
+            .ranks
+            .ranks()
+            .filter(|rank| test.suspects.contains_key(rank))
+            .collect();
         if suspects.is_empty() {
             // Jobs fail on other nodes too. If that is for a second faulty node, the next test has both as suspects.
             self.extend_streaks(attempt.ranks.ranks(), attempt.t_run);
@@ -317,7 +353,10 @@ impl UserFailures {
     fn extend_streaks(&mut self, ranks: impl Iterator<Item = Rank>, t_run: Timestamp) -> bool {
         let mut is_reached = false;
         for rank in ranks {
-            let streak = self.streaks.entry(rank).or_insert(Streak { since: t_run, failures: 0 });
+            let streak = self.streaks.entry(rank).or_insert(Streak {
+                since: t_run,
+                failures: 0,
+            });
             streak.failures = streak.failures.saturating_add(1);
             is_reached |= streak.failures.is_multiple_of(self.threshold);
         }
@@ -340,15 +379,26 @@ impl UserFailures {
         }
         let mut suspects = BTreeMap::new();
         for (index, &rank) in self.streaks.keys().enumerate() {
-            suspects.insert(rank, Suspect::begin_round(now, 0, 2 * (index % attempt.ranks.len().max(1))));
+            suspects.insert(
+                rank,
+                Suspect::begin_round(now, 0, 2 * (index % attempt.ranks.len().max(1))),
+            );
             actions.push(restrict(self.user, rank, Some(0)));
         }
-        self.test = Some(NodeTest { kind, suspects, successes: 0, ticks: 0, has_success_since_tick: false });
+        self.test = Some(NodeTest {
+            kind,
+            suspects,
+            successes: 0,
+            ticks: 0,
+            has_success_since_tick: false,
+        });
     }
 
     /// Counts a success towards the next trial of each suspect.
     fn count_success(&mut self, now: Timestamp, attempt: RunningAttempt, actions: &mut Vec<HealthAction>) {
-        let Some(test) = self.test.as_mut().filter(|test| test.kind.includes(attempt)) else { return };
+        let Some(test) = self.test.as_mut().filter(|test| test.kind.includes(attempt)) else {
+            return;
+        };
         test.has_success_since_tick = true;
         test.successes += 1;
         for (&rank, suspect) in &mut test.suspects {
@@ -384,7 +434,11 @@ impl UserFailures {
                 suspect.trial = Some(Trial::new(now, false));
             }
             // The limit is sent each time, since the scheduler may have been reloaded, or a trial's job canceled.
-            actions.push(restrict(self.user, rank, Some(suspect.trial.as_ref().map_or(0, |trial| trial.jobs_left))));
+            actions.push(restrict(
+                self.user,
+                rank,
+                Some(suspect.trial.as_ref().map_or(0, |trial| trial.jobs_left)),
+            ));
         }
     }
 
@@ -416,7 +470,11 @@ impl UserFailures {
             return;
         }
         for rank in attempt.ranks.ranks() {
-            if self.streaks.get(&rank).is_some_and(|streak| attempt.t_run >= streak.since) {
+            if self
+                .streaks
+                .get(&rank)
+                .is_some_and(|streak| attempt.t_run >= streak.since)
+            {
                 self.clear(rank, actions);
             }
         }

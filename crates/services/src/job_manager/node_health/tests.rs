@@ -14,15 +14,25 @@ const JOB: JobId = JobId(7);
 const START: Timestamp = Timestamp::from_secs(1_000_000);
 
 fn fault(rank: u32, is_certain: bool) -> NodeFault {
-    NodeFault { ranks: Idset::single(rank), is_certain, no_task_started: true }
+    NodeFault {
+        ranks: Idset::single(rank),
+        is_certain,
+        no_task_started: true,
+    }
 }
 
 fn launch(fault: &NodeFault) -> LaunchFault<'_> {
-    LaunchFault { time: START, fault, note: "no space left" }
+    LaunchFault {
+        time: START,
+        fault,
+        note: "no space left",
+    }
 }
 
 fn elsewhere(avoid: &str) -> FaultResponse {
-    FaultResponse::TryElsewhere { avoid: avoid.parse().unwrap() }
+    FaultResponse::TryElsewhere {
+        avoid: avoid.parse().unwrap(),
+    }
 }
 
 #[test]
@@ -30,13 +40,27 @@ fn a_sure_fault_drains_at_once_but_one_job_drains_only_one_node() {
     let mut health = NodeHealth::new(OWNER);
     let faults = [0, 1, 2, 3].map(|rank| fault(rank, true));
     let launches = faults.each_ref().map(launch);
-    let drain = NodeDrain { ranks: Idset::single(0), reason: format!("launch of job {JOB} failed: no space left") };
+    let drain = NodeDrain {
+        ranks: Idset::single(0),
+        reason: format!("launch of job {JOB} failed: no space left"),
+    };
     let responses = [0, 1, 2, 3].map(|index| health.on_launch_fault(JOB, launches[index], &launches[..index]));
-    assert_eq!(responses, [FaultResponse::Drain(drain), elsewhere("0-1"), elsewhere("0-2"), FaultResponse::Fail]);
+    assert_eq!(
+        responses,
+        [
+            FaultResponse::Drain(drain),
+            elsewhere("0-1"),
+            elsewhere("0-2"),
+            FaultResponse::Fail
+        ]
+    );
 
     health.on_launch_fault(JobId(8), launches[3], &[]);
     let response = health.on_launch_fault(JOB, launches[3], &launches[..3]);
-    assert!(matches!(response, FaultResponse::Drain(_)), "a job is not blamed for a node that another has drained");
+    assert!(
+        matches!(response, FaultResponse::Drain(_)),
+        "a job is not blamed for a node that another has drained"
+    );
 }
 
 #[test]
@@ -55,13 +79,30 @@ fn a_start_elsewhere_drains_for_the_owner_or_for_two_guests() {
         health.on_start(now, JOB, user, &Idset::single(rank), &[launch(&doubtful)])
     };
     let reason = format!("launch of job {JOB} failed: no space left; it then started on rank 1");
-    assert_eq!(start(&mut NodeHealth::new(OWNER), START, OWNER, 1), [NodeDrain { ranks: Idset::single(0), reason }]);
-    assert_eq!(start(&mut NodeHealth::new(OWNER), START, OWNER, 0), [], "it has started on the same node");
-    assert_eq!(start(&mut NodeHealth::new(OWNER), START + 2 * EVIDENCE_LIFETIME, OWNER, 1), []);
+    assert_eq!(
+        start(&mut NodeHealth::new(OWNER), START, OWNER, 1),
+        [NodeDrain {
+            ranks: Idset::single(0),
+            reason
+        }]
+    );
+    assert_eq!(
+        start(&mut NodeHealth::new(OWNER), START, OWNER, 0),
+        [],
+        "it has started on the same node"
+    );
+    assert_eq!(
+        start(&mut NodeHealth::new(OWNER), START + 2 * EVIDENCE_LIFETIME, OWNER, 1),
+        []
+    );
 
     let mut health = NodeHealth::new(OWNER);
     let drains = [GUESTS[0], GUESTS[0], GUESTS[1], OWNER].map(|user| start(&mut health, START, user, 1).len());
-    assert_eq!(drains, [0, 0, 1, 0], "and a node is drained only once for the same fault");
+    assert_eq!(
+        drains,
+        [0, 0, 1, 0],
+        "and a node is drained only once for the same fault"
+    );
 }
 
 #[test]
@@ -70,7 +111,12 @@ fn when_turned_off_it_drains_nothing_and_still_moves_jobs() {
     cluster.health.set_enabled(false);
     let sure = fault(0, true);
     assert_eq!(cluster.health.on_launch_fault(JOB, launch(&sure), &[]), elsewhere("0"));
-    assert_eq!(cluster.health.on_start(START, JOB, OWNER, &Idset::single(1), &[launch(&sure)]), []);
+    assert_eq!(
+        cluster
+            .health
+            .on_start(START, JOB, OWNER, &Idset::single(1), &[launch(&sure)]),
+        []
+    );
     assert!(cluster.sweep(OWNER, 200, 1000, |_, rank| rank == 1) > 190);
     assert_eq!(cluster.drained, Idset::new());
 }
@@ -85,7 +131,14 @@ struct ModelJob {
 
 impl ModelJob {
     fn attempt<'a>(&'a self, demand: &'a Arc<Demand>) -> RunningAttempt<'a> {
-        RunningAttempt { job: JOB, user: self.user, name: "sim", demand, ranks: &self.ranks, t_run: self.t_run }
+        RunningAttempt {
+            job: JOB,
+            user: self.user,
+            name: "sim",
+            demand,
+            ranks: &self.ranks,
+            t_run: self.t_run,
+        }
     }
 }
 
@@ -127,7 +180,13 @@ impl Cluster {
             {
                 let fails = ranks.iter().any(|rank| fails(next_point, rank));
                 let t_end = self.now + Duration::from_millis(if fails { 5 } else { millis });
-                running.push(ModelJob { user, ranks, t_run: self.now, t_end, fails });
+                running.push(ModelJob {
+                    user,
+                    ranks,
+                    t_run: self.now,
+                    t_end,
+                    fails,
+                });
                 next_point += 1;
             }
             let first = (0..running.len()).min_by_key(|&index| running[index].t_end);
@@ -137,20 +196,30 @@ impl Cluster {
                     let job = running.remove(index);
                     self.now = job.t_end;
                     failed += u32::from(job.fails);
-                    let end = if job.fails { AttemptEnd::Failed(WaitStatus(256)) } else { AttemptEnd::Succeeded };
-                    self.health
-                        .on_end(self.now, job.attempt(&demand), end, || running.iter().map(|job| job.attempt(&demand)))
+                    let end = if job.fails {
+                        AttemptEnd::Failed(WaitStatus(256))
+                    } else {
+                        AttemptEnd::Succeeded
+                    };
+                    self.health.on_end(self.now, job.attempt(&demand), end, || {
+                        running.iter().map(|job| job.attempt(&demand))
+                    })
                 }
                 _ => {
                     self.now = std::mem::replace(&mut self.next_tick, Timestamp::MAX);
-                    self.health.on_tick(self.now, || running.iter().map(|job| job.attempt(&demand)))
+                    self.health
+                        .on_tick(self.now, || running.iter().map(|job| job.attempt(&demand)))
                 }
             };
             for action in actions {
                 self.carry_out(action);
             }
         }
-        assert_eq!((next_point, self.restrictions.len()), (points, 0), "every point runs, and no restriction stays");
+        assert_eq!(
+            (next_point, self.restrictions.len()),
+            (points, 0),
+            "every point runs, and no restriction stays"
+        );
         failed
     }
 
@@ -175,10 +244,18 @@ impl Cluster {
     fn carry_out(&mut self, action: HealthAction) {
         match action {
             HealthAction::Drain(drain) => self.drained.insert_all(&drain.ranks),
-            HealthAction::Restrict(Restriction { userid, rank, jobs: Some(jobs) }) => {
+            HealthAction::Restrict(Restriction {
+                userid,
+                rank,
+                jobs: Some(jobs),
+            }) => {
                 self.restrictions.insert((userid, rank.0), jobs);
             }
-            HealthAction::Restrict(Restriction { userid, rank, jobs: None }) => {
+            HealthAction::Restrict(Restriction {
+                userid,
+                rank,
+                jobs: None,
+            }) => {
                 self.restrictions.remove(&(userid, rank.0));
             }
             HealthAction::Warn(_) => {}
@@ -188,8 +265,14 @@ impl Cluster {
 }
 
 /// Nodes, cores, and the milliseconds that a good point takes: as short as a failure, longer, and longer than a tick.
-const SHAPES: [(u32, usize, u64); 6] =
-    [(2, 1, 5), (2, 1, 1000), (2, 4, 60_000), (4, 2, 5), (4, 4, 300), (3, 1, 30_000)];
+const SHAPES: [(u32, usize, u64); 6] = [
+    (2, 1, 5),
+    (2, 1, 1000),
+    (2, 4, 60_000),
+    (4, 2, 5),
+    (4, 4, 300),
+    (3, 1, 30_000),
+];
 
 #[test]
 fn a_node_that_fails_every_job_is_drained_after_few_of_them() {
@@ -210,7 +293,11 @@ fn two_such_nodes_are_both_drained_and_so_is_one_that_breaks_in_a_sweep() {
     assert_eq!(cluster.drained.to_string(), "1,3");
 
     let mut cluster = Cluster::new(4, 2);
-    assert!(cluster.sweep(OWNER, 400, 1000, |point, rank| point % 97 == 0 || (point > 100 && rank == 2)) <= 50);
+    assert!(
+        cluster.sweep(OWNER, 400, 1000, |point, rank| point % 97 == 0
+            || (point > 100 && rank == 2))
+            <= 50
+    );
     assert_eq!(cluster.drained.to_string(), "2");
 }
 
@@ -218,12 +305,21 @@ fn two_such_nodes_are_both_drained_and_so_is_one_that_breaks_in_a_sweep() {
 fn of_the_nodes_of_wide_jobs_only_the_faulty_one_is_drained() {
     for (nodes, width, millis) in [(4, 2, 5), (4, 2, 1000), (5, 2, 60_000), (12, 4, 1000), (24, 8, 300)] {
         for bad in 0..nodes / width * width {
-            let mut cluster = Cluster { width: width as usize, ..Cluster::new(nodes, 1) };
+            let mut cluster = Cluster {
+                width: width as usize,
+                ..Cluster::new(nodes, 1)
+            };
             let failed = cluster.sweep(OWNER, 300, millis, |_, rank| rank == bad);
             assert!(failed <= 40, "{failed} failed with {nodes} {width} {millis} {bad}");
             // A node that the scheduler has no use for gets no trial, and does no harm.
-            assert!(cluster.drained.is_subset(&Idset::single(bad)), "{nodes} {width} {millis} {bad}");
-            assert!(bad >= width || cluster.drained.contains(bad), "{nodes} {width} {millis} {bad}");
+            assert!(
+                cluster.drained.is_subset(&Idset::single(bad)),
+                "{nodes} {width} {millis} {bad}"
+            );
+            assert!(
+                bad >= width || cluster.drained.contains(bad),
+                "{nodes} {width} {millis} {bad}"
+            );
         }
     }
 }
@@ -256,7 +352,9 @@ fn points_that_fail_by_their_own_input_drain_nothing() {
     for period in [2, 3, 4, 5, 8, 13, 40, 300] {
         for bad in [1, period / 2, period - 1] {
             patterns.push(Box::new(move |point| point % period < bad));
-            patterns.push(Box::new(move |point| (10..30).contains(&point) || (point > 30 && point % period < bad)));
+            patterns.push(Box::new(move |point| {
+                (10..30).contains(&point) || (point > 30 && point % period < bad)
+            }));
         }
     }
     for percent in [10, 35, 50, 80, 97] {
@@ -266,9 +364,16 @@ fn points_that_fail_by_their_own_input_drain_nothing() {
     }
     for (index, pattern) in patterns.iter().flat_map(|pattern| [pattern; 2]).enumerate() {
         for (nodes, cores, millis) in SHAPES {
-            let mut cluster = Cluster { width: 1 + index % 2, ..Cluster::new(nodes, cores) };
+            let mut cluster = Cluster {
+                width: 1 + index % 2,
+                ..Cluster::new(nodes, cores)
+            };
             cluster.sweep(OWNER, 500, millis, |point, _| pattern(point));
-            assert_eq!(cluster.drained, Idset::new(), "pattern {index} with {nodes} {cores} {millis}");
+            assert_eq!(
+                cluster.drained,
+                Idset::new(),
+                "pattern {index} with {nodes} {cores} {millis}"
+            );
         }
     }
 }
@@ -278,7 +383,13 @@ fn a_node_on_which_other_jobs_succeed_is_not_drained() {
     let demand = Arc::new(Demand::new(Vec::new()));
     let run = |other_job_succeeds: bool| {
         let mut health = NodeHealth::new(OWNER);
-        let job = |user, rank, t_run| ModelJob { user, ranks: Idset::single(rank), t_run, t_end: t_run, fails: false };
+        let job = |user, rank, t_run| ModelJob {
+            user,
+            ranks: Idset::single(rank),
+            t_run,
+            t_end: t_run,
+            fails: false,
+        };
         let elsewhere = job(OWNER, 1, START);
         let mut has_drained = false;
         for step in 0..100 {
@@ -289,8 +400,9 @@ fn a_node_on_which_other_jobs_succeed_is_not_drained() {
             ];
             ends.extend(other_job_succeeds.then(|| (job(GUESTS[0], 0, now), AttemptEnd::Succeeded)));
             for (job, end) in ends {
-                let actions =
-                    health.on_end(now, job.attempt(&demand), end, || [elsewhere.attempt(&demand)].into_iter());
+                let actions = health.on_end(now, job.attempt(&demand), end, || {
+                    [elsewhere.attempt(&demand)].into_iter()
+                });
                 has_drained |= actions.iter().any(|action| matches!(action, HealthAction::Drain(_)));
             }
         }

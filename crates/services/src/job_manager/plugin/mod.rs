@@ -50,7 +50,10 @@ pub(super) struct Plugins {
 
 impl Plugins {
     pub fn new(settings: &ManagerSettings) -> Plugins {
-        Plugins { commands: settings.plugins.clone(), ..Plugins::default() }
+        Plugins {
+            commands: settings.plugins.clone(),
+            ..Plugins::default()
+        }
     }
 
     /// Takes a new configuration. [`supervise`] then starts and stops the programs.
@@ -60,19 +63,31 @@ impl Plugins {
 
     pub fn on_transition(&mut self, job: &Job, change: JobChange, cx: &mut Cx) {
         if let JobChange::Posted(Event::Clean, _) | JobChange::RolledBack = change {
-            for tag in self.waits.remove(&job.id()).into_iter().flatten().filter_map(|wait| wait.tag) {
+            for tag in self
+                .waits
+                .remove(&job.id())
+                .into_iter()
+                .flatten()
+                .filter_map(|wait| wait.tag)
+            {
                 cx.forget(tag);
             }
         }
     }
 
     fn services(&self, wanted: impl Fn(&PluginHello) -> bool) -> impl Iterator<Item = &str> {
-        self.registered.iter().filter(move |(_, (_, hello))| wanted(hello)).map(|(service, _)| service.as_str())
+        self.registered
+            .iter()
+            .filter(move |(_, (_, hello))| wanted(hello))
+            .map(|(service, _)| service.as_str())
     }
 
     /// The dependency schemes of all of them.
     pub fn schemes(&self) -> impl Iterator<Item = &str> {
-        self.registered.values().flat_map(|(_, hello)| &hello.schemes).map(String::as_str)
+        self.registered
+            .values()
+            .flat_map(|(_, hello)| &hello.schemes)
+            .map(String::as_str)
     }
 
     pub fn has_validator(&self) -> bool {
@@ -110,21 +125,37 @@ impl Plugins {
 
     /// Has a job wait for a dependency that a plug-in decides.
     pub fn add_wait(&mut self, id: JobId, description: Arc<str>, dependency: Dependency) {
-        self.waits.entry(id).or_default().push(PluginWait { description, dependency, tag: None });
+        self.waits.entry(id).or_default().push(PluginWait {
+            description,
+            dependency,
+            tag: None,
+        });
     }
 
     /// Asks about those of a job's dependencies that no plug-in is working on, once the job is recorded.
     pub fn send_waits(&mut self, id: JobId, jobs: &Jobs, cx: &mut Cx) {
         let Some(waits) = self.waits.get_mut(&id) else { return };
-        let Some(job) = jobs.get(id).filter(|job| job.is_recorded()) else { return };
+        let Some(job) = jobs.get(id).filter(|job| job.is_recorded()) else {
+            return;
+        };
         for wait in waits.iter_mut().filter(|wait| wait.tag.is_none()) {
             let decides = |(_, (_, hello)): &(_, &(_, PluginHello))| hello.schemes.contains(&wait.dependency.scheme);
-            let Some((service, (sender, _))) = self.registered.iter().find(decides) else { continue };
-            let request = AwaitDependency { id, userid: job.userid(), dependency: wait.dependency.clone() };
+            let Some((service, (sender, _))) = self.registered.iter().find(decides) else {
+                continue;
+            };
+            let request = AwaitDependency {
+                id,
+                userid: job.userid(),
+                dependency: wait.dependency.clone(),
+            };
             let (description, asked) = (wait.description.clone(), sender.clone());
-            wait.tag = Some(cx.to(Target::Any).service(service).call(request, move |manager, answer, cx| {
-                on_dependency_answer(manager, id, description, &asked, answer.map(drop), cx);
-            }));
+            wait.tag = Some(
+                cx.to(Target::Any)
+                    .service(service)
+                    .call(request, move |manager, answer, cx| {
+                        on_dependency_answer(manager, id, description, &asked, answer.map(drop), cx);
+                    }),
+            );
         }
     }
 }
@@ -145,7 +176,13 @@ pub(super) fn methods(topics: &mut Topics) {
 }
 
 pub(super) fn disconnect(manager: &mut JobManager, sender: &Sender, cx: &mut Cx) {
-    if manager.plugins.registered.extract_if(.., |_, (theirs, _)| theirs == sender).count() > 0 {
+    if manager
+        .plugins
+        .registered
+        .extract_if(.., |_, (theirs, _)| theirs == sender)
+        .count()
+        > 0
+    {
         on_plugins_changed(manager, cx);
     }
 }
@@ -155,7 +192,9 @@ fn on_plugins_changed(manager: &mut JobManager, cx: &mut Cx) {
     for id in manager.plugins.waits.keys().copied().collect::<Vec<_>>() {
         manager.plugins.send_waits(id, &manager.jobs, cx);
     }
-    manager.agenda.extend(manager.jobs.select(|job| job.state() == State::Priority));
+    manager
+        .agenda
+        .extend(manager.jobs.select(|job| job.state() == State::Priority));
     submit::take_waiting(manager, cx);
     manager.plugins.answer_catch_ups(cx);
 }
@@ -167,7 +206,11 @@ pub(super) fn validate(
     cx: &mut Cx,
     then: impl FnOnce(&mut JobManager, Refusals, &mut Cx) + 'static,
 ) {
-    let validators = manager.plugins.services(|hello| hello.validate).map(str::to_owned).collect();
+    let validators = manager
+        .plugins
+        .services(|hello| hello.validate)
+        .map(str::to_owned)
+        .collect();
     ask_validators(manager, validators, jobs, Refusals::default(), cx, Box::new(then));
 }
 
@@ -183,13 +226,15 @@ fn ask_validators(
     let Some(service) = validators.pop_front().filter(|_| !jobs.is_empty()) else {
         return then(manager, refusals, cx);
     };
-    cx.to(Target::Any).service(&service).call(Validate { jobs: jobs.clone() }, move |manager, answer, cx| {
-        match answer.map_err(|error| error.context(format_args!("the site's plug-in {service}"))) {
-            Ok(answer) => refusals.extend(answer.refused.into_iter().map(|(id, why)| (id, Error::invalid(why)))),
-            Err(error) => refusals.extend(jobs.iter().map(|job| (job.id, Error::invalid(&error)))),
-        }
-        ask_validators(manager, validators, jobs, refusals, cx, then);
-    });
+    cx.to(Target::Any)
+        .service(&service)
+        .call(Validate { jobs: jobs.clone() }, move |manager, answer, cx| {
+            match answer.map_err(|error| error.context(format_args!("the site's plug-in {service}"))) {
+                Ok(answer) => refusals.extend(answer.refused.into_iter().map(|(id, why)| (id, Error::invalid(why)))),
+                Err(error) => refusals.extend(jobs.iter().map(|job| (job.id, Error::invalid(&error)))),
+            }
+            ask_validators(manager, validators, jobs, refusals, cx, then);
+        });
 }
 
 fn on_dependency_answer(
@@ -201,8 +246,12 @@ fn on_dependency_answer(
     cx: &mut Cx,
 ) {
     let plugins = &mut manager.plugins;
-    let Some(waits) = plugins.waits.get_mut(&id) else { return };
-    let Some(position) = waits.iter().position(|wait| wait.description == description) else { return };
+    let Some(waits) = plugins.waits.get_mut(&id) else {
+        return;
+    };
+    let Some(position) = waits.iter().position(|wait| wait.description == description) else {
+        return;
+    };
     if answer.as_ref().is_err_and(is_departure) {
         waits[position].tag = None;
         // Its successor may have said hello already.

@@ -64,23 +64,34 @@ fn send_request(manager: &mut JobManager, jobspecs: Vec<(JobId, Result<Bytes, Er
         stored::candidate(id, job.userid(), job.urgency(), &jobspec.ok()?).ok()
     };
     let jobs = jobspecs.into_iter().filter_map(candidate).collect();
-    let Some(service) = manager.plugins.priority_service() else { return close_requests(manager, asked) };
-    cx.to(Target::Any).service(service).call(AssignPriorities { jobs }, |manager, answer, cx| match answer {
-        Ok(Priorities { jobs }) => {
-            let given = FxHashMap::from_iter(jobs);
-            for &(id, events) in &asked {
-                let is_unchanged = |job: &&Job| job.state() == State::Priority && Some(job.event_count()) == events;
-                if let Some(job) = manager.jobs.get(id).filter(is_unchanged) {
-                    manager.post(id, Event::Priority(given.get(&id).copied().unwrap_or(job.urgency().into())), cx);
+    let Some(service) = manager.plugins.priority_service() else {
+        return close_requests(manager, asked);
+    };
+    cx.to(Target::Any)
+        .service(service)
+        .call(AssignPriorities { jobs }, |manager, answer, cx| match answer {
+            Ok(Priorities { jobs }) => {
+                let given = FxHashMap::from_iter(jobs);
+                for &(id, events) in &asked {
+                    let is_unchanged = |job: &&Job| job.state() == State::Priority && Some(job.event_count()) == events;
+                    if let Some(job) = manager.jobs.get(id).filter(is_unchanged) {
+                        manager.post(
+                            id,
+                            Event::Priority(given.get(&id).copied().unwrap_or(job.urgency().into())),
+                            cx,
+                        );
+                    }
                 }
+                close_requests(manager, asked);
             }
-            close_requests(manager, asked);
-        }
-        Err(error) => {
-            cx.log(Level::Warning, format_args!("{} jobs wait for a priority: {error}", asked.len()));
-            cx.after(RETRY_DELAY, |manager, _| close_requests(manager, asked));
-        }
-    });
+            Err(error) => {
+                cx.log(
+                    Level::Warning,
+                    format_args!("{} jobs wait for a priority: {error}", asked.len()),
+                );
+                cx.after(RETRY_DELAY, |manager, _| close_requests(manager, asked));
+            }
+        });
 }
 
 /// Lets jobs go on, or be asked about again.

@@ -37,8 +37,13 @@ impl fmt::Display for ProgramId {
 
 impl ProcessOwner for ProgramId {
     fn process<'a>(&self, manager: &'a mut JobManager) -> Option<&'a mut Process> {
-        let PluginPrograms { configured, stopping, .. } = &mut manager.plugins.programs;
-        match configured.get_mut(&self.name).filter(|program| program.number == self.number) {
+        let PluginPrograms {
+            configured, stopping, ..
+        } = &mut manager.plugins.programs;
+        match configured
+            .get_mut(&self.name)
+            .filter(|program| program.number == self.number)
+        {
             Some(program) => program.process.as_mut(),
             None => stopping.get_mut(&self.number),
         }
@@ -48,7 +53,12 @@ impl ProcessOwner for ProgramId {
         if manager.plugins.programs.stopping.remove(&self.number).is_some() {
             supervise(manager, cx);
         } else {
-            on_failure(manager, self.clone(), exit.failure.unwrap_or_else(|| "exited".to_owned()), cx);
+            on_failure(
+                manager,
+                self.clone(),
+                exit.failure.unwrap_or_else(|| "exited".to_owned()),
+                cx,
+            );
         }
     }
 }
@@ -80,7 +90,11 @@ impl PluginPrograms {
     }
 
     pub fn on_hello(&mut self, name: &str, cx: &mut Cx) {
-        if let Some(program) = self.configured.get_mut(name).filter(|program| program.process.is_some()) {
+        if let Some(program) = self
+            .configured
+            .get_mut(name)
+            .filter(|program| program.process.is_some())
+        {
             if let Some(timer) = program.timer.take() {
                 cx.cancel(timer);
             }
@@ -90,7 +104,9 @@ impl PluginPrograms {
     }
 
     fn start(&mut self, id: ProgramId, cx: &mut Cx) {
-        let Some(program) = self.configured.get_mut(&id.name) else { return };
+        let Some(program) = self.configured.get_mut(&id.name) else {
+            return;
+        };
         program.process = Some(Process::start(Rank::LEADER, program.command.clone(), id.clone(), cx));
         program.timer = Some(cx.after(START_TIMEOUT, move |manager, cx| {
             let program = manager.plugins.programs.configured.get_mut(&id.name);
@@ -107,8 +123,16 @@ impl Plugins {
     pub fn are_ready(&self) -> Result<bool, Error> {
         let mut are_ready = true;
         for name in self.commands.keys().filter(|name| !self.registered.contains_key(*name)) {
-            if let Some(failure) = self.programs.configured.get(name).and_then(|program| program.failure.as_ref()) {
-                return Err(Error::new(Errno::EAGAIN, format_args!("the site's plug-in {name} {failure}")));
+            if let Some(failure) = self
+                .programs
+                .configured
+                .get(name)
+                .and_then(|program| program.failure.as_ref())
+            {
+                return Err(Error::new(
+                    Errno::EAGAIN,
+                    format_args!("the site's plug-in {name} {failure}"),
+                ));
             }
             are_ready = false;
         }
@@ -117,13 +141,22 @@ impl Plugins {
 
     /// Fails unless every configured plug-in has said hello.
     pub fn check_ready(&self) -> Result<(), Error> {
-        if self.are_ready()? { Ok(()) } else { Err(Error::new(Errno::EAGAIN, "a plug-in of the site is starting")) }
+        if self.are_ready()? {
+            Ok(())
+        } else {
+            Err(Error::new(Errno::EAGAIN, "a plug-in of the site is starting"))
+        }
     }
 }
 
 /// Starts and stops programs until those of the configuration run.
 pub fn supervise(manager: &mut JobManager, cx: &mut Cx) {
-    let Plugins { commands, registered, programs, .. } = &mut manager.plugins;
+    let Plugins {
+        commands,
+        registered,
+        programs,
+        ..
+    } = &mut manager.plugins;
     let is_outdated = |name: &String, program: &mut PluginProgram| commands.get(name) != Some(&program.command);
     for (name, program) in programs.configured.extract_if(.., is_outdated) {
         if let Some(timer) = program.timer {
@@ -140,7 +173,14 @@ pub fn supervise(manager: &mut JobManager, cx: &mut Cx) {
         if !programs.configured.contains_key(&name) && !programs.is_stopping() {
             programs.last_number += 1;
             let (number, restart_delay) = (programs.last_number, RESTART_DELAYS.0);
-            let program = PluginProgram { number, command, process: None, failure: None, restart_delay, timer: None };
+            let program = PluginProgram {
+                number,
+                command,
+                process: None,
+                failure: None,
+                restart_delay,
+                timer: None,
+            };
             programs.configured.insert(name.clone(), program);
             programs.start(ProgramId { name, number }, cx);
         }
@@ -149,13 +189,17 @@ pub fn supervise(manager: &mut JobManager, cx: &mut Cx) {
 }
 
 fn on_failure(manager: &mut JobManager, id: ProgramId, failure: String, cx: &mut Cx) {
-    let Some(program) = manager.plugins.programs.configured.get_mut(&id.name) else { return };
+    let Some(program) = manager.plugins.programs.configured.get_mut(&id.name) else {
+        return;
+    };
     if program.failure.as_ref() != Some(&failure) {
         cx.log(Level::Error, format_args!("{id} {}", text::escape(&failure)));
     }
     program.process = None;
     program.failure = Some(failure);
-    let restart = cx.after(program.restart_delay, move |manager, cx| manager.plugins.programs.start(id, cx));
+    let restart = cx.after(program.restart_delay, move |manager, cx| {
+        manager.plugins.programs.start(id, cx)
+    });
     if let Some(hello_timeout) = program.timer.replace(restart) {
         cx.cancel(hello_timeout);
     }

@@ -104,7 +104,11 @@ impl SchedulerLink {
 
     /// The id by which the scheduler knows a job's present attempt.
     pub fn name_of(&self, job: &Job) -> AttemptId {
-        if self.is_built_in() { job.attempt_id() } else { AttemptId::first(job.id()) }
+        if self.is_built_in() {
+            job.attempt_id()
+        } else {
+            AttemptId::first(job.id())
+        }
     }
 
     pub fn generation(&self) -> u64 {
@@ -151,13 +155,21 @@ impl SchedulerLink {
         self.sender = Some(sender);
         self.mode = Some(mode);
         if mode.is_built_in {
-            self.outbox.extend(self.restrictions.values().copied().map(SchedChange::Restrict));
+            self.outbox
+                .extend(self.restrictions.values().copied().map(SchedChange::Restrict));
         }
     }
 
     /// Forgets the scheduler, and returns the jobs whose requests it had not answered.
     pub(super) fn forget(&mut self) -> Vec<JobId> {
-        let SchedulerLink { mut requests, queue, generation, readmit_until, restrictions, .. } = mem::take(self);
+        let SchedulerLink {
+            mut requests,
+            queue,
+            generation,
+            readmit_until,
+            restrictions,
+            ..
+        } = mem::take(self);
         let unanswered = requests.extract_if(|_, state| !matches!(state, AllocState::Queued(_)));
         let mut ids: Vec<_> = unanswered.map(|(id, _)| id).collect();
         ids.sort_unstable();
@@ -260,7 +272,10 @@ impl SchedulerLink {
         // most urgent queued one is compared with the least urgent open one, and so on.
         let withdrawn = self.unanswered() - self.open.len();
         let pairs = self.queue.iter().skip(withdrawn).zip(self.open.iter().rev());
-        let outranked: Vec<_> = pairs.take_while(|(queued, open)| queued < open).map(|(_, (_, (_, id)))| *id).collect();
+        let outranked: Vec<_> = pairs
+            .take_while(|(queued, open)| queued < open)
+            .map(|(_, (_, (_, id)))| *id)
+            .collect();
         for id in outranked {
             self.withdraw(&jobs[id]);
         }
@@ -269,9 +284,16 @@ impl SchedulerLink {
     /// Gives resources back. A scheduler that is yet to say hello will not hear that they were ever taken.
     pub fn free(&mut self, id: AttemptId, resources: Arc<ResourceSet>, last: bool) {
         if self.sender.is_some() {
-            let resources =
-                if resources.scheduling.is_some() { resources.without_scheduling().into() } else { resources };
-            self.outbox.push(SchedChange::Free(Free { id, resources: Some(resources), last }));
+            let resources = if resources.scheduling.is_some() {
+                resources.without_scheduling().into()
+            } else {
+                resources
+            };
+            self.outbox.push(SchedChange::Free(Free {
+                id,
+                resources: Some(resources),
+                last,
+            }));
         }
     }
 
@@ -320,7 +342,9 @@ impl SchedulerLink {
     pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
         let (mut queue, mut open) = (BTreeSet::new(), BTreeSet::new());
         for (&id, &state) in &self.requests {
-            let job = jobs.get(id).ok_or_else(|| format!("job {id} has a request, and is not active"))?;
+            let job = jobs
+                .get(id)
+                .ok_or_else(|| format!("job {id} has a request, and is not active"))?;
             match state {
                 AllocState::Withdrawn => {}
                 _ if job.state() != State::Sched => return Err(format!("job {id} is {state:?} in {}", job.state())),

@@ -30,8 +30,12 @@ use super::{Cx, JobManager, Topics, stored};
 pub(super) fn methods(topics: &mut Topics) {
     topics.defer(Access::Owner, hello);
     topics.query(Access::Owner, ready);
-    topics.0.keyed::<AllocWhole>(|manager, answer, cx| take_answers(manager, answer.map(|answer| vec![answer]), cx));
-    topics.0.keyed::<SchedBatch>(|manager, batch, cx| take_answers(manager, batch.map(|batch| batch.answers), cx));
+    topics
+        .0
+        .keyed::<AllocWhole>(|manager, answer, cx| take_answers(manager, answer.map(|answer| vec![answer]), cx));
+    topics
+        .0
+        .keyed::<SchedBatch>(|manager, batch, cx| take_answers(manager, batch.map(|batch| batch.answers), cx));
 }
 
 fn hello(manager: &mut JobManager, hello: SchedHello, caller: &Caller<SchedHello>, cx: &mut Cx) -> Result<(), Error> {
@@ -62,13 +66,21 @@ fn ready(
     if manager.scheduler.is_ready() {
         forget(manager, cx);
     }
-    manager.scheduler.on_ready(caller.sender().clone(), SchedulerMode { limit, is_built_in: ready.demand_only });
+    manager.scheduler.on_ready(
+        caller.sender().clone(),
+        SchedulerMode {
+            limit,
+            is_built_in: ready.demand_only,
+        },
+    );
     // Whether a job must wait for the lease of its last attempt depends on the kind of scheduler.
     for attempt in manager.leases.attempts() {
         manager.review_request(attempt.job, cx);
     }
     hooks::forecast_all(manager, cx);
-    Ok(QueueDepth { count: manager.scheduler.queued() })
+    Ok(QueueDepth {
+        count: manager.scheduler.queued(),
+    })
 }
 
 /// Suspends scheduling. The requests that the scheduler had go back to the queue.
@@ -104,34 +116,49 @@ pub(super) fn flush(manager: &mut JobManager, cx: &mut Cx) {
 
 /// Sends changes as the requests of RFC 27, for which each job's whole jobspec must be read first.
 fn send_separately(changes: Vec<SchedChange>, generation: u64, cx: &mut Cx) {
-    let asking = |change: &SchedChange| if let SchedChange::Alloc(alloc) = change { Some(alloc.id.job) } else { None };
-    stored::read_jobspecs(changes.iter().filter_map(asking).collect(), cx, move |manager, jobspecs, cx| {
-        if manager.scheduler.generation() != generation {
-            return;
+    let asking = |change: &SchedChange| {
+        if let SchedChange::Alloc(alloc) = change {
+            Some(alloc.id.job)
+        } else {
+            None
         }
-        manager.scheduler.end_sending();
-        let mut jobspecs = jobspecs.into_iter().map(|(_, jobspec)| jobspec);
-        let mut priorities = Vec::new();
-        for change in changes {
-            match change {
-                SchedChange::Alloc(alloc) => {
-                    let text = jobspecs.next().expect("one jobspec was read for each request");
-                    match text.and_then(|text| stored::from_json(&text)) {
-                        Ok(jobspec) => cx.send(alloc.for_outside_scheduler(jobspec)),
-                        Err(error) => deny(manager, alloc.id.job, error.to_string(), cx),
-                    }
-                }
-                SchedChange::Cancel(id) => cx.send(CancelAlloc { id: AttemptId::first(id.job) }),
-                SchedChange::Prioritize(id, priority) => priorities.push((id.job, priority)),
-                SchedChange::Free(free) => cx.send(Free { id: AttemptId::first(free.id.job), ..free }),
-                // The others are ours, and only the built-in scheduler is sent them.
-                _ => {}
+    };
+    stored::read_jobspecs(
+        changes.iter().filter_map(asking).collect(),
+        cx,
+        move |manager, jobspecs, cx| {
+            if manager.scheduler.generation() != generation {
+                return;
             }
-        }
-        if !priorities.is_empty() {
-            cx.send(Prioritize { jobs: priorities });
-        }
-    });
+            manager.scheduler.end_sending();
+            let mut jobspecs = jobspecs.into_iter().map(|(_, jobspec)| jobspec);
+            let mut priorities = Vec::new();
+            for change in changes {
+                match change {
+                    SchedChange::Alloc(alloc) => {
+                        let text = jobspecs.next().expect("one jobspec was read for each request");
+                        match text.and_then(|text| stored::from_json(&text)) {
+                            Ok(jobspec) => cx.send(alloc.for_outside_scheduler(jobspec)),
+                            Err(error) => deny(manager, alloc.id.job, error.to_string(), cx),
+                        }
+                    }
+                    SchedChange::Cancel(id) => cx.send(CancelAlloc {
+                        id: AttemptId::first(id.job),
+                    }),
+                    SchedChange::Prioritize(id, priority) => priorities.push((id.job, priority)),
+                    SchedChange::Free(free) => cx.send(Free {
+                        id: AttemptId::first(free.id.job),
+                        ..free
+                    }),
+                    // The others are ours, and only the built-in scheduler is sent them.
+                    _ => {}
+                }
+            }
+            if !priorities.is_empty() {
+                cx.send(Prioritize { jobs: priorities });
+            }
+        },
+    );
 }
 
 fn take_answers(manager: &mut JobManager, answers: Result<Vec<Answer>, Error>, cx: &mut Cx) {
@@ -151,10 +178,14 @@ fn take_answers(manager: &mut JobManager, answers: Result<Vec<Answer>, Error>, c
 
 fn take_answer(manager: &mut JobManager, id: JobId, verdict: AllocResult, cx: &mut Cx) {
     match verdict {
-        AllocResult::Success { resources: Some(resources), annotations } => {
-            grant(manager, id, resources, annotations, cx)
-        }
-        AllocResult::Success { resources: None, annotations } => {
+        AllocResult::Success {
+            resources: Some(resources),
+            annotations,
+        } => grant(manager, id, resources, annotations, cx),
+        AllocResult::Success {
+            resources: None,
+            annotations,
+        } => {
             let generation = manager.scheduler.generation();
             cx.call(Read::all(id.kvs_key("R")), move |manager, stored, cx| {
                 match stored.and_then(|stored| stored::resources_from_json(&stored.bytes)) {
@@ -180,14 +211,23 @@ fn check_grant(manager: &JobManager, job: &Job, resources: &ResourceSet) -> Resu
     if manager.scheduler.is_built_in() {
         return Ok(());
     }
-    let Ok(queue) = manager.settings.policies.queue(job.queue()) else { return Ok(()) };
+    let Ok(queue) = manager.settings.policies.queue(job.queue()) else {
+        return Ok(());
+    };
     let checked = Size::of(resources).check(queue.limits.largest().allowing(&job.demand().resources));
     checked.map_err(|excess| format!("the scheduler gave the job more than its queue allows: {excess}"))
 }
 
 fn grant(manager: &mut JobManager, id: JobId, resources: Arc<ResourceSet>, update: Option<Object>, cx: &mut Cx) {
-    let Some((job, state)) = manager.jobs.get(id).and_then(|job| Some((job, manager.scheduler.close(job)?))) else {
-        return cx.log(Level::Error, format_args!("the scheduler gave resources to job {id}, which asked for none"));
+    let Some((job, state)) = manager
+        .jobs
+        .get(id)
+        .and_then(|job| Some((job, manager.scheduler.close(job)?)))
+    else {
+        return cx.log(
+            Level::Error,
+            format_args!("the scheduler gave resources to job {id}, which asked for none"),
+        );
     };
     let checked = check_grant(manager, job, &resources);
     if state == AllocState::Withdrawn || checked.is_err() {

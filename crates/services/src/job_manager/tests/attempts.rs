@@ -30,11 +30,19 @@ impl Rig {
     }
 
     fn lose_node(&mut self, id: u64) {
-        self.progress(id, "exception", json!({"type": "node-failure", "severity": 0, "cut": "node-lost"}));
+        self.progress(
+            id,
+            "exception",
+            json!({"type": "node-failure", "severity": 0, "cut": "node-lost"}),
+        );
     }
 
     pub(super) fn causes(&self, id: u64) -> Vec<RequeueCause> {
-        self.record(id).past_attempts().iter().map(|past| past.requeue.cause).collect()
+        self.record(id)
+            .past_attempts()
+            .iter()
+            .map(|past| past.requeue.cause)
+            .collect()
     }
 
     fn has_key(&self, id: u64, key: &str) -> bool {
@@ -45,13 +53,22 @@ impl Rig {
 #[test]
 fn dependents_and_waiters_see_only_the_last_attempt() {
     let mut rig = Rig::new("").ignoring_protocols();
-    rig.submit([NewJob { flags: Flags::WAITABLE, ..retrying(1, 2) }, dependent(2, &["afterok:1"])]);
+    rig.submit([
+        NewJob {
+            flags: Flags::WAITABLE,
+            ..retrying(1, 2)
+        },
+        dependent(2, &["afterok:1"]),
+    ]);
     let wait = rig.send_as(CLIENT, Wait { id: JobId(1) });
     rig.grant(1, "0");
     rig.finish(1, FAILED);
     assert_eq!((rig.states(1..=2), rig.answers(wait)), ("SD".into(), Vec::new()));
     rig.complete(1);
-    assert_eq!((rig.states(1..=2), &rig.answers(wait).remove(0).unwrap()["success"]), ("IS".into(), &json!(true)));
+    assert_eq!(
+        (rig.states(1..=2), &rig.answers(wait).remove(0).unwrap()["success"]),
+        ("IS".into(), &json!(true))
+    );
     assert_eq!(
         rig.events(1),
         format!("{QUEUED} alloc start requeue release free priority alloc start finish release free clean")
@@ -69,7 +86,10 @@ fn the_keys_of_an_attempt_move_before_the_next_one_asks_for_resources() {
     }
     rig.slow_disk();
     rig.finish(1, FAILED);
-    assert_eq!((rig.take_sent(), rig.hold(1)), (vec!["sched.free 1".into()], "being recorded".into()));
+    assert_eq!(
+        (rig.take_sent(), rig.hold(1)),
+        (vec!["sched.free 1".into()], "being recorded".into())
+    );
     rig.fast_disk();
     assert_eq!(rig.take_sent(), ["sched.alloc 1"]);
     let keys = ["R", "guest.output", "exec", "attempt.0.R", "attempt.0.guest.output"];
@@ -108,10 +128,20 @@ fn an_interrupted_attempt_stays_in_run_until_its_tasks_have_ended() {
     assert_eq!(rig.take_sent(), ["runner.start 1", "job-exception 1"]);
     rig.progress(1, "exception", json!({"type": "requeue", "severity": 0}));
     rig.finish(1, 0);
-    assert_eq!(rig.events(1), format!("{QUEUED} alloc start urgency exception requeue release free priority"));
-    assert_eq!((rig.take_sent(), rig.hold(1)), (vec!["sched.free 1".into()], "held".into()));
+    assert_eq!(
+        rig.events(1),
+        format!("{QUEUED} alloc start urgency exception requeue release free priority")
+    );
+    assert_eq!(
+        (rig.take_sent(), rig.hold(1)),
+        (vec!["sched.free 1".into()], "held".into())
+    );
     assert!(rig.call(requeue(1, false)).unwrap_err().text.contains("not running"));
-    rig.call(SetUrgency { id: JobId(1), urgency: Urgency::DEFAULT }).unwrap();
+    rig.call(SetUrgency {
+        id: JobId(1),
+        urgency: Urgency::DEFAULT,
+    })
+    .unwrap();
     assert_eq!(rig.take_sent(), ["sched.alloc 1"]);
 }
 
@@ -135,7 +165,11 @@ fn a_cancel_at_any_point_wins() {
         }
         rig.answer_alloc(json!({"id": 1, "type": 3}));
         let record = rig.record(1);
-        assert_eq!((record.state(), record.outcome().result()), (State::Inactive, JobResult::Canceled), "{before}");
+        assert_eq!(
+            (record.state(), record.outcome().result()),
+            (State::Inactive, JobResult::Canceled),
+            "{before}"
+        );
         assert_eq!(record.attempt_count(), 1);
     }
 }
@@ -152,7 +186,10 @@ fn a_lost_node_requeues_only_a_job_that_allows_it_and_only_so_often() {
     rig.run(3);
     rig.finish(3, FAILED);
     assert_eq!(rig.states(1..=3), "III");
-    assert_eq!([1, 2, 3].map(|id| rig.causes(id)), [vec![], vec![RequeueCause::NodeLost; 2], vec![]]);
+    assert_eq!(
+        [1, 2, 3].map(|id| rig.causes(id)),
+        [vec![], vec![RequeueCause::NodeLost; 2], vec![]]
+    );
     assert_eq!(rig.record(2).outcome().exception.unwrap().kind, "node-failure");
 }
 
@@ -187,7 +224,10 @@ fn a_user_cannot_pass_off_an_exception_as_a_requeue() {
 fn a_shutdown_requeues_a_job_only_if_there_will_be_a_next_start() {
     for (has_statedir, states) in [(true, "IS"), (false, "II")] {
         let setup = setup("");
-        let mut rig = Rig::with_setup(Setup { statedir: setup.statedir.clone().filter(|_| has_statedir), ..setup });
+        let mut rig = Rig::with_setup(Setup {
+            statedir: setup.statedir.clone().filter(|_| has_statedir),
+            ..setup
+        });
         rig.connect(json!({"mode": "unlimited"}));
         rig.submit([plain(1), requeuing(2)]);
         rig.run(1);
@@ -199,7 +239,10 @@ fn a_shutdown_requeues_a_job_only_if_there_will_be_a_next_start() {
         rig.finish(2, 15);
         assert!(rig.has_finished(Phase::Quiesce) && !rig.take_sent().contains(&"sched.alloc 2".into()));
         rig.crash_and_connect();
-        assert_eq!((rig.states(1..=2).as_str(), rig.take_sent().len()), (states, usize::from(has_statedir)));
+        assert_eq!(
+            (rig.states(1..=2).as_str(), rig.take_sent().len()),
+            (states, usize::from(has_statedir))
+        );
     }
 }
 
@@ -210,16 +253,26 @@ fn the_end_of_the_allocation_requeues_a_job_and_its_own_time_limit_does_not() {
         resources["execution"]["expiration"] = expiration.into();
         resources
     };
-    let mut rig = Rig::with_setup(Setup { enclosing_job: Some(JobId(9)), ..setup("") }).ignoring_protocols();
+    let mut rig = Rig::with_setup(Setup {
+        enclosing_job: Some(JobId(9)),
+        ..setup("")
+    })
+    .ignoring_protocols();
     rig.connect(json!({"mode": "unlimited"}));
     let journal = rig.take_request::<Journal>();
-    rig.respond(&journal, Ok(from_value(json!({"events": [], "R": until(2000)})).unwrap()));
+    rig.respond(
+        &journal,
+        Ok(from_value(json!({"events": [], "R": until(2000)})).unwrap()),
+    );
     rig.submit([requeuing(1), requeuing(2)]);
     for (id, expiration) in [(1, 1500), (2, 2000)] {
         rig.answer_alloc(json!({"id": id, "type": 0, "R": until(expiration)}));
         rig.progress(id, "exception", json!({"type": "timeout", "severity": 0}));
         rig.finish(id, 14);
     }
-    assert_eq!((rig.states(1..=2), rig.causes(2)), ("IS".into(), vec![RequeueCause::Shutdown]));
+    assert_eq!(
+        (rig.states(1..=2), rig.causes(2)),
+        ("IS".into(), vec![RequeueCause::Shutdown])
+    );
     assert_eq!(rig.hold(2), "instance shutting down");
 }

@@ -17,10 +17,19 @@ use super::*;
 fn nothing_is_told_before_it_is_committed() {
     let mut rig = Rig::new("");
     rig.slow_disk();
-    let tag = rig.send_as(CLIENT, SubmitJobs { jobs: vec![plain(1)], ..Default::default() });
+    let tag = rig.send_as(
+        CLIENT,
+        SubmitJobs {
+            jobs: vec![plain(1)],
+            ..Default::default()
+        },
+    );
     assert!(rig.answers(tag).is_empty() && rig.take_sent().is_empty());
     rig.sync();
-    assert_eq!((rig.answers(tag).len(), rig.take_sent()), (1, vec!["sched.alloc 1".into()]));
+    assert_eq!(
+        (rig.answers(tag).len(), rig.take_sent()),
+        (1, vec!["sched.alloc 1".into()])
+    );
     rig.grant(1, "0");
     assert!(rig.take_sent().is_empty());
     rig.sync();
@@ -33,9 +42,20 @@ fn a_full_disk_refuses_new_jobs_and_loses_no_event() {
     rig.submit([plain(1)]);
     rig.grant(1, "0");
     rig.kvs.is_full = true;
-    let jobs = vec![dependent(2, &["string:a?type=out", "afterok:1"]), dependent(3, &["string:a", "singleton"])];
+    let jobs = vec![
+        dependent(2, &["string:a?type=out", "afterok:1"]),
+        dependent(3, &["string:a", "singleton"]),
+    ];
     for jobs in [jobs, vec![plain(4)]] {
-        assert_eq!(rig.call(SubmitJobs { jobs, ..Default::default() }).unwrap_err().errno, Errno::ENOSPC);
+        assert_eq!(
+            rig.call(SubmitJobs {
+                jobs,
+                ..Default::default()
+            })
+            .unwrap_err()
+            .errno,
+            Errno::ENOSPC
+        );
     }
     rig.finish(1, 0);
     rig.pass(5);
@@ -54,15 +74,27 @@ fn a_receipt_tells_exactly_which_jobs_a_batch_made_or_that_it_cannot() {
     let ticket = |id| Ticket(Timestamp::from_secs(id), 7);
     let batch = |id| SubmitJobs {
         jobs: vec![plain(id), dependent(id + 1, &["afterok:9999"])],
-        tickets: vec![(OWNER, ticket(id), Receipt { ids: vec![None, Some(JobId(id)), Some(JobId(id + 1))] })],
+        tickets: vec![(
+            OWNER,
+            ticket(id),
+            Receipt {
+                ids: vec![None, Some(JobId(id)), Some(JobId(id + 1))],
+            },
+        )],
     };
-    let ask = |rig: &mut Rig, id| rig.call(GetReceipt { ticket: ticket(id) }).map(|receipt| receipt["ids"].clone());
+    let ask = |rig: &mut Rig, id| {
+        rig.call(GetReceipt { ticket: ticket(id) })
+            .map(|receipt| receipt["ids"].clone())
+    };
     let mut rig = Rig::new("").ignoring_protocols();
     rig.call(batch(10)).unwrap();
     rig.slow_disk();
     rig.send_as(CLIENT, batch(20));
     rig.crash();
-    assert_eq!((ask(&mut rig, 10), ask(&mut rig, 20)), (Ok(json!([null, 10, null])), Ok(json!([]))));
+    assert_eq!(
+        (ask(&mut rig, 10), ask(&mut rig, 20)),
+        (Ok(json!([null, 10, null])), Ok(json!([])))
+    );
 
     // The batch that was asked about arrives late, and another meets a full disk.
     rig.call(batch(20)).unwrap();
@@ -70,7 +102,10 @@ fn a_receipt_tells_exactly_which_jobs_a_batch_made_or_that_it_cannot() {
     rig.call(batch(30)).unwrap_err();
     rig.kvs.is_full = false;
     rig.pass(1);
-    assert_eq!((rig.states([10, 20, 30]).as_str(), ask(&mut rig, 30)), ("SNN", Ok(json!([]))));
+    assert_eq!(
+        (rig.states([10, 20, 30]).as_str(), ask(&mut rig, 30)),
+        ("SNN", Ok(json!([])))
+    );
 
     for number in 4..20 {
         rig.call(batch(number * 10)).unwrap();
@@ -90,7 +125,10 @@ fn dependencies_survive_a_restart() {
         dependent(2, &["afterok:1"]),
         dependent(3, &["string:a"]),
         dependent(4, &["singleton"]),
-        job(5, json!({"duration": 0, "dependencies": [{"scheme": "begin-time", "value": "1060"}]})),
+        job(
+            5,
+            json!({"duration": 0, "dependencies": [{"scheme": "begin-time", "value": "1060"}]}),
+        ),
     ]);
     rig.crash();
     rig.connect(json!({"mode": "unlimited"}));
@@ -124,16 +162,21 @@ fn a_restart_finds_the_same_with_the_ledger_and_without() {
             assert_eq!(rig.service().history.ids(), [JobId(3), JobId(1)]);
             assert_eq!(rig.service().jobs.select(|_| true), [JobId(2)]);
         }
-        assert!(rig.log.iter().any(|line| line.contains("job.0000.0000.0000.0004")), "{:?}", rig.log);
+        assert!(
+            rig.log.iter().any(|line| line.contains("job.0000.0000.0000.0004")),
+            "{:?}",
+            rig.log
+        );
     }
 }
 
 #[test]
 fn a_long_history_is_packed_and_a_restart_finds_all_of_it() {
     let mut rig = Rig::new("").ignoring_protocols();
-    rig.submit(
-        (1..=101).map(|id| NewJob { flags: if id % 9 == 0 { Flags::WAITABLE } else { Flags::NONE }, ..plain(id) }),
-    );
+    rig.submit((1..=101).map(|id| NewJob {
+        flags: if id % 9 == 0 { Flags::WAITABLE } else { Flags::NONE },
+        ..plain(id)
+    }));
     for id in (1..=100).map(|turn| turn * 37 % 101) {
         rig.now += Duration::from_millis(id);
         if id % 4 == 0 {
@@ -147,12 +190,20 @@ fn a_long_history_is_packed_and_a_restart_finds_all_of_it() {
     let known = |rig: &Rig| {
         let JobManager { history, waiters, .. } = rig.service();
         let all = |(id, time)| json!([id, time, history.get(id), waiters.has_result(id)]);
-        (history.oldest_first().map(all).collect::<Vec<_>>(), rig.service().jobs.select(|_| true))
+        (
+            history.oldest_first().map(all).collect::<Vec<_>>(),
+            rig.service().jobs.select(|_| true),
+        )
     };
     let before = known(&rig);
-    let rows =
-        ledger::rows(&rig.kvs.values[ledger::KEY]).filter(|row| matches!(row, Ok(ledger::Row::Done(..)))).count();
-    assert!(before.0.len() == 100 && rows <= 27, "{} jobs, {rows} rows", before.0.len());
+    let rows = ledger::rows(&rig.kvs.values[ledger::KEY])
+        .filter(|row| matches!(row, Ok(ledger::Row::Done(..))))
+        .count();
+    assert!(
+        before.0.len() == 100 && rows <= 27,
+        "{} jobs, {rows} rows",
+        before.0.len()
+    );
     rig.crash();
     assert_eq!(known(&rig), before);
 }
@@ -160,7 +211,10 @@ fn a_long_history_is_packed_and_a_restart_finds_all_of_it() {
 #[test]
 fn purging_empties_the_store_but_ids_still_grow() {
     let mut rig = Rig::bare("");
-    rig.submit((1..=3000).map(|id| NewJob { flags: if id <= 2 { Flags::WAITABLE } else { Flags::NONE }, ..plain(id) }));
+    rig.submit((1..=3000).map(|id| NewJob {
+        flags: if id <= 2 { Flags::WAITABLE } else { Flags::NONE },
+        ..plain(id)
+    }));
     let cancel_all = json!({"dry_run": false, "userid": OWNER, "states": 62, "type": "cancel", "severity": 0});
     rig.call(from_value::<RaiseAll>(cancel_all).unwrap()).unwrap();
     assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap()["id"], 1);
@@ -168,9 +222,18 @@ fn purging_empties_the_store_but_ids_still_grow() {
     assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap()["id"], 2);
     assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap_err().errno, Errno::ECHILD);
 
-    let purge = Purge { age_limit: -1.0, num_limit: 0, batch: usize::MAX, force: true };
+    let purge = Purge {
+        age_limit: -1.0,
+        num_limit: 0,
+        batch: usize::MAX,
+        force: true,
+    };
     assert_eq!(rig.call(purge).unwrap()["count"], 3000);
-    assert!(rig.kvs.values.values().map(Vec::len).sum::<usize>() < 200, "{:?}", rig.kvs.values.keys());
+    assert!(
+        rig.kvs.values.values().map(Vec::len).sum::<usize>() < 200,
+        "{:?}",
+        rig.kvs.values.keys()
+    );
     rig.crash();
     assert_eq!(rig.call(GetInfo).unwrap()["max_jobid"], 3000);
 }
@@ -192,17 +255,31 @@ fn the_configured_limits_purge_the_oldest_jobs() {
 fn the_switches_of_queues_are_kept_unless_asked_not_to_be() {
     for (config, expected) in [
         ("[queues.a]\n[queues.b]", [true, false]),
-        ("[queues.a]\n[queues.b]\n[job-manager]\nstop-queues-on-restart = true", [false, false]),
+        (
+            "[queues.a]\n[queues.b]\n[job-manager]\nstop-queues-on-restart = true",
+            [false, false],
+        ),
     ] {
         let mut rig = Rig::new(config).ignoring_protocols();
         for (name, nocheckpoint) in [("a", false), ("b", true)] {
-            rig.call(QueueStart { name: Some(name.into()), all: false, start: true, reason: None, nocheckpoint })
-                .unwrap();
+            rig.call(QueueStart {
+                name: Some(name.into()),
+                all: false,
+                start: true,
+                reason: None,
+                nocheckpoint,
+            })
+            .unwrap();
         }
         rig.crash();
         rig.connect(json!({"mode": "unlimited"}));
-        let started =
-            ["a", "b"].map(|name| rig.call(QueueStatus { name: Some(name.into()) }).unwrap()["start"] == true);
+        let started = ["a", "b"].map(|name| {
+            rig.call(QueueStatus {
+                name: Some(name.into()),
+            })
+            .unwrap()["start"]
+                == true
+        });
         assert_eq!(started, expected);
     }
 }
@@ -221,7 +298,12 @@ enum Move {
 }
 
 fn any_move() -> impl Strategy<Value = Move> {
-    const DEPENDENCIES: &[&[&str]] = &[&[], &["singleton"], &["string:a?type=inout"], &["afterany:1", "string:a"]];
+    const DEPENDENCIES: &[&[&str]] = &[
+        &[],
+        &["singleton"],
+        &["string:a?type=inout"],
+        &["afterany:1", "string:a"],
+    ];
     prop_oneof![
         3 => (proptest::sample::select(DEPENDENCIES), 0..3u16).prop_map(|(list, retries)| Move::Submit(list, retries)),
         1 => (1..8u64).prop_map(Move::Cancel),
@@ -249,12 +331,22 @@ impl Peers {
         }
         let Some(request) = rig.next_sent() else { return false };
         let body: Json = request.body().unwrap();
-        let (id, attempt) = (body["id"].as_u64().unwrap_or_default(), body["attempt"].as_u64().unwrap_or_default());
+        let (id, attempt) = (
+            body["id"].as_u64().unwrap_or_default(),
+            body["attempt"].as_u64().unwrap_or_default(),
+        );
         match &*request.topic {
             "sched.alloc" => rig.grant(id, "0"),
             "runner.start" => {
-                assert_eq!(rig.record(id).attempt_count() as u64, attempt + 1, "job {id} is started too early");
-                assert!(self.started.insert((id, attempt)) || body["reattach"] == true, "job {id} was started twice");
+                assert_eq!(
+                    rig.record(id).attempt_count() as u64,
+                    attempt + 1,
+                    "job {id} is started too early"
+                );
+                assert!(
+                    self.started.insert((id, attempt)) || body["reattach"] == true,
+                    "job {id} was started twice"
+                );
                 self.reports.extend([
                     (id, "start", json!({})),
                     (id, "finish", json!({"status": (id % 2) << 8})),

@@ -19,7 +19,11 @@ impl Rig {
     fn fail_launch(&mut self, id: u64, ranks: &str, is_certain: bool) {
         let fault = json!({"ranks": ranks, "is_certain": is_certain, "no_task_started": true});
         self.progress(id, "start", json!({}));
-        self.progress(id, "exception", json!({"type": "exec", "severity": 0, "note": "broken", "fault": fault}));
+        self.progress(
+            id,
+            "exception",
+            json!({"type": "exec", "severity": 0, "note": "broken", "fault": fault}),
+        );
         self.finish(id, 1 << 8);
         if self.has_request::<ListTasks>() {
             self.answer_tasks();
@@ -40,7 +44,12 @@ impl Rig {
     /// Ends the oldest process of a hook.
     fn end_hook(&mut self, code: u8) {
         let process = self.take_request::<RexecStart>();
-        self.respond(&process, Ok(RexecProgress::Finished { status: WaitStatus::exited(code) }));
+        self.respond(
+            &process,
+            Ok(RexecProgress::Finished {
+                status: WaitStatus::exited(code),
+            }),
+        );
         self.pass(1);
     }
 }
@@ -96,7 +105,10 @@ fn a_job_that_starts_nowhere_fails_and_drains_nothing() {
     rig.grant(2, "0");
     rig.fail_launch(2, "0", false);
     rig.serve::<CanRunElsewhere>(|_| Ok(Elsewhere { can_run: false }));
-    assert_eq!(rig.events(2), "submit validate depend priority alloc start exception finish release free clean");
+    assert_eq!(
+        rig.events(2),
+        "submit validate depend priority alloc start exception finish release free clean"
+    );
     assert_eq!(rig.record(2).fatal_exception().unwrap().node_fault, None);
 }
 
@@ -122,7 +134,12 @@ fn a_prolog_that_fails_for_one_job_everywhere_drains_only_the_first_node() {
     rig.grant(1, "0");
     rig.end_hook(1);
     assert_eq!(rig.answer_drain(), "0");
-    assert!(rig.events(1).ends_with("alloc prolog-start requeue prolog-finish free priority"), "{}", rig.events(1));
+    assert!(
+        rig.events(1)
+            .ends_with("alloc prolog-start requeue prolog-finish free priority"),
+        "{}",
+        rig.events(1)
+    );
     rig.grant(1, "1");
     rig.end_hook(1);
     rig.serve::<CanRunElsewhere>(|_| Ok(Elsewhere { can_run: false }));
@@ -135,7 +152,11 @@ fn an_attempt_that_is_requeued_in_its_prolog_is_never_started() {
     let mut rig = Rig::new(PROLOG);
     rig.submit([plain(1)]);
     rig.grant(1, "0");
-    rig.call(RequeueJob { id: JobId(1), hold: false }).unwrap();
+    rig.call(RequeueJob {
+        id: JobId(1),
+        hold: false,
+    })
+    .unwrap();
     rig.crash_and_connect();
     rig.serve::<StateWait>(|_| Ok(Empty));
     assert_eq!(rig.take_sent(), ["sched.free 1", "sched.alloc 1"]);
@@ -150,8 +171,14 @@ fn with_an_outside_scheduler_the_next_attempt_waits_for_the_housekeeping_of_the_
         rig.grant(1, rank);
         rig.finish(1, 1 << 8);
         let held = rig.crash_and_connect();
-        assert_eq!((held.len(), rig.hold(1).as_str()), (1, "housekeeping after the last attempt"));
-        assert!(rig.kvs.get(JobId(1).kvs_key("R")).is_ok(), "the scheduler reads R after its hello");
+        assert_eq!(
+            (held.len(), rig.hold(1).as_str()),
+            (1, "housekeeping after the last attempt")
+        );
+        assert!(
+            rig.kvs.get(JobId(1).kvs_key("R")).is_ok(),
+            "the scheduler reads R after its hello"
+        );
         rig.serve::<StateWait>(|_| Ok(Empty));
         rig.end_hook(0);
         assert_eq!(rig.take_sent(), ["sched.free 1", "sched.alloc 1"]);
@@ -171,7 +198,10 @@ fn retries_let_a_job_neither_drain_nor_try_more_nodes() {
             _ => {}
         }
     }
-    assert_eq!(rig.causes(1), [[RequeueCause::NodeFault; 3], [RequeueCause::Failure; 3]].concat());
+    assert_eq!(
+        rig.causes(1),
+        [[RequeueCause::NodeFault; 3], [RequeueCause::Failure; 3]].concat()
+    );
     rig.grant(1, "3");
     rig.finish(1, 0);
     assert!(rig.record(1).outcome().is_success() && !rig.has_request::<Drain>());

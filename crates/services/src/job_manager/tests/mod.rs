@@ -79,7 +79,10 @@ fn plain(id: u64) -> NewJob {
 
 fn dependent(id: u64, dependencies: &[&str]) -> NewJob {
     let parsed: Vec<ferroflux_jobspec::Dependency> = dependencies.iter().map(|text| text.parse().unwrap()).collect();
-    job(id, json!({"duration": 0, "job": {"name": "step"}, "dependencies": parsed}))
+    job(
+        id,
+        json!({"duration": 0, "job": {"name": "step"}, "dependencies": parsed}),
+    )
 }
 
 fn resources(ranks: &str) -> Json {
@@ -87,7 +90,10 @@ fn resources(ranks: &str) -> Json {
 }
 
 fn setup(config: &str) -> Setup {
-    Setup { statedir: Some("/nonexistent".into()), ..testkit::setup("node[0-3]", config) }
+    Setup {
+        statedir: Some("/nonexistent".into()),
+        ..testkit::setup("node[0-3]", config)
+    }
 }
 
 impl Rig {
@@ -111,7 +117,13 @@ impl Rig {
 
     /// For a test that is not about the messages to the scheduler and to the execution service.
     fn ignoring_protocols(mut self) -> Rig {
-        for topic in ["sched.alloc", "sched.cancel", "sched.free", "runner.start", "job-exception"] {
+        for topic in [
+            "sched.alloc",
+            "sched.cancel",
+            "sched.free",
+            "runner.start",
+            "job-exception",
+        ] {
             self.ignore(topic);
         }
         self
@@ -130,7 +142,12 @@ impl Rig {
         let held = self.answers(hello).into_iter().flatten().collect();
         let ready = self.send_as(SCHEDULER, from_value::<SchedReady>(ready).unwrap());
         self.answers(ready).remove(0).unwrap();
-        let hello = self.send_as(EXECUTOR, ExecHello { service: "runner".into() });
+        let hello = self.send_as(
+            EXECUTOR,
+            ExecHello {
+                service: "runner".into(),
+            },
+        );
         self.answers(hello).remove(0).unwrap();
         held
     }
@@ -182,9 +199,19 @@ impl Rig {
     /// Submits jobs, and returns why each that was refused was.
     #[track_caller]
     fn submit(&mut self, jobs: impl IntoIterator<Item = NewJob>) -> Vec<String> {
-        let submitted: Submitted =
-            from_value(self.call(SubmitJobs { jobs: Vec::from_iter(jobs), ..Default::default() }).unwrap()).unwrap();
-        submitted.refused.into_iter().map(|refusal| refusal.into_error().text).collect()
+        let submitted: Submitted = from_value(
+            self.call(SubmitJobs {
+                jobs: Vec::from_iter(jobs),
+                ..Default::default()
+            })
+            .unwrap(),
+        )
+        .unwrap();
+        submitted
+            .refused
+            .into_iter()
+            .map(|refusal| refusal.into_error().text)
+            .collect()
     }
 
     /// Takes the oldest message to another service than the KVS.
@@ -225,7 +252,10 @@ impl Rig {
     /// The names of a job's committed events.
     fn events(&self, id: u64) -> String {
         let eventlog = self.kvs.get(JobId(id).kvs_key("eventlog")).unwrap_or_default();
-        parse_eventlog(&eventlog).map(|event| event.unwrap().event.name().to_owned()).collect::<Vec<_>>().join(" ")
+        parse_eventlog(&eventlog)
+            .map(|event| event.unwrap().event.name().to_owned())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// A job as its committed events describe it.
@@ -235,7 +265,9 @@ impl Rig {
 
     /// The first letters of the committed states of jobs.
     fn states(&self, ids: impl IntoIterator<Item = u64>) -> String {
-        ids.into_iter().map(|id| self.record(id).state().abbreviation()).collect()
+        ids.into_iter()
+            .map(|id| self.record(id).state().abbreviation())
+            .collect()
     }
 
     /// Why a job waits in the job manager, or an empty string.

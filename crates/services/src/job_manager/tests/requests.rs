@@ -9,10 +9,16 @@ use ferroflux_wire::{Empty, Roles};
 
 use super::*;
 
-const GUEST: Cred = Cred { userid: UserId(2000), roles: Roles::USER };
+const GUEST: Cred = Cred {
+    userid: UserId(2000),
+    roles: Roles::USER,
+};
 
 fn of_guest(job: NewJob) -> NewJob {
-    NewJob { userid: GUEST.userid, ..job }
+    NewJob {
+        userid: GUEST.userid,
+        ..job
+    }
 }
 
 fn raise_all(user: UserId) -> RaiseAll {
@@ -30,7 +36,10 @@ fn a_guest_acts_only_on_their_own_jobs() {
         rig.call(raise_all(UserId::UNKNOWN)),
         rig.call(urgency(1, Urgency::HOLD)),
         rig.call(urgency(2, Urgency::EXPEDITE)),
-        rig.call(RequeueJob { id: JobId(1), hold: false }),
+        rig.call(RequeueJob {
+            id: JobId(1),
+            hold: false,
+        }),
         rig.call(WaitOutcomes { ids: vec![JobId(1)] }),
         rig.call(EventsJournal::default()),
     ] {
@@ -51,7 +60,11 @@ fn only_the_owner_passes_a_limit_and_the_job_is_then_immutable() {
         if rig.has_request::<Feasibility>() {
             rig.serve::<Feasibility>(|_| Ok(Empty));
         }
-        rig.answers(tag).remove(0).err().map(|error| error.text).unwrap_or_default()
+        rig.answers(tag)
+            .remove(0)
+            .err()
+            .map(|error| error.text)
+            .unwrap_or_default()
     };
     assert_eq!(update(GUEST, 60), "");
     assert!(update(GUEST, 61).contains("exceeds the policy limit of 1m"));
@@ -72,7 +85,10 @@ fn names_join_the_jobs_of_different_users_only_in_the_global_scope() {
         of_guest(dependent(7, &["string:dat?type=inout&scope=global"])),
     ]);
     assert_eq!(rig.states(1..=7), "SDSSDNN");
-    assert!(refusals[0].contains("scope=global") && refusals[1].contains("only the instance owner"), "{refusals:?}");
+    assert!(
+        refusals[0].contains("scope=global") && refusals[1].contains("only the instance owner"),
+        "{refusals:?}"
+    );
     rig.call(cancel(1)).unwrap();
     assert_eq!(rig.states(1..=5), "ISSSS");
 }
@@ -95,16 +111,24 @@ fn a_long_chain_fails_to_its_end_without_recursion() {
 #[test]
 fn no_more_callers_wait_than_there_are_waitable_jobs() {
     let mut rig = Rig::new("").ignoring_protocols();
-    rig.submit((1..=2).map(|id| NewJob { flags: Flags::WAITABLE, ..plain(id) }));
+    rig.submit((1..=2).map(|id| NewJob {
+        flags: Flags::WAITABLE,
+        ..plain(id)
+    }));
     let [first, second, chosen] = [JobId::ANY, JobId::ANY, JobId(1)].map(|id| rig.send_as(CLIENT, Wait { id }));
     assert_eq!(rig.answers(second).remove(0).unwrap_err().errno, Errno::ECHILD);
     rig.complete(1);
     rig.grant(2, "0");
     rig.finish(2, 3 << 8);
-    assert_eq!(rig.answers(chosen), [Ok(json!({"id": 1, "success": true, "errstr": ""}))]);
+    assert_eq!(
+        rig.answers(chosen),
+        [Ok(json!({"id": 1, "success": true, "errstr": ""}))]
+    );
     assert_eq!(
         rig.answers(first),
-        [Ok(json!({"id": 2, "success": false, "errstr": "task(s) exited with exit code 3"}))]
+        [Ok(
+            json!({"id": 2, "success": false, "errstr": "task(s) exited with exit code 3"})
+        )]
     );
 }
 
@@ -114,30 +138,63 @@ fn the_journal_gives_the_past_and_then_each_event_once() {
     rig.submit((1..=2).map(plain));
     rig.complete(1);
     let deny = Some([("depend".to_owned(), json!(1))].into());
-    let journal = rig.send_as(CLIENT, EventsJournal { full: true, allow: None, deny });
+    let journal = rig.send_as(
+        CLIENT,
+        EventsJournal {
+            full: true,
+            allow: None,
+            deny,
+        },
+    );
     rig.grant(2, "0");
     rig.submit([plain(3)]);
     rig.send_as(CLIENT, CancelJournal { matchtag: journal.0 });
     let brief = |message: Json| {
-        let names = message["events"].as_array().unwrap().iter().map(|event| event["name"].as_str().unwrap());
+        let names = message["events"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|event| event["name"].as_str().unwrap());
         let extras = ["jobspec", "R"].into_iter().filter(|key| message.get(key).is_some());
-        format!("{}: {}", message["id"], names.chain(extras).collect::<Vec<_>>().join(" "))
+        format!(
+            "{}: {}",
+            message["id"],
+            names.chain(extras).collect::<Vec<_>>().join(" ")
+        )
     };
-    let messages: Vec<_> = rig.answers(journal).into_iter().map(|it| it.map_or("end".to_owned(), brief)).collect();
+    let messages: Vec<_> = rig
+        .answers(journal)
+        .into_iter()
+        .map(|it| it.map_or("end".to_owned(), brief))
+        .collect();
     let first = "1: submit validate priority alloc start finish release free clean jobspec R";
     let live = ["2: alloc R", "3: submit jobspec", "3: validate", "3: priority", "end"];
-    assert_eq!(messages, [&[first, "2: submit validate priority jobspec", "-1: "][..], &live].concat());
+    assert_eq!(
+        messages,
+        [&[first, "2: submit validate priority jobspec", "-1: "][..], &live].concat()
+    );
 }
 
 #[test]
 fn each_job_that_waits_in_the_job_manager_says_why() {
     let mut rig = Rig::bare("");
-    rig.submit([plain(1), dependent(2, &["singleton", "string:a"]), NewJob { urgency: Urgency::HOLD, ..plain(3) }]);
+    rig.submit([
+        plain(1),
+        dependent(2, &["singleton", "string:a"]),
+        NewJob {
+            urgency: Urgency::HOLD,
+            ..plain(3)
+        },
+    ]);
     rig.submit([dependent(4, &["singleton"])]);
-    assert_eq!([1, 3, 4].map(|id| rig.hold(id)), ["no scheduler is loaded", "held", "depends on singleton"]);
+    assert_eq!(
+        [1, 3, 4].map(|id| rig.hold(id)),
+        ["no scheduler is loaded", "held", "depends on singleton"]
+    );
     rig.connect(json!({"mode": "limited", "limit": 1}));
     assert_eq!([1, 2].map(|id| rig.hold(id)), ["", "scheduler's queue is full"]);
-    rig.call(from_value::<QueueStart>(json!({"start": false, "reason": "repairs"})).unwrap()).unwrap();
+    rig.call(from_value::<QueueStart>(json!({"start": false, "reason": "repairs"})).unwrap())
+        .unwrap();
     assert_eq!([2, 3].map(|id| rig.hold(id)), ["queue stopped: repairs", "held"]);
     assert_eq!(rig.take_sent(), ["sched.alloc 1", "sched.cancel 1"]);
 }

@@ -22,21 +22,51 @@ const LEASE: Duration = Duration::from_secs(5);
 
 /// A relay that has been sent a launch with a lease, and has asked for a host.
 fn launching() -> Rig<Relay> {
-    let mut rig = Rig::started(Relay::new(&Setup { rank: Rank(1), ..setup("node[0-3]", "") }).unwrap());
-    let order = |action| Order { step: STEP, ranks: Idset::single(1), query: None, action };
-    rig.send(Orders([Action::Launch(Default::default()), Action::Lease(LEASE)].map(order).into()));
+    let mut rig = Rig::started(
+        Relay::new(&Setup {
+            rank: Rank(1),
+            ..setup("node[0-3]", "")
+        })
+        .unwrap(),
+    );
+    let order = |action| Order {
+        step: STEP,
+        ranks: Idset::single(1),
+        query: None,
+        action,
+    };
+    rig.send(Orders(
+        [Action::Launch(Default::default()), Action::Lease(LEASE)]
+            .map(order)
+            .into(),
+    ));
     rig
 }
 
 fn connect_host(rig: &mut Rig<Relay>) -> Matchtag {
     rig.ignore(HelperStart::TOPIC);
-    rig.send(FollowOrders { versions: PROTOCOL, incarnation: None, attempts: Vec::new() })
+    rig.send(FollowOrders {
+        versions: PROTOCOL,
+        incarnation: None,
+        attempts: Vec::new(),
+    })
 }
 
 /// For each order that the host has been sent, the end of the lease if it has one.
 fn lease_ends(rig: &mut Rig<Relay>, host: Matchtag) -> Vec<Option<Timestamp>> {
-    let orders = rig.responses::<Orders>(host).into_iter().flat_map(|orders| orders.unwrap().0);
-    orders.map(|order| if let Action::RunUntil(time) = order.action { Some(time) } else { None }).collect()
+    let orders = rig
+        .responses::<Orders>(host)
+        .into_iter()
+        .flat_map(|orders| orders.unwrap().0);
+    orders
+        .map(|order| {
+            if let Action::RunUntil(time) = order.action {
+                Some(time)
+            } else {
+                None
+            }
+        })
+        .collect()
 }
 
 #[test]

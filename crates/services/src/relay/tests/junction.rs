@@ -32,7 +32,12 @@ impl Instance {
 
     /// Sends an order down, and returns the ranks whose hosts got it.
     fn order(&mut self, ranks: &str, query: Option<u32>, action: Action) -> String {
-        self.junctions[0].order(Order { step: STEP, ranks: ranks.parse().unwrap(), query, action });
+        self.junctions[0].order(Order {
+            step: STEP,
+            ranks: ranks.parse().unwrap(),
+            query,
+            action,
+        });
         for rank in 0..self.junctions.len() {
             for (child, orders) in self.junctions[rank].take_child_orders() {
                 for order in orders {
@@ -41,7 +46,11 @@ impl Instance {
             }
         }
         let got = |(rank, junction): (u32, &mut Junction)| (junction.take_host_orders().len() == 1).then_some(rank);
-        (0..).zip(&mut self.junctions).filter_map(got).collect::<Idset>().to_string()
+        (0..)
+            .zip(&mut self.junctions)
+            .filter_map(got)
+            .collect::<Idset>()
+            .to_string()
     }
 
     fn tell(&mut self, rank: u32, news: StepEvent) {
@@ -52,7 +61,13 @@ impl Instance {
         for rank in ranks.parse::<Idset>().unwrap().iter() {
             self.tell(
                 rank,
-                StepEvent::Reached(phase, Contribution { tasks: vec![task(rank, 0)], ..Contribution::of(Rank(rank)) }),
+                StepEvent::Reached(
+                    phase,
+                    Contribution {
+                        tasks: vec![task(rank, 0)],
+                        ..Contribution::of(Rank(rank))
+                    },
+                ),
             );
         }
     }
@@ -79,7 +94,13 @@ impl Instance {
 }
 
 fn task(rank: u32, code: u8) -> StartedTask {
-    StartedTask { rank, broker: Rank(rank), pid: 2, status: Some(WaitStatus::exited(code)), usage: None }
+    StartedTask {
+        rank,
+        broker: Rank(rank),
+        pid: 2,
+        status: Some(WaitStatus::exited(code)),
+        usage: None,
+    }
 }
 
 #[test]
@@ -102,7 +123,10 @@ fn a_lost_child_takes_its_subtree_and_blocks_nothing() {
     instance.reach("0,2,5-6", StepPhase::Finished);
     assert!(instance.report().is_empty());
     instance.junctions[0].lose_child(Rank(1));
-    assert_eq!(instance.report(), ["Lost 1,3-4", "Started 0,2,5-6 with 4", "Finished 0,2,5-6 with 4"]);
+    assert_eq!(
+        instance.report(),
+        ["Lost 1,3-4", "Started 0,2,5-6 with 4", "Finished 0,2,5-6 with 4"]
+    );
 }
 
 #[test]
@@ -123,7 +147,13 @@ fn ranks_without_a_broker_are_lost_at_once() {
 fn only_the_first_exit_and_the_first_failure_pass() {
     let mut instance = Instance::running(7, "0-6");
     for (rank, code) in [(3, 0), (4, 0), (5, 1), (6, 1)] {
-        instance.tell(rank, StepEvent::Exited { task: task(rank, code), local_id: 0 });
+        instance.tell(
+            rank,
+            StepEvent::Exited {
+                task: task(rank, code),
+                local_id: 0,
+            },
+        );
         assert_eq!(instance.report().len(), usize::from(rank == 3 || rank == 5));
     }
 }
@@ -149,7 +179,13 @@ fn a_barrier_does_not_wait_for_a_rank_without_tasks() {
     instance.reach("0-1", StepPhase::Barrier);
     instance.tell(
         2,
-        StepEvent::Reached(StepPhase::Started, Contribution { idle: Idset::single(2), ..Contribution::of(Rank(2)) }),
+        StepEvent::Reached(
+            StepPhase::Started,
+            Contribution {
+                idle: Idset::single(2),
+                ..Contribution::of(Rank(2))
+            },
+        ),
     );
     assert_eq!(instance.report(), ["Started 0-2 with 2", "Barrier 0-1 with 2"]);
 }

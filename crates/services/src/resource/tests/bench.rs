@@ -48,12 +48,19 @@ impl DerefMut for Bench {
 impl Bench {
     /// A service with one broker on each of `hosts`. None is online yet.
     pub fn start(hosts: &str, config: &str, Surroundings { kvs, now, nested }: Surroundings) -> Self {
-        let setup = Setup { enclosing_job: nested.then(JobId::default), ..testkit::setup(hosts, config) };
+        let setup = Setup {
+            enclosing_job: nested.then(JobId::default),
+            ..testkit::setup(hosts, config)
+        };
         let mut rig = Rig::new(ResourceService::new(&setup).unwrap());
         rig.kvs = kvs;
         rig.now = now;
         rig.enter(Phase::Start);
-        let mut bench = Self { rig, groups: Vec::new(), state_wait: None };
+        let mut bench = Self {
+            rig,
+            groups: Vec::new(),
+            state_wait: None,
+        };
         if !nested {
             bench.group(GroupGet::ONLINE, "");
         }
@@ -61,7 +68,11 @@ impl Bench {
     }
 
     pub fn surroundings(&self) -> Surroundings {
-        Surroundings { kvs: self.kvs.clone(), now: self.now, nested: false }
+        Surroundings {
+            kvs: self.kvs.clone(),
+            now: self.now,
+            nested: false,
+        }
     }
 
     /// Tells the service the members of a group of brokers.
@@ -73,7 +84,12 @@ impl Bench {
             self.state_wait = Some(self.rig.take_request());
         }
         let stream = self.groups.iter().find(|stream| stream.body.name == name).unwrap();
-        self.rig.respond(stream, Ok(GroupMembers { members: members.parse().unwrap() }));
+        self.rig.respond(
+            stream,
+            Ok(GroupMembers {
+                members: members.parse().unwrap(),
+            }),
+        );
     }
 
     /// Tells the service that the instance runs, and waits for no more brokers.
@@ -83,9 +99,20 @@ impl Bench {
 
     /// Answers the oldest survey: each of `ranks` has this many cores, and a GiB for each.
     pub fn report(&mut self, ranks: &str, cores: u32) {
-        let core = |cpu| Core { cpus: Idset::single(cpu), package: 0, domain: 0 };
-        let topology = Topology::new((0..cores).map(core).collect(), Vec::new(), [(0, u64::from(cores) << 30)].into());
-        let kinds = vec![Hardware { ranks: ranks.parse().unwrap(), topology: Arc::new(topology) }];
+        let core = |cpu| Core {
+            cpus: Idset::single(cpu),
+            package: 0,
+            domain: 0,
+        };
+        let topology = Topology::new(
+            (0..cores).map(core).collect(),
+            Vec::new(),
+            [(0, u64::from(cores) << 30)].into(),
+        );
+        let kinds = vec![Hardware {
+            ranks: ranks.parse().unwrap(),
+            topology: Arc::new(topology),
+        }];
         self.serve(|_: HardwareSurvey| Ok(Surveyed { kinds }));
     }
 
@@ -97,6 +124,9 @@ impl Bench {
 
     /// The later responses to an `Acquire`, as they would go on the wire.
     pub fn updates(&mut self, tag: Matchtag) -> Json {
-        self.responses::<Acquired>(tag).into_iter().map(|update| json!(update.unwrap())).collect()
+        self.responses::<Acquired>(tag)
+            .into_iter()
+            .map(|update| json!(update.unwrap()))
+            .collect()
     }
 }

@@ -24,7 +24,11 @@ const FAKE: &str = "fake-resources = {nnodes = 4, host-prefix = 'n'}";
 const LISTED: &str = "bootstrap.hosts = []";
 
 fn drain(targets: &str, reason: &str, mode: Option<DrainMode>) -> Drain {
-    Drain { targets: targets.into(), reason: Some(reason.into()), mode }
+    Drain {
+        targets: targets.into(),
+        reason: Some(reason.into()),
+        mode,
+    }
 }
 
 fn drains(bench: &mut Bench) -> Json {
@@ -52,11 +56,20 @@ fn discovery_waits_for_every_broker_and_tries_a_silent_one_again() {
     assert!(bench.responses::<ResourceStatus>(status).is_empty());
     bench.report("1", 4);
     assert_eq!(bench.responses::<ResourceStatus>(status).len(), 1);
-    assert!(bench.call(InventoryGet).unwrap_err().text.ends_with("until these hosts join: n2"));
+    assert!(
+        bench
+            .call(InventoryGet)
+            .unwrap_err()
+            .text
+            .ends_with("until these hosts join: n2")
+    );
     bench.advance(Duration::from_secs(2));
     bench.report("2", 4);
     let first = bench.acquired(tag);
-    assert_eq!(first.resources.unwrap().to_string(), "rank0/core[0-1] rank[1-2]/core[0-3]");
+    assert_eq!(
+        first.resources.unwrap().to_string(),
+        "rank0/core[0-1] rank[1-2]/core[0-3]"
+    );
     assert_eq!(MemorySizes::of_graph(&first.graph.unwrap()).of(Rank(2)), 4 << 30);
 }
 
@@ -68,7 +81,10 @@ fn an_earlier_run_speaks_for_a_broker_that_is_late() {
     bench.group(ONLINE, "0");
     bench.reach_quorum();
     let first = bench.acquired(tag);
-    assert_eq!((first.resources.unwrap().to_string(), json!(first.up)), ("rank[0-1]/core[0-1]".into(), json!("0")));
+    assert_eq!(
+        (first.resources.unwrap().to_string(), json!(first.up)),
+        ("rank[0-1]/core[0-1]".into(), json!("0"))
+    );
     bench.group(ONLINE, "0-1");
     assert_eq!(bench.updates(tag), json!([{"up": "1"}]));
 }
@@ -89,7 +105,10 @@ fn a_broker_that_is_late_keeps_its_memory_over_any_number_of_restarts() {
 
 #[test]
 fn a_lost_broker_shrinks_the_instance_unless_it_can_come_back() {
-    for (config, update) in [("", json!({"down": "1", "shrink": "1"})), (LISTED, json!({"down": "1"}))] {
+    for (config, update) in [
+        ("", json!({"down": "1", "shrink": "1"})),
+        (LISTED, json!({"down": "1"})),
+    ] {
         let (mut bench, tag) = discovered(config);
         bench.group(GroupGet::TORPID, "1");
         bench.group(GroupGet::TORPID, "");
@@ -111,16 +130,28 @@ fn there_is_one_acquirer_at_a_time() {
     let (mut bench, matchtag) = discovered("");
     assert_eq!(bench.call(Acquire).unwrap_err().errno, Errno::EBUSY);
     bench.send(AcquireCancel(CancelRequest { matchtag }));
-    assert_eq!(bench.responses::<Acquired>(matchtag).remove(0).unwrap_err().errno, Errno::ECANCELED);
+    assert_eq!(
+        bench.responses::<Acquired>(matchtag).remove(0).unwrap_err().errno,
+        Errno::ECANCELED
+    );
     bench.group(ONLINE, "0");
     let again = bench.call(Acquire).unwrap();
-    assert_eq!((again.resources.unwrap().node_count(), again.graph.unwrap().nodes().len()), (1, 1));
+    assert_eq!(
+        (
+            again.resources.unwrap().node_count(),
+            again.graph.unwrap().nodes().len()
+        ),
+        (1, 1)
+    );
 }
 
 #[test]
 fn a_node_is_never_up_before_it_has_been_verified() {
-    let mut bench =
-        Bench::start("n[0-1]", "resource.config = [{hosts = 'n[0-1]', cores = '0-3'}]", Surroundings::default());
+    let mut bench = Bench::start(
+        "n[0-1]",
+        "resource.config = [{hosts = 'n[0-1]', cores = '0-3'}]",
+        Surroundings::default(),
+    );
     let tag = bench.send(Acquire);
     assert_eq!(json!(bench.acquired(tag).up), "");
     bench.report("0", 8);
@@ -140,7 +171,11 @@ fn each_mode_of_a_second_drain_replaces_more() {
     bench.call(drain("3", "", None)).unwrap();
     bench.advance(Duration::from_secs(5));
     assert_eq!(bench.call(drain("0", "new", None)).unwrap_err().errno, Errno::EEXIST);
-    for (targets, mode) in [("0,3", DrainMode::Update), ("1", DrainMode::Overwrite), ("2", DrainMode::ForceOverwrite)] {
+    for (targets, mode) in [
+        ("0,3", DrainMode::Update),
+        ("1", DrainMode::Overwrite),
+        ("2", DrainMode::ForceOverwrite),
+    ] {
         bench.call(drain(targets, "new", Some(mode))).unwrap();
     }
     let expected = json!({
@@ -158,8 +193,18 @@ fn drains_and_properties_follow_their_hosts_and_outlast_their_events() {
         "[resource]\nnoverify = true\nhistory = '1d'\nconfig = [{hosts = 'a,b,c', cores = '0', properties = ['x']}]";
     let mut bench = Bench::start("a,b,c", config, Surroundings::default());
     bench.call(drain("b", "fan", None)).unwrap();
-    bench.call(PropertyAdd { name: "y".into(), targets: "a".into() }).unwrap();
-    bench.call(PropertyRemove(PropertyAdd { name: "x".into(), targets: "b,c".into() })).unwrap();
+    bench
+        .call(PropertyAdd {
+            name: "y".into(),
+            targets: "a".into(),
+        })
+        .unwrap();
+    bench
+        .call(PropertyRemove(PropertyAdd {
+            name: "x".into(),
+            targets: "b,c".into(),
+        }))
+        .unwrap();
     bench.advance(Duration::from_secs(2 * 86_400));
     for _ in 0..2 {
         bench = Bench::start("c,a,b", config, bench.surroundings());
@@ -172,30 +217,53 @@ fn drains_and_properties_follow_their_hosts_and_outlast_their_events() {
     bench.now = Default::default();
     bench = Bench::start("c,a,b", config, bench.surroundings());
     bench.call(drain("c", "disk", None)).unwrap();
-    assert_eq!(drains(&mut Bench::start("c,a,b", config, bench.surroundings()))["0"]["reason"], "disk");
+    assert_eq!(
+        drains(&mut Bench::start("c,a,b", config, bench.surroundings()))["0"]["reason"],
+        "disk"
+    );
 }
 
 #[test]
 fn a_damaged_line_costs_only_itself_and_exclusion_ends_a_drain() {
     let mut bench = Bench::start("n0", FAKE, Surroundings::default());
-    bench.kvs.values.get_mut("resource.eventlog").unwrap().extend(b"{\"timest\n");
+    bench
+        .kvs
+        .values
+        .get_mut("resource.eventlog")
+        .unwrap()
+        .extend(b"{\"timest\n");
     bench.call(drain("1-2", "fan", None)).unwrap();
     bench = Bench::start("n0", &format!("{FAKE}\nresource.exclude = 'n2'"), bench.surroundings());
-    assert!(bench.log[0].starts_with("line 2 of resource.eventlog is damaged"), "{:?}", bench.log);
+    assert!(
+        bench.log[0].starts_with("line 2 of resource.eventlog is damaged"),
+        "{:?}",
+        bench.log
+    );
     assert_eq!(drains(&mut bench), json!({"1": {"timestamp": 0.0, "reason": "fan"}}));
     assert!(bench.call(drain("2", "", None)).unwrap_err().text.contains("excluded"));
 }
 
 #[test]
 fn a_full_journal_begins_with_a_truncate_event() {
-    let mut bench = Bench::start("n0", &format!("{FAKE}\nresource.journal-max = 2"), Surroundings::default());
+    let mut bench = Bench::start(
+        "n0",
+        &format!("{FAKE}\nresource.journal-max = 2"),
+        Surroundings::default(),
+    );
     bench.call(drain("0", "", None)).unwrap();
     let tag = bench.send(Journal);
     bench.group(ONLINE, "0");
-    let responses: Vec<_> = bench.responses::<JournalEvents>(tag).into_iter().map(Result::unwrap).collect();
+    let responses: Vec<_> = bench
+        .responses::<JournalEvents>(tag)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect();
     let names = |response: &JournalEvents| response.events.iter().map(|entry| entry.name.clone()).collect();
     let names: Vec<Vec<String>> = responses.iter().map(names).collect();
-    assert_eq!(json!(names), json!([["truncate", "resource-define", "drain"], [], ["online"]]));
+    assert_eq!(
+        json!(names),
+        json!([["truncate", "resource-define", "drain"], [], ["online"]])
+    );
     assert!(responses[0].resources.is_some() && responses[2].resources.is_none());
 }
 
@@ -207,12 +275,27 @@ fn a_nested_instance_has_its_job_and_follows_it() {
         json!({"R": {"version": 1, "execution": execution}})
     };
     let group = |ranks: &str, cores: &str| json!({"rank": ranks, "children": {"core": cores}});
-    let mut bench = Bench::start("a,b", "", Surroundings { nested: true, ..Surroundings::default() });
+    let mut bench = Bench::start(
+        "a,b",
+        "",
+        Surroundings {
+            nested: true,
+            ..Surroundings::default()
+        },
+    );
     let tag = bench.send(Acquire);
     let watch = bench.take_request::<UpdateWatch>();
-    bench.respond(&watch, Ok(job(json!([group("4", "0-3"), group("7", "2-3")]), "a,b", 100)));
+    bench.respond(
+        &watch,
+        Ok(job(json!([group("4", "0-3"), group("7", "2-3")]), "a,b", 100)),
+    );
     let mut status = job(json!([group("4,7", "0-3")]), "a,b", 0);
-    for (key, value) in [("drain", json!({})), ("online", json!("")), ("offline", json!("")), ("exclude", json!(""))] {
+    for (key, value) in [
+        ("drain", json!({})),
+        ("online", json!("")),
+        ("offline", json!("")),
+        ("exclude", json!("")),
+    ] {
         status[key] = value;
     }
     status["memory"] = json!({"3145728": "4,7"});
@@ -225,8 +308,15 @@ fn a_nested_instance_has_its_job_and_follows_it() {
     let expected = json!({"R_lite": [group("0", "0-3"), group("1", "0-1")], "nodelist": ["a,b"],
         "starttime": 0.0, "expiration": 100.0, "properties": {"ssd": "1"}});
     assert_eq!(json!(first.resources)["execution"], expected);
-    assert_eq!(json!(MemorySizes::of_graph(&first.graph.unwrap())), json!({"3145728": "0"}), "b is only partly ours");
+    assert_eq!(
+        json!(MemorySizes::of_graph(&first.graph.unwrap())),
+        json!({"3145728": "0"}),
+        "b is only partly ours"
+    );
 
     bench.respond(&watch, Ok(job(json!([group("4", "0-3")]), "a", 200)));
-    assert_eq!(bench.updates(tag), json!([{"down": "1", "shrink": "1"}, {"expiration": 200.0}]));
+    assert_eq!(
+        bench.updates(tag),
+        json!([{"down": "1", "shrink": "1"}, {"expiration": 200.0}])
+    );
 }

@@ -118,7 +118,11 @@ impl TryFrom<String> for Format {
 
     /// Fluxion's shorthand is taken as a whole subgraph, which has all the same information.
     fn try_from(word: String) -> Result<Format, Self::Error> {
-        if word == "rv1_shorthand" { Ok(Format(MatchFormat::Graph)) } else { word.parse().map(Format) }
+        if word == "rv1_shorthand" {
+            Ok(Format(MatchFormat::Graph))
+        } else {
+            word.parse().map(Format)
+        }
     }
 }
 
@@ -130,7 +134,9 @@ fn fault(key: &str, cause: impl Display) -> Error {
 fn parse_params<T: DeserializeOwned>(key: &str, text: &str) -> Result<T, Error> {
     let mut table = Object::new();
     for pair in text.split(',') {
-        let parsed = pair.split_once('=').and_then(|(name, number)| Some((name, number.trim().parse::<u64>().ok()?)));
+        let parsed = pair
+            .split_once('=')
+            .and_then(|(name, number)| Some((name, number.trim().parse::<u64>().ok()?)));
         let (name, number) = parsed.ok_or_else(|| fault(key, format_args!("expected NAME=NUMBER, found {pair:?}")))?;
         table.insert(name.trim().to_owned(), number.into());
     }
@@ -150,8 +156,9 @@ fn params<T: DeserializeOwned + Default>(config: &Config, key: &str) -> Result<T
 fn per_queue<'a>(key: &str, text: &'a str, policies: &Policies) -> Result<Vec<(String, &'a str)>, Error> {
     let mut values = Vec::new();
     for word in text.split_whitespace() {
-        let (name, value) =
-            word.rsplit_once(':').ok_or_else(|| fault(key, format_args!("expected QUEUE:VALUE, found {word:?}")))?;
+        let (name, value) = word
+            .rsplit_once(':')
+            .ok_or_else(|| fault(key, format_args!("expected QUEUE:VALUE, found {word:?}")))?;
         policies.queue(Some(name)).map_err(|error| fault(key, error))?;
         values.push((name.to_owned(), value));
     }
@@ -173,7 +180,9 @@ pub(super) fn read(config: &Config, policies: &Policies) -> Result<SchedSettings
     params::<PolicyParams>(config, "policy-params")?.apply(&mut settings.depths);
     let key = "queue-policy-per-queue";
     for (queue, policy) in per_queue(key, &qmanager.queue_policy_per_queue, policies)? {
-        settings.queues.insert(queue, policy.parse().map_err(|error| fault(key, error))?);
+        settings
+            .queues
+            .insert(queue, policy.parse().map_err(|error| fault(key, error))?);
     }
     Ok(settings)
 }

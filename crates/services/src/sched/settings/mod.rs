@@ -48,7 +48,10 @@ impl SchedConfig {
         let general: QueueSchedulerTable = config.table("policy.scheduler")?;
         let policies = policies(config)?;
         let mut settings = fluxion::read(config, &policies)?;
-        settings.queue_policy = general.queue_policy.or(ours.queue_policy).unwrap_or(settings.queue_policy);
+        settings.queue_policy = general
+            .queue_policy
+            .or(ours.queue_policy)
+            .unwrap_or(settings.queue_policy);
         settings.match_policy = ours.match_policy.unwrap_or(settings.match_policy);
         settings.node_exclusive = ours.node_exclusive.unwrap_or(settings.node_exclusive);
         settings.match_format = ours.match_format.unwrap_or(settings.match_format);
@@ -57,15 +60,24 @@ impl SchedConfig {
             settings.depths.conservative = depth.get() as usize;
         }
         fluxion::read_depths_per_queue(config, &policies, &mut settings)?;
-        settings.size_limit = policies.queue(None).map_or(Size::UNLIMITED, |queue| queue.limits.largest());
+        settings.size_limit = policies
+            .queue(None)
+            .map_or(Size::UNLIMITED, |queue| queue.limits.largest());
         for (name, queue) in policies.named() {
             if queue.limits.largest() != Size::UNLIMITED {
                 settings.queue_size_limits.insert(name.clone(), queue.limits.largest());
             }
-            settings.parents.extend(queue.parent.clone().map(|parent| (name.clone(), parent)));
-            settings.queues.extend(policy_of(name, queue)?.map(|policy| (name.clone(), policy)));
+            settings
+                .parents
+                .extend(queue.parent.clone().map(|parent| (name.clone(), parent)));
+            settings
+                .queues
+                .extend(policy_of(name, queue)?.map(|policy| (name.clone(), policy)));
         }
-        Ok(SchedConfig { settings, queue_depth: ours.queue_depth })
+        Ok(SchedConfig {
+            settings,
+            queue_depth: ours.queue_depth,
+        })
     }
 }
 
@@ -77,7 +89,9 @@ pub(crate) fn is_node_exclusive(config: &Config) -> bool {
 fn policy_of(name: &str, queue: &Queue) -> Result<Option<QueuePolicy>, Error> {
     match json::from_value::<QueueSchedulerTable>(&Json::Object(queue.scheduler.clone())) {
         Ok(table) => Ok(table.queue_policy),
-        Err(error) => Err(Error::invalid(format_args!("configuration: queues.{name}.policy.scheduler: {error}"))),
+        Err(error) => Err(Error::invalid(format_args!(
+            "configuration: queues.{name}.policy.scheduler: {error}"
+        ))),
     }
 }
 
@@ -86,7 +100,9 @@ mod tests {
     use super::*;
 
     fn read(toml: &str) -> Result<SchedSettings, String> {
-        SchedConfig::read(&Config::from_text(toml).unwrap()).map(|it| it.settings).map_err(|error| error.text)
+        SchedConfig::read(&Config::from_text(toml).unwrap())
+            .map(|it| it.settings)
+            .map_err(|error| error.text)
     }
 
     #[test]
@@ -103,9 +119,15 @@ mod tests {
             "#,
         );
         let settings = settings.unwrap();
-        assert_eq!((settings.queue_policy, settings.match_policy), (QueuePolicy::Fcfs, MatchPolicy::High));
+        assert_eq!(
+            (settings.queue_policy, settings.match_policy),
+            (QueuePolicy::Fcfs, MatchPolicy::High)
+        );
         assert_eq!(settings.queues.get("batch"), Some(&QueuePolicy::Conservative));
-        assert_eq!((settings.queues.get("debug"), settings.queues["short"]), (None, QueuePolicy::Easy));
+        assert_eq!(
+            (settings.queues.get("debug"), settings.queues["short"]),
+            (None, QueuePolicy::Easy)
+        );
         assert!(settings.node_exclusive);
         assert_eq!(settings.parents["urgent"], "batch");
     }
@@ -129,9 +151,18 @@ mod tests {
         );
         let settings = settings.unwrap();
         let depths = |depths: &ferroflux_sched::Depths| [depths.queue, depths.hybrid, depths.conservative];
-        assert_eq!((settings.queue_policy, depths(&settings.depths)), (QueuePolicy::Hybrid, [400, 20, 100]));
-        assert_eq!(settings.queue_depths.values().map(depths).collect::<Vec<_>>(), [[400, 8, 8], [16, 2, 100]]);
-        assert_eq!((settings.match_policy, settings.node_exclusive), (MatchPolicy::High, true));
+        assert_eq!(
+            (settings.queue_policy, depths(&settings.depths)),
+            (QueuePolicy::Hybrid, [400, 20, 100])
+        );
+        assert_eq!(
+            settings.queue_depths.values().map(depths).collect::<Vec<_>>(),
+            [[400, 8, 8], [16, 2, 100]]
+        );
+        assert_eq!(
+            (settings.match_policy, settings.node_exclusive),
+            (MatchPolicy::High, true)
+        );
         assert_eq!(settings.match_format, MatchFormat::Graph);
     }
 
@@ -141,14 +172,35 @@ mod tests {
             ("sched.queue-policy = 'lifo'", "choose one of fcfs, easy"),
             ("sched.reservation-depth = 0", "sched.reservation-depth"),
             ("sched-fluxion-resource.prune-filter = 'ALL:core'", "prune-filter"),
-            ("sched-fluxion-resource.match-policy = 'policy=low exclusive=true'", "match-policy: unknown match"),
-            ("sched-fluxion-qmanager.queue-params.queue-depth = 0", "queue-params.queue-depth"),
-            ("sched-fluxion-qmanager.queue-params = 'depth=3'", "unknown field `depth`"),
-            ("sched-fluxion-qmanager.policy-params = 'reservation-depth'", "expected NAME=NUMBER"),
-            ("sched-fluxion-qmanager.queue-params-per-queue = 'batch:queue-depth=3'", "no queue \"batch\""),
-            ("sched-fluxion-qmanager.queue-policy-per-queue = 'batch:easy'", "no queue \"batch\""),
+            (
+                "sched-fluxion-resource.match-policy = 'policy=low exclusive=true'",
+                "match-policy: unknown match",
+            ),
+            (
+                "sched-fluxion-qmanager.queue-params.queue-depth = 0",
+                "queue-params.queue-depth",
+            ),
+            (
+                "sched-fluxion-qmanager.queue-params = 'depth=3'",
+                "unknown field `depth`",
+            ),
+            (
+                "sched-fluxion-qmanager.policy-params = 'reservation-depth'",
+                "expected NAME=NUMBER",
+            ),
+            (
+                "sched-fluxion-qmanager.queue-params-per-queue = 'batch:queue-depth=3'",
+                "no queue \"batch\"",
+            ),
+            (
+                "sched-fluxion-qmanager.queue-policy-per-queue = 'batch:easy'",
+                "no queue \"batch\"",
+            ),
             ("policy.scheduler.depth = 3", "depth"),
-            ("queues.batch.policy.scheduler.queue-policy = 'lifo'", "queues.batch.policy.scheduler"),
+            (
+                "queues.batch.policy.scheduler.queue-policy = 'lifo'",
+                "queues.batch.policy.scheduler",
+            ),
         ];
         for (toml, words) in faults {
             let error = read(toml).unwrap_err();

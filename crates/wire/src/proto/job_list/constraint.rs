@@ -89,8 +89,12 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    const SIGNS: [(&str, Comparison); 4] =
-        [("<=", Self::AtOrBefore), (">=", Self::AtOrAfter), ("<", Self::Before), (">", Self::After)];
+    const SIGNS: [(&str, Comparison); 4] = [
+        ("<=", Self::AtOrBefore),
+        (">=", Self::AtOrAfter),
+        ("<", Self::Before),
+        (">", Self::After),
+    ];
 }
 
 /// A condition on a job. The default matches every job.
@@ -222,11 +226,16 @@ fn parsed<T: FromStr>(text: &Option<String>) -> Option<T> {
 }
 
 fn name_of<T: PartialEq>(names: &[(&'static str, T)], wanted: &T) -> &'static str {
-    names.iter().find(|(_, item)| item == wanted).map_or("", |(name, _)| name)
+    names
+        .iter()
+        .find(|(_, item)| item == wanted)
+        .map_or("", |(name, _)| name)
 }
 
 fn expand<'a>(hosts: &'a Hostlist, room: &mut usize) -> Result<impl Iterator<Item = String> + use<'a>, String> {
-    *room = room.checked_sub(hosts.len()).ok_or_else(|| format!("it names more than {MAX_HOSTS} hosts"))?;
+    *room = room
+        .checked_sub(hosts.len())
+        .ok_or_else(|| format!("it names more than {MAX_HOSTS} hosts"))?;
     Ok(hosts.iter())
 }
 
@@ -243,15 +252,20 @@ impl Parser {
         let mut members = json.as_object().ok_or("a constraint must be an object")?.iter();
         match (members.next(), members.next()) {
             (None, _) => Ok(JobConstraint::default()),
-            (Some((operator, Value::Array(values))), None) => {
-                self.operation(operator, values).map_err(|cause| format!("{operator}: {cause}"))
-            }
+            (Some((operator, Value::Array(values))), None) => self
+                .operation(operator, values)
+                .map_err(|cause| format!("{operator}: {cause}")),
             _ => Err("a constraint must have one operator, with an array of values".into()),
         }
     }
 
     fn operation(&mut self, operator: &str, values: &[Value]) -> Result<JobConstraint, String> {
-        let mut terms = || values.iter().map(|value| self.constraint(value)).collect::<Result<_, _>>();
+        let mut terms = || {
+            values
+                .iter()
+                .map(|value| self.constraint(value))
+                .collect::<Result<_, _>>()
+        };
         Ok(match operator {
             "and" => JobConstraint::And(terms()?),
             "or" => JobConstraint::Or(terms()?),
@@ -264,9 +278,9 @@ impl Parser {
             "queue" => JobConstraint::Queues(values.iter().map(text).collect::<Result<_, _>>()?),
             "states" => JobConstraint::States(StateSet(mask(values, 127, |states: StateSet| states.0)?)),
             "results" => JobConstraint::Results(ResultSet(mask::<JobResult>(values, ResultSet::ALL.0, u32::from)?)),
-            "ranks" => JobConstraint::Ranks(
-                values.iter().try_fold(Idset::default(), |ranks, value| text(value).map(|more| ranks.union(&more)))?,
-            ),
+            "ranks" => JobConstraint::Ranks(values.iter().try_fold(Idset::default(), |ranks, value| {
+                text(value).map(|more| ranks.union(&more))
+            })?),
             "hostlist" => {
                 let mut hosts = BTreeSet::new();
                 for value in values {
@@ -283,7 +297,11 @@ impl Parser {
 }
 
 fn text<T: FromStr<Err: Display>>(value: &Value) -> Result<T, String> {
-    value.as_str().ok_or_else(|| format!("{value} is not a string"))?.parse().map_err(|error: T::Err| error.to_string())
+    value
+        .as_str()
+        .ok_or_else(|| format!("{value} is not a string"))?
+        .parse()
+        .map_err(|error: T::Err| error.to_string())
 }
 
 fn user(value: &Value) -> Result<UserId, String> {
@@ -305,10 +323,15 @@ fn mask<T: FromStr<Err: Display>>(values: &[Value], all: u32, bits_of: impl Fn(T
 
 fn time(moment: Moment, values: &[Value]) -> Result<JobConstraint, String> {
     let read = |text: &str| {
-        let (limit, comparison) =
-            Comparison::SIGNS.iter().find_map(|(sign, it)| Some((text.strip_prefix(sign)?, *it)))?;
+        let (limit, comparison) = Comparison::SIGNS
+            .iter()
+            .find_map(|(sign, it)| Some((text.strip_prefix(sign)?, *it)))?;
         let seconds = limit.trim().parse().ok().filter(|seconds| *seconds >= 0.0)?;
-        Some(JobConstraint::Time(moment, comparison, Timestamp::from_secs_f64(seconds)))
+        Some(JobConstraint::Time(
+            moment,
+            comparison,
+            Timestamp::from_secs_f64(seconds),
+        ))
     };
     match values {
         [Value::String(text)] => read(text),
@@ -325,9 +348,16 @@ impl Serialize for JobConstraint {
 
 impl<'de> Deserialize<'de> for JobConstraint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Some(json) = Option::<Value>::deserialize(deserializer)? else { return Ok(Self::default()) };
-        let mut parser = Parser { operators_left: MAX_OPERATORS, hosts_left: MAX_HOSTS };
-        parser.constraint(&json).map_err(|cause| de::Error::custom(format_args!("invalid constraint: {cause}")))
+        let Some(json) = Option::<Value>::deserialize(deserializer)? else {
+            return Ok(Self::default());
+        };
+        let mut parser = Parser {
+            operators_left: MAX_OPERATORS,
+            hosts_left: MAX_HOSTS,
+        };
+        parser
+            .constraint(&json)
+            .map_err(|cause| de::Error::custom(format_args!("invalid constraint: {cause}")))
     }
 }
 
@@ -358,7 +388,10 @@ mod tests {
             (r#"{"t_submit":[">=10"]}"#, true),
             (r#"{"t_submit":[">10.0"]}"#, false),
             (r#"{"t_run":["<99"]}"#, false),
-            (r#"{"and":[{"name":["a"]},{"or":[{"results":[1]},{"userid":[42]}]}]}"#, true),
+            (
+                r#"{"and":[{"name":["a"]},{"or":[{"results":[1]},{"userid":[42]}]}]}"#,
+                true,
+            ),
             (r#"{"or":[]}"#, true),
             (r#"{"not":[]}"#, false),
         ] {

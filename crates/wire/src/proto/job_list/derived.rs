@@ -26,7 +26,10 @@ impl JobInfo {
         if self.exception_severity != Some(Severity::FATAL) {
             return None;
         }
-        Some((self.exception_type.as_deref()?, self.exception_note.as_deref().unwrap_or_default()))
+        Some((
+            self.exception_type.as_deref()?,
+            self.exception_note.as_deref().unwrap_or_default(),
+        ))
     }
 
     /// The annotations as an object, which is empty if there are none.
@@ -58,7 +61,11 @@ impl JobInfo {
     /// The exit code of its shells, or the negated signal that killed them.
     pub fn returncode(&self) -> Option<i32> {
         match (self.waitstatus, self.result) {
-            (Some(status), _) => Some(status.signal().map_or(status.exit_code().into(), |signal| -i32::from(signal))),
+            (Some(status), _) => Some(
+                status
+                    .signal()
+                    .map_or(status.exit_code().into(), |signal| -i32::from(signal)),
+            ),
             (None, Some(JobResult::Completed)) => Some(0),
             // Only another user's job fails with neither a status nor an exception to show.
             (None, _) if self.exception_severity.is_none() => None,
@@ -77,7 +84,13 @@ impl JobInfo {
             State::Priority => Some("priority-wait".into()),
             State::Sched if self.urgency == Urgency::HOLD => Some("held".into()),
             State::Sched if self.priority == Some(Priority::HELD) => Some("priority-hold".into()),
-            State::Sched => Some(self.parse_annotations().get("sched")?.get("reason_pending")?.as_str()?.to_owned()),
+            State::Sched => Some(
+                self.parse_annotations()
+                    .get("sched")?
+                    .get("reason_pending")?
+                    .as_str()?
+                    .to_owned(),
+            ),
             _ => None,
         }
     }

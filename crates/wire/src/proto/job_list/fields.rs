@@ -104,16 +104,26 @@ fn demand(job: &JobRecord) -> Option<&Demand> {
 }
 
 fn core_count(job: &JobRecord) -> Option<u64> {
-    job.resources().map(|held| held.core_count() as u64).or_else(|| summary(job)?.ncores)
+    job.resources()
+        .map(|held| held.core_count() as u64)
+        .or_else(|| summary(job)?.ncores)
 }
 
 fn node_count(job: &JobRecord) -> Option<u64> {
-    job.resources().map(|held| held.node_count() as u64).or_else(|| summary(job)?.nnodes)
+    job.resources()
+        .map(|held| held.node_count() as u64)
+        .or_else(|| summary(job)?.nnodes)
 }
 
 fn task_count(job: &JobRecord) -> Option<u64> {
-    let Some(held) = job.resources() else { return summary(job)?.ntasks };
-    summary(job)?.tasks_given(held.node_count() as u64, held.core_count() as u64, held.nslots.map(u64::from))
+    let Some(held) = job.resources() else {
+        return summary(job)?.ntasks;
+    };
+    summary(job)?.tasks_given(
+        held.node_count() as u64,
+        held.core_count() as u64,
+        held.nslots.map(u64::from),
+    )
 }
 
 fn unless_zero(time: Timestamp) -> Option<Timestamp> {

@@ -67,7 +67,10 @@ impl Body for ListedJobs {
             version: u32,
         }
         let jobs = self.jobs.iter().map(|job| job.only(self.attributes)).collect();
-        Some(encode_json(&Response { jobs, version: self.version }))
+        Some(encode_json(&Response {
+            jobs,
+            version: self.version,
+        }))
     }
 
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
@@ -103,7 +106,9 @@ impl Body for OneJob {
         struct Response<J> {
             job: J,
         }
-        Some(encode_json(&Response { job: self.job.only(self.attributes) }))
+        Some(encode_json(&Response {
+            job: self.job.only(self.attributes),
+        }))
     }
 
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {

@@ -94,8 +94,22 @@ impl AddAssign for Counts {
         macro_rules! add {
             ($($($field:ident).+),*) => { $(self.$($field).+ += other.$($field).+;)* };
         }
-        add!(job_states.depend, job_states.priority, job_states.sched, job_states.run, job_states.cleanup);
-        add!(job_states.inactive, job_states.total, successful, failed, canceled, timeout, inactive_purged);
+        add!(
+            job_states.depend,
+            job_states.priority,
+            job_states.sched,
+            job_states.run,
+            job_states.cleanup
+        );
+        add!(
+            job_states.inactive,
+            job_states.total,
+            successful,
+            failed,
+            canceled,
+            timeout,
+            inactive_purged
+        );
     }
 }
 

@@ -11,8 +11,10 @@ use crate::Error;
 const RECORD_LAYOUT: u32 = 2;
 
 /// The attributes of RFC 43 that are computed from the fields.
-const COMPUTED: [(&str, Computation); 2] =
-    [("success", JobInfo::success), ("exception_occurred", JobInfo::exception_occurred)];
+const COMPUTED: [(&str, Computation); 2] = [
+    ("success", JobInfo::success),
+    ("exception_occurred", JobInfo::exception_occurred),
+];
 
 type Computation = fn(&JobInfo) -> Option<bool>;
 
@@ -117,7 +119,10 @@ pub(super) use job_fields;
 impl Default for JobInfo {
     fn default() -> Self {
         // flux-core does not count attempts, and a job in its listing must not seem to have had none.
-        JobInfo { attempts: None, ..JobInfo::of(Default::default(), &Default::default()) }
+        JobInfo {
+            attempts: None,
+            ..JobInfo::of(Default::default(), &Default::default())
+        }
     }
 }
 
@@ -146,7 +151,10 @@ impl Default for AttributeSet {
 impl AttributeSet {
     /// The name of every attribute but `id`, which is always sent.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        JobInfo::FIELDS.iter().map(|&(name, _)| name).chain(COMPUTED.map(|(name, _)| name))
+        JobInfo::FIELDS
+            .iter()
+            .map(|&(name, _)| name)
+            .chain(COMPUTED.map(|(name, _)| name))
     }
 
     /// The attributes of these names, among which may be `all`.
@@ -237,7 +245,10 @@ mod tests {
     fn only_attributes_that_are_chosen_and_set_are_sent() {
         let job: JobInfo = serde_json::from_str(r#"{"id":9,"name":"a","cwd":"/","annotations":{"k":1}}"#).unwrap();
         let chosen = AttributeSet::named(&["annotations", "t_run", "name", "success", "dependencies"]).unwrap();
-        assert_eq!(serde_json::to_string(&job.only(chosen)).unwrap(), r#"{"id":9,"name":"a","annotations":{"k":1}}"#);
+        assert_eq!(
+            serde_json::to_string(&job.only(chosen)).unwrap(),
+            r#"{"id":9,"name":"a","annotations":{"k":1}}"#
+        );
         assert!(AttributeSet::named(&["colour"]).unwrap_err().text.contains("colour"));
     }
 

@@ -89,7 +89,11 @@ pub struct Annotations(String);
 impl Annotations {
     /// The text of `object`, unless it is empty.
     pub fn of(object: &Object) -> Option<Self> {
-        if object.is_empty() { None } else { serde_json::to_string(object).ok().map(Self) }
+        if object.is_empty() {
+            None
+        } else {
+            serde_json::to_string(object).ok().map(Self)
+        }
     }
 
     /// The annotations as an object.
@@ -102,7 +106,9 @@ impl Serialize for Annotations {
     /// JSON has the object itself, and a binary record has its text.
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serde_json::from_str::<&RawValue>(&self.0).map_err(ser::Error::custom)?.serialize(serializer)
+            serde_json::from_str::<&RawValue>(&self.0)
+                .map_err(ser::Error::custom)?
+                .serialize(serializer)
         } else {
             self.0.serialize(serializer)
         }

@@ -185,7 +185,18 @@ pub struct Purged {
     pub count: usize,
 }
 
-json_body!(Raise, RaiseAll, Matched, JobException, Kill, KillAll, SetUrgency, OldUrgency, Memo, Update);
+json_body!(
+    Raise,
+    RaiseAll,
+    Matched,
+    JobException,
+    Kill,
+    KillAll,
+    SetUrgency,
+    OldUrgency,
+    Memo,
+    Update
+);
 json_body!(RequeueJob, Grow, Shrink, Resized, Purge, PurgeId, Purged);
 rpc!(Raise => Empty, "job-manager.raise");
 rpc!(RaiseAll => Matched, "job-manager.raiseall");

@@ -87,7 +87,14 @@ pub struct AwaitDependency {
     pub dependency: Dependency,
 }
 
-json_body!(PluginHello, Validate, Objections, AssignPriorities, Priorities, AwaitDependency);
+json_body!(
+    PluginHello,
+    Validate,
+    Objections,
+    AssignPriorities,
+    Priorities,
+    AwaitDependency
+);
 rpc!(PluginHello => Empty, "job-manager.plugin-hello");
 rpc!(Priorities => Empty, "job-manager.prioritize");
 rpc!(Validate => Objections, "plugin.validate");

@@ -108,7 +108,15 @@ pub struct AllocCounts {
     pub running: usize,
 }
 
-json_body!(QueueNames, QueueStatus, QueueState, QueueEnable, QueueStart, Idled, AllocCounts);
+json_body!(
+    QueueNames,
+    QueueStatus,
+    QueueState,
+    QueueEnable,
+    QueueStart,
+    Idled,
+    AllocCounts
+);
 rpc!(QueueList => QueueNames, "job-manager.queue-list");
 rpc!(QueueStatus => QueueState, "job-manager.queue-status");
 rpc!(QueueEnable => Empty, "job-manager.queue-enable");

@@ -88,12 +88,19 @@ pub struct Refusal {
 impl Refusal {
     /// The refusal of job `id` with `error`.
     pub fn new(id: JobId, error: Error) -> Self {
-        Self { id, errnum: error.errno.0, errstr: error.text }
+        Self {
+            id,
+            errnum: error.errno.0,
+            errstr: error.text,
+        }
     }
 
     /// The error for the submitter.
     pub fn into_error(self) -> Error {
-        Error { errno: Errno(self.errnum), text: self.errstr }
+        Error {
+            errno: Errno(self.errnum),
+            text: self.errstr,
+        }
     }
 }
 
@@ -135,11 +142,21 @@ mod text_pieces {
     use super::*;
 
     pub fn serialize<S: Serializer>(pieces: &[Piece], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(pieces.iter().map(|piece| (String::from_utf8_lossy(&piece.bytes), piece.shared)))
+        serializer.collect_seq(
+            pieces
+                .iter()
+                .map(|piece| (String::from_utf8_lossy(&piece.bytes), piece.shared)),
+        )
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Piece>, D::Error> {
         let pieces = Vec::<(String, bool)>::deserialize(deserializer)?;
-        Ok(pieces.into_iter().map(|(text, shared)| Piece { bytes: text.into(), shared }).collect())
+        Ok(pieces
+            .into_iter()
+            .map(|(text, shared)| Piece {
+                bytes: text.into(),
+                shared,
+            })
+            .collect())
     }
 }

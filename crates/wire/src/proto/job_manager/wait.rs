@@ -52,13 +52,20 @@ pub(super) mod id_or_any {
     use serde::{Deserialize, Deserializer, Serializer, de};
 
     pub fn serialize<S: Serializer>(id: &JobId, serializer: S) -> Result<S::Ok, S::Error> {
-        if *id == JobId::ANY { serializer.serialize_i64(-1) } else { serializer.serialize_u64(id.0) }
+        if *id == JobId::ANY {
+            serializer.serialize_i64(-1)
+        } else {
+            serializer.serialize_u64(id.0)
+        }
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<JobId, D::Error> {
         match i128::deserialize(deserializer)? {
             -1 => Ok(JobId::ANY),
-            number => number.try_into().map(JobId).map_err(|_| de::Error::custom("expected a job id, or -1 for any")),
+            number => number
+                .try_into()
+                .map(JobId)
+                .map_err(|_| de::Error::custom("expected a job id, or -1 for any")),
         }
     }
 }

@@ -107,7 +107,9 @@ impl Body for Exported {
                 _ => return Err(Malformed),
             })
         };
-        Ok(Exported { items: Unpacker::new(&payload).list(item)? })
+        Ok(Exported {
+            items: Unpacker::new(&payload).list(item)?,
+        })
     }
 }
 

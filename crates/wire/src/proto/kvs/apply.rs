@@ -61,12 +61,18 @@ pub struct Piece {
 impl Piece {
     /// A piece that belongs to one value.
     pub fn plain(bytes: impl Into<Bytes>) -> Piece {
-        Piece { bytes: bytes.into(), shared: false }
+        Piece {
+            bytes: bytes.into(),
+            shared: false,
+        }
     }
 
     /// A piece that many values repeat.
     pub fn shared(bytes: impl Into<Bytes>) -> Piece {
-        Piece { bytes: bytes.into(), shared: true }
+        Piece {
+            bytes: bytes.into(),
+            shared: true,
+        }
     }
 }
 
@@ -85,7 +91,12 @@ impl Value {
     pub fn to_bytes(&self) -> Bytes {
         match &self.0[..] {
             [only] => only.bytes.clone(),
-            pieces => pieces.iter().map(|piece| &piece.bytes[..]).collect::<Vec<_>>().concat().into(),
+            pieces => pieces
+                .iter()
+                .map(|piece| &piece.bytes[..])
+                .collect::<Vec<_>>()
+                .concat()
+                .into(),
         }
     }
 }
@@ -151,13 +162,22 @@ impl Op {
 
     /// Links `key` to the root of a namespace, as a job's `guest` key is while the job runs (RFC 16).
     pub fn link_namespace(key: impl Into<Key>, namespace: impl Into<String>) -> Op {
-        Op::Symlink(key.into(), Symlink { namespace: Some(namespace.into()), target: ".".to_owned() })
+        Op::Symlink(
+            key.into(),
+            Symlink {
+                namespace: Some(namespace.into()),
+                target: ".".to_owned(),
+            },
+        )
     }
 
     /// Replaces the contents of a namespace with a directory of the content store.
     pub fn set_root(namespace: &str, rootref: Blobref) -> [Op; 2] {
         let key = |path| Key::new(namespace.to_owned(), path);
-        [Op::PutObject(key("root"), TreeObject::Dirref(rootref)), Op::Copy(key("root"), key("."))]
+        [
+            Op::PutObject(key("root"), TreeObject::Dirref(rootref)),
+            Op::Copy(key("root"), key(".")),
+        ]
     }
 
     fn pack(&self, out: &mut Vec<u8>) {
@@ -211,8 +231,12 @@ impl Op {
     }
 
     fn unpack(input: &mut Unpacker, payload: &Bytes) -> Result<Op, Error> {
-        let piece =
-            |input: &mut Unpacker| Ok(Piece { shared: input.byte()? != 0, bytes: payload.slice_ref(input.bytes()?) });
+        let piece = |input: &mut Unpacker| {
+            Ok(Piece {
+                shared: input.byte()? != 0,
+                bytes: payload.slice_ref(input.bytes()?),
+            })
+        };
         Ok(match input.byte()? {
             0 => Op::Put(Key::unpack(input)?, input.list(piece)?),
             1 => Op::Append(Key::unpack(input)?, input.list(piece)?),
@@ -234,7 +258,13 @@ impl Op {
 
 impl Body for Apply {
     fn encode(&self) -> Option<Bytes> {
-        let size = |op: &Op| 64 + if let Op::Put(_, value) | Op::Append(_, value) = op { value.size() } else { 0 };
+        let size = |op: &Op| {
+            64 + if let Op::Put(_, value) | Op::Append(_, value) = op {
+                value.size()
+            } else {
+                0
+            }
+        };
         let mut out = Vec::with_capacity(self.ops.iter().map(size).sum());
         for op in &self.ops {
             op.pack(&mut out);
@@ -261,7 +291,10 @@ mod tests {
         let key = || Key::new("job-1", "a.b");
         let apply = Apply {
             ops: vec![
-                Op::put("J", Value::from_iter([Piece::plain("head"), Piece::shared("environment")])),
+                Op::put(
+                    "J",
+                    Value::from_iter([Piece::plain("head"), Piece::shared("environment")]),
+                ),
                 Op::append(key(), ""),
                 Op::unlink(key()),
                 Op::Prune(key()),

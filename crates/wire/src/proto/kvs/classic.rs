@@ -58,7 +58,11 @@ impl CommitOp {
             (0, Some(object)) => Op::PutObject(key, object),
             (CommitOp::APPEND, Some(TreeObject::Val(bytes))) => Op::append(key, bytes),
             (CommitOp::APPEND, _) => return Err(Error::protocol(format_args!("{key}: only a val can be appended"))),
-            (flags, _) => return Err(Error::invalid(format_args!("{key}: unknown flags {flags}: expected 0 or 32"))),
+            (flags, _) => {
+                return Err(Error::invalid(format_args!(
+                    "{key}: unknown flags {flags}: expected 0 or 32"
+                )));
+            }
         })
     }
 }
@@ -216,7 +220,8 @@ rpc!(CreateNamespace => Empty, "kvs.namespace-create");
 fn signed_userid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<UserId, D::Error> {
     let number = i64::deserialize(deserializer)?;
     let id = u32::try_from(number).or_else(|_| i32::try_from(number).map(i32::cast_unsigned));
-    id.map(UserId).map_err(|_| serde::de::Error::custom("expected a user id"))
+    id.map(UserId)
+        .map_err(|_| serde::de::Error::custom("expected a user id"))
 }
 
 /// `kvs.namespace-remove`.
@@ -254,5 +259,15 @@ pub struct NamespaceInfo {
     pub flags: u32,
 }
 
-json_body!(ClassicCommit, Committed, ClassicLookup, Found, ClassicWatch, WatchCancel, GetRoot, Root, WaitVersion);
+json_body!(
+    ClassicCommit,
+    Committed,
+    ClassicLookup,
+    Found,
+    ClassicWatch,
+    WatchCancel,
+    GetRoot,
+    Root,
+    WaitVersion
+);
 json_body!(CreateNamespace, RemoveNamespace, Namespaces);

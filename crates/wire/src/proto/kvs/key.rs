@@ -27,7 +27,10 @@ pub struct Key {
 impl Key {
     /// The key `path` of a namespace.
     pub fn new(namespace: impl Into<Cow<'static, str>>, path: impl Into<String>) -> Key {
-        Key { namespace: namespace.into(), path: path.into() }
+        Key {
+            namespace: namespace.into(),
+            path: path.into(),
+        }
     }
 
     pub(super) fn pack(&self, out: &mut Vec<u8>) {

@@ -31,7 +31,12 @@ impl Read {
 
     /// At most `limit` bytes from `offset`.
     pub fn range(key: impl Into<Key>, offset: u64, limit: u64) -> Read {
-        Read { key: key.into(), offset, limit, wait: false }
+        Read {
+            key: key.into(),
+            offset,
+            limit,
+            wait: false,
+        }
     }
 
     /// The same, with [`Read::wait`] set.
@@ -60,7 +65,10 @@ impl Body for KvsData {
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
         let payload = payload.unwrap_or_default();
         let mut input = Unpacker::new(&payload);
-        Ok(KvsData { size: input.number()?, bytes: payload.slice_ref(input.rest()) })
+        Ok(KvsData {
+            size: input.number()?,
+            bytes: payload.slice_ref(input.rest()),
+        })
     }
 }
 
@@ -82,7 +90,9 @@ rpc!(ReadMany => KvsValues, "kvs.read-many");
 
 impl<K: Into<Key>> FromIterator<K> for ReadMany {
     fn from_iter<I: IntoIterator<Item = K>>(keys: I) -> ReadMany {
-        ReadMany { keys: keys.into_iter().map(Into::into).collect() }
+        ReadMany {
+            keys: keys.into_iter().map(Into::into).collect(),
+        }
     }
 }
 
@@ -112,7 +122,9 @@ impl Body for KvsValues {
                 errno => Err(Error::new(Errno(errno), input.text()?)),
             })
         };
-        Ok(KvsValues { values: Unpacker::new(&payload).list(value)? })
+        Ok(KvsValues {
+            values: Unpacker::new(&payload).list(value)?,
+        })
     }
 }
 
@@ -170,7 +182,16 @@ pub struct Version {
 }
 rpc!(Version => Applied, "kvs.version");
 
-json_body!(Version, Read, ReadCancel, ReadMany, ListDirectory, Stat, DirectoryListing, EntryKind);
+json_body!(
+    Version,
+    Read,
+    ReadCancel,
+    ReadMany,
+    ListDirectory,
+    Stat,
+    DirectoryListing,
+    EntryKind
+);
 
 #[cfg(test)]
 mod tests {
@@ -178,9 +199,14 @@ mod tests {
 
     #[test]
     fn binary_answers_round_trip() {
-        let data = KvsData { bytes: "abc".into(), size: 1 << 40 };
+        let data = KvsData {
+            bytes: "abc".into(),
+            size: 1 << 40,
+        };
         assert_eq!(KvsData::decode(data.encode()), Ok(data));
-        let values = KvsValues { values: vec![Ok("a".into()), Err(Error::not_found("b")), Ok(Bytes::new())] };
+        let values = KvsValues {
+            values: vec![Ok("a".into()), Err(Error::not_found("b")), Ok(Bytes::new())],
+        };
         assert_eq!(KvsValues::decode(values.encode()), Ok(values));
     }
 }

@@ -103,7 +103,9 @@ impl<'de> Deserialize<'de> for TreeObject {
 
         let Envelope { ver, kind, data } = Envelope::deserialize(deserializer)?;
         if ver != 1 {
-            return Err(D::Error::custom(format_args!("tree object of version {ver}: expected 1")));
+            return Err(D::Error::custom(format_args!(
+                "tree object of version {ver}: expected 1"
+            )));
         }
         from_data(&kind, data).map_err(|cause| D::Error::custom(format_args!("tree object {kind:.40?}: {cause}")))
     }
@@ -124,7 +126,9 @@ fn from_data(kind: &str, data: Json) -> serde_json::Result<TreeObject> {
         "dirref" => from_value(data).map(|[blob]: [Blobref; 1]| TreeObject::Dirref(blob)),
         "hdir" => from_value(data).map(TreeObject::Hdir),
         "symlink" => from_value(data).map(TreeObject::Symlink),
-        _ => Err(Error::custom("expected the type val, valref, dir, dirref, hdir or symlink")),
+        _ => Err(Error::custom(
+            "expected the type val, valref, dir, dirref, hdir or symlink",
+        )),
     }
 }
 

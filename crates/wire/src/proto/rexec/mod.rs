@@ -142,7 +142,13 @@ impl Io {
             Ok(text) if !text.contains('\0') => (Some(text.to_owned()), None),
             _ => (Some(BASE64.encode(bytes)), Some(IoEncoding::Base64)),
         };
-        Io { stream: stream.to_owned(), rank: rank.to_string(), data, encoding, eof: bytes.is_empty() }
+        Io {
+            stream: stream.to_owned(),
+            rank: rank.to_string(),
+            data,
+            encoding,
+            eof: bytes.is_empty(),
+        }
     }
 
     /// Takes the bytes out.
@@ -150,7 +156,9 @@ impl Io {
         let data = self.data.take().unwrap_or_default();
         match self.encoding {
             None | Some(IoEncoding::Text) => Ok(data.into_bytes()),
-            Some(IoEncoding::Base64) => BASE64.decode(data).map_err(|_| Error::protocol("the data is not base64")),
+            Some(IoEncoding::Base64) => BASE64
+                .decode(data)
+                .map_err(|_| Error::protocol("the data is not base64")),
         }
     }
 }
@@ -168,13 +176,22 @@ pub struct Which {
 impl From<&str> for Which {
     /// A number is an id, and anything else a label.
     fn from(text: &str) -> Which {
-        text.parse::<u32>().map_or_else(|_| Which { pid: -1, label: Some(text.to_owned()) }, Which::from)
+        text.parse::<u32>().map_or_else(
+            |_| Which {
+                pid: -1,
+                label: Some(text.to_owned()),
+            },
+            Which::from,
+        )
     }
 }
 
 impl From<u32> for Which {
     fn from(pid: u32) -> Which {
-        Which { pid: pid.into(), label: None }
+        Which {
+            pid: pid.into(),
+            label: None,
+        }
     }
 }
 
@@ -248,7 +265,16 @@ empty_body! {
     List,
 }
 
-json_body!(RexecStart, RexecProgress, RexecAttach, Write, RexecKill, RexecWait, Waited, ProcessList);
+json_body!(
+    RexecStart,
+    RexecProgress,
+    RexecAttach,
+    Write,
+    RexecKill,
+    RexecWait,
+    Waited,
+    ProcessList
+);
 rpc!(RexecStart => either RexecProgress, "rexec.exec");
 rpc!(RexecAttach => stream RexecProgress, "rexec.attach");
 rpc!(Write => none, "rexec.write");
@@ -262,13 +288,29 @@ mod tests {
 
     #[test]
     fn responses_have_the_form_of_rfc_42() {
-        let output = |bytes| RexecProgress::Output { pid: 9, io: Io::new("stdout", Rank(0), bytes) };
-        let credit = RexecProgress::AddCredit { channels: [("stdin".to_owned(), 4096)].into() };
+        let output = |bytes| RexecProgress::Output {
+            pid: 9,
+            io: Io::new("stdout", Rank(0), bytes),
+        };
+        let credit = RexecProgress::AddCredit {
+            channels: [("stdin".to_owned(), 4096)].into(),
+        };
         for (progress, text) in [
             (credit, r#"{"type":"add-credit","channels":{"stdin":4096}}"#),
-            (output(b"a\n"), r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","data":"a\n"}}"#),
-            (output(b""), r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","eof":true}}"#),
-            (RexecProgress::Finished { status: WaitStatus(256) }, r#"{"type":"finished","status":256}"#),
+            (
+                output(b"a\n"),
+                r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","data":"a\n"}}"#,
+            ),
+            (
+                output(b""),
+                r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","eof":true}}"#,
+            ),
+            (
+                RexecProgress::Finished {
+                    status: WaitStatus(256),
+                },
+                r#"{"type":"finished","status":256}"#,
+            ),
         ] {
             assert_eq!(serde_json::to_string(&progress).unwrap(), text);
         }

@@ -113,11 +113,24 @@ struct WireAnswer {
 
 impl From<Answer> for WireAnswer {
     fn from(Answer { id, verdict }: Answer) -> Self {
-        let bare =
-            |kind| WireAnswer { id: id.job, attempt: id.number, kind, resources: None, annotations: None, note: None };
+        let bare = |kind| WireAnswer {
+            id: id.job,
+            attempt: id.number,
+            kind,
+            resources: None,
+            annotations: None,
+            note: None,
+        };
         match verdict {
-            AllocResult::Success { resources, annotations } => WireAnswer { resources, annotations, ..bare(0) },
-            AllocResult::Annotate(annotations) => WireAnswer { annotations: Some(annotations), ..bare(1) },
+            AllocResult::Success { resources, annotations } => WireAnswer {
+                resources,
+                annotations,
+                ..bare(0)
+            },
+            AllocResult::Annotate(annotations) => WireAnswer {
+                annotations: Some(annotations),
+                ..bare(1)
+            },
             AllocResult::Deny(note) => WireAnswer { note, ..bare(2) },
             AllocResult::Cancel => bare(3),
         }
@@ -127,7 +140,16 @@ impl From<Answer> for WireAnswer {
 impl TryFrom<WireAnswer> for Answer {
     type Error = String;
 
-    fn try_from(WireAnswer { id, attempt, kind, resources, annotations, note }: WireAnswer) -> Result<Self, String> {
+    fn try_from(
+        WireAnswer {
+            id,
+            attempt,
+            kind,
+            resources,
+            annotations,
+            note,
+        }: WireAnswer,
+    ) -> Result<Self, String> {
         let verdict = match kind {
             0 => AllocResult::Success { resources, annotations },
             1 => AllocResult::Annotate(annotations.ok_or("missing field `annotations`")?),
@@ -135,7 +157,13 @@ impl TryFrom<WireAnswer> for Answer {
             3 => AllocResult::Cancel,
             _ => return Err(format!("type: expected 0, 1, 2 or 3, found {kind}")),
         };
-        Ok(Answer { id: AttemptId { job: id, number: attempt }, verdict })
+        Ok(Answer {
+            id: AttemptId {
+                job: id,
+                number: attempt,
+            },
+            verdict,
+        })
     }
 }
 
@@ -317,7 +345,11 @@ mod tests {
             json!({"resources": [{"type": "slot", "count": 1, "label": "a", "with": [{"type": "core", "count": 1}]}]});
         let plain = json!({"id": 7, "priority": 16, "userid": 5, "t_submit": 1.5, "jobspec": jobspec});
         let mut ours = plain.clone();
-        for (key, value) in [("attempt", json!(2)), ("bank", json!("physics")), ("avoid", json!("1-2"))] {
+        for (key, value) in [
+            ("attempt", json!(2)),
+            ("bank", json!("physics")),
+            ("avoid", json!("1-2")),
+        ] {
             ours[key] = value;
         }
         let alloc: Alloc = from_value(ours).unwrap();
@@ -325,7 +357,10 @@ mod tests {
         let sent = alloc.for_outside_scheduler(serde_json::value::to_raw_value(&jobspec).unwrap());
         let text = serde_json::to_string(&sent).unwrap();
         assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), plain);
-        assert_eq!(serde_json::from_str::<AllocWhole>(&text).unwrap().id, AttemptId::first(JobId(7)));
+        assert_eq!(
+            serde_json::from_str::<AllocWhole>(&text).unwrap().id,
+            AttemptId::first(JobId(7))
+        );
     }
 
     #[test]

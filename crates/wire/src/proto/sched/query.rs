@@ -144,7 +144,16 @@ pub struct PoolUsage {
     pub pools: BTreeMap<String, u64>,
 }
 
-json_body!(PoolUsage, Feasibility, FeasibilityWhole, ResourceView, GetReasons, Reasons, Explain, Explanation);
+json_body!(
+    PoolUsage,
+    Feasibility,
+    FeasibilityWhole,
+    ResourceView,
+    GetReasons,
+    Reasons,
+    Explain,
+    Explanation
+);
 json_body!(CanRunElsewhere, Elsewhere);
 rpc!(CanRunElsewhere => Elsewhere, "sched.can-run-elsewhere");
 rpc!(Feasibility => Empty, "feasibility.check");

@@ -51,7 +51,11 @@ impl VersionRange {
 
 impl fmt::Display for VersionRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.oldest == self.newest { self.newest.fmt(f) } else { write!(f, "{} to {}", self.oldest, self.newest) }
+        if self.oldest == self.newest {
+            self.newest.fmt(f)
+        } else {
+            write!(f, "{} to {}", self.oldest, self.newest)
+        }
     }
 }
 
@@ -66,7 +70,10 @@ pub struct StepId {
 
 impl StepId {
     /// Used in place of a step by messages that are about a whole node.
-    pub const NODE: StepId = StepId { attempt: AttemptId::first(JobId(u64::MAX)), number: u32::MAX };
+    pub const NODE: StepId = StepId {
+        attempt: AttemptId::first(JobId(u64::MAX)),
+        number: u32::MAX,
+    };
 
     /// The tasks of the jobspec.
     pub const fn main(attempt: AttemptId) -> StepId {
@@ -144,7 +151,11 @@ pub struct FollowOrders {
     /// The attempts in its ledger.
     pub attempts: Vec<AttemptId>,
 }
-extensible!(FollowOrders { versions, incarnation, attempts });
+extensible!(FollowOrders {
+    versions,
+    incarnation,
+    attempts
+});
 
 /// The state of an execution service that is stopping. The relay keeps it for the next one.
 #[derive(Clone, Debug, Serialize, Deserialize)]

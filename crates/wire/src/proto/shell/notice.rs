@@ -209,7 +209,14 @@ pub struct Contribution {
     /// In a resumable instance, which barrier it is. The first is 1.
     pub barrier: u64,
 }
-extensible!(Contribution { ranks, idle, tasks, data, data_size, barrier });
+extensible!(Contribution {
+    ranks,
+    idle,
+    tasks,
+    data,
+    data_size,
+    barrier
+});
 
 impl Contribution {
     /// The most barrier data of a step. Each node gets it all in one message, and a larger one would break its link.
@@ -217,7 +224,10 @@ impl Contribution {
 
     /// An empty contribution from one rank.
     pub fn of(rank: Rank) -> Contribution {
-        Contribution { ranks: Idset::single(rank.0), ..Contribution::default() }
+        Contribution {
+            ranks: Idset::single(rank.0),
+            ..Contribution::default()
+        }
     }
 
     /// Adds the contribution of other ranks.
@@ -225,7 +235,9 @@ impl Contribution {
         self.ranks.insert_all(&other.ranks);
         self.idle.insert_all(&other.idle);
         self.tasks.extend(other.tasks);
-        self.data_size = self.data_size.saturating_add(other.data_size.max(other.data.len() as u64));
+        self.data_size = self
+            .data_size
+            .saturating_add(other.data_size.max(other.data.len() as u64));
         if self.data_size > Self::MAX_DATA_SIZE {
             self.data = BytesMut::new();
         } else {
