@@ -14,7 +14,9 @@ static TARGET: OnceLock<&Target> = OnceLock::new();
 
 fn choose() -> &'static Target {
     let Ok(name) = env::var("FUZZ_TARGET") else {
-        TARGETS.iter().for_each(|target| println!("{}", target.name));
+        for target in TARGETS {
+            println!("{}", target.name);
+        }
         process::exit(0);
     };
     let Some(target) = TARGETS.iter().find(|target| target.name == name) else {

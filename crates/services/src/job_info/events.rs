@@ -131,7 +131,7 @@ impl Responder for EventResponder {
                 self.offset = 0;
                 // The next attempt need not write the log at all.
                 self.waits_for_key = true;
-                return Ok(Next::NextAttempt);
+                return Ok(Next::FollowAttempt);
             }
             return Err(Errno::ENODATA.into());
         }

@@ -49,7 +49,7 @@ pub enum Next {
     /// Begins a round once the job has a new event.
     AwaitEvent,
     /// Goes on with the same key of the next attempt.
-    NextAttempt,
+    FollowAttempt,
     /// Its responder will call [`Readers::begin_round`].
     Paused,
 }
@@ -272,7 +272,7 @@ impl Readers {
             }
             Ok(Next::AwaitBytes(past)) if can_wait_for_key && !reader.key.is_main_log() => Some(past),
             Ok(Next::AwaitBytes(_) | Next::AwaitEvent) => None,
-            Ok(Next::NextAttempt) => {
+            Ok(Next::FollowAttempt) => {
                 reader.key.attempt = reader
                     .key
                     .attempt

@@ -108,9 +108,9 @@ fn connections_and_subscriptions_are_counted_by_user() {
     );
     let subscribe = Subscribe { topic: "a".into() };
     let pending: Vec<_> = (0..10_000).map(|_| clients[0].queue(&subscribe).unwrap()).collect();
-    pending
-        .iter()
-        .for_each(|pending| assert_eq!(clients[0].wait(pending), Ok(Empty)));
+    for pending in &pending {
+        assert_eq!(clients[0].wait(pending), Ok(Empty));
+    }
     assert!(
         clients[1]
             .call(&subscribe)
@@ -147,9 +147,9 @@ fn a_message_past_a_limit_is_answered_and_the_connection_goes_on() {
     let mut bytes = Vec::new();
     codec::encode(&ping(1, (16 << 20) - 100), &mut bytes).unwrap();
     let mut stalled: Vec<_> = (0..8).map(|_| site.socket(4242)).collect();
-    stalled
-        .iter_mut()
-        .for_each(|socket| socket.write_all(&bytes[..1 << 20]).unwrap());
+    for socket in &mut stalled {
+        socket.write_all(&bytes[..1 << 20]).unwrap();
+    }
     assert_eq!(refusal(ping(1, 1 << 20)), Errno::EAGAIN);
     assert_eq!(size(&mut guest).unwrap(), "1");
     site.guest(4243)

@@ -54,9 +54,9 @@ fn each_flag_of_a_watch_picks_its_versions() {
         Op::Copy("other".into(), "dir".into()),
         Op::unlink("dir"),
     ];
-    changes
-        .into_iter()
-        .for_each(|op| _ = flux.queue(&Apply { ops: vec![op] }).unwrap());
+    for op in changes {
+        _ = flux.queue(&Apply { ops: vec![op] }).unwrap();
+    }
     flux.flush().unwrap();
     for (watch, (flags, values, errno)) in watches.into_iter().zip(cases) {
         let (seen, end) = drain(flux, watch);

@@ -336,7 +336,7 @@ pub(super) fn end_wait(
     verdict: Result<(), Error>,
     cx: &mut Cx,
 ) {
-    if !manager.jobs.get(id).is_some_and(|job| job.state() == State::Depend) {
+    if manager.jobs.get(id).is_none_or(|job| job.state() != State::Depend) {
         return;
     }
     let event = match verdict {

@@ -119,10 +119,9 @@ pub(super) use job_fields;
 impl Default for JobInfo {
     fn default() -> Self {
         // flux-core does not count attempts, and a job in its listing must not seem to have had none.
-        JobInfo {
-            attempts: None,
-            ..JobInfo::of(Default::default(), &Default::default())
-        }
+        let mut info = JobInfo::of(Default::default(), &Default::default());
+        info.attempts = None;
+        info
     }
 }
 
