@@ -113,9 +113,9 @@ pub const EVENTLOG: Target = Target {
 
 fn eventlog(input: &[u8]) -> bool {
     let mut written = Vec::new();
-    parse_eventlog(input)
-        .flatten()
-        .for_each(|event| event.write(&mut written));
+    for event in parse_eventlog(input).flatten() {
+        event.write(&mut written);
+    }
     assert!(parse_eventlog(&written).all(|event| event.is_ok()));
     eventlog::parse(input).is_ok() & JobRecord::replay(input).is_ok()
 }

@@ -134,7 +134,9 @@ fn pmi(input: &[u8]) -> bool {
     });
     for line in input.split_inclusive(|&byte| byte == b'\n') {
         server.receive(0, line);
-        line.chunks(5).for_each(|chunk| server.receive(1, chunk));
+        for chunk in line.chunks(5) {
+            server.receive(1, chunk);
+        }
         while let Some(action) = server.poll() {
             if let PmiAction::Send { line, .. } = action {
                 Response::parse(line.trim_end_matches('\n')).unwrap();

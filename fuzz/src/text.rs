@@ -100,13 +100,15 @@ pub const SCALAR: Target = Target {
 fn scalar(input: &[u8]) -> bool {
     let Ok(word) = text::decode(input) else { return false };
     assert!(!text::escape(&word).contains(text::is_unsafe));
-    let count = word.parse::<Count>().inspect(|count| {
+    let count = word.parse::<Count>();
+    if let Ok(count) = &count {
         let again = count.to_string().parse::<Count>().unwrap();
         assert!(count.accepts(count.min()) && (again.min(), again.max()) == (count.min(), count.max()));
-    });
-    let id = word
-        .parse::<JobId>()
-        .inspect(|id| assert_eq!(id.to_string().parse::<JobId>().ok(), Some(*id)));
+    }
+    let id = word.parse::<JobId>();
+    if let Ok(id) = &id {
+        assert_eq!(id.to_string().parse::<JobId>().ok(), Some(*id));
+    }
     let (seconds, bytes) = (
         duration::parse(&word).map(duration::format),
         size::parse(&word).map(size::format),

@@ -59,9 +59,10 @@ pub fn set_path(root: &mut Value, path: &str, value: Value) -> Result<(), BadPat
 
 /// Applies the context of a `jobspec-update` event to a jobspec.
 pub fn apply_updates(jobspec: &mut Value, updates: &Object) -> Result<(), BadPath> {
-    updates
-        .iter()
-        .try_for_each(|(path, value)| set_path(jobspec, path, value.clone()))
+    for (path, value) in updates {
+        set_path(jobspec, path, value.clone())?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -226,7 +226,9 @@ fn write(
     for (table, mut rows) in tables {
         rows.sort_unstable();
         let mut insert = transaction.prepare(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
-        rows.into_iter().try_for_each(|row| insert.execute(row).map(drop))?;
+        for row in rows {
+            insert.execute(row)?;
+        }
     }
     let row = (
         checkpoint.position.cast_signed(),

@@ -32,7 +32,9 @@ impl Run for Last {
         let ids = Client::connect()?.call(&JobHistoryQuery { slice: self.slice })?.jobs;
         ensure!(!ids.is_empty(), "job history is empty");
         let mut out = BufWriter::new(io::stdout().lock());
-        ids.iter().try_for_each(|id| writeln!(out, "{id}"))?;
+        for id in &ids {
+            writeln!(out, "{id}")?;
+        }
         out.flush()?;
         Ok(ExitCode::SUCCESS)
     }

@@ -49,10 +49,10 @@ impl Run for ListArgs {
         });
         let mut out = BufWriter::new(io::stdout().lock());
         Client::connect()?.fetch_job_pages(wanted, false, |jobs| {
-            anyhow::Ok(
-                jobs.iter()
-                    .try_for_each(|job| safe::write_json(&mut out, &job.only(AttributeSet::default())))?,
-            )
+            for job in &jobs {
+                safe::write_json(&mut out, &job.only(AttributeSet::default()))?;
+            }
+            anyhow::Ok(())
         })?;
         out.flush()?;
         Ok(ExitCode::SUCCESS)

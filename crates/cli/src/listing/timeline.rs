@@ -316,7 +316,9 @@ impl Display for Timeline<'_> {
         }
         self.axes(f, left)?;
         let places = self.nodes.keys().copied().zip(0..).collect();
-        self.bars.iter().try_for_each(|bar| self.bar(f, bar, left, &places))?;
+        for bar in &self.bars {
+            self.bar(f, bar, left, &places)?;
+        }
         writeln!(f, "</svg>")
     }
 }

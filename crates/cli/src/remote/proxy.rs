@@ -192,7 +192,9 @@ impl ProxySession {
 /// Forwards the waiting messages in both directions, and gives the number that went to the broker.
 fn exchange(flux: &mut Client, clients: &mut ferroflux_broker::Proxy) -> Result<usize, Error> {
     let messages = clients.collect();
-    messages.iter().try_for_each(|message| flux.queue_message(message))?;
+    for message in &messages {
+        flux.queue_message(message)?;
+    }
     flux.flush()?;
     for _ in 0..if clients.is_congested() { 0 } else { BATCH } {
         let Some(message) = flux.try_recv()? else { break };

@@ -68,7 +68,10 @@ pub(crate) fn restore(
     };
     let result = restorer.restore(&kept, selection.as_ref(), freed);
     let Restorer { available, claims, .. } = restorer;
-    result.inspect_err(|_| available.give_all(machine, &claims))?;
+    if let Err(error) = result {
+        available.give_all(machine, &claims);
+        return Err(error);
+    }
     Ok(claims)
 }
 

@@ -67,7 +67,9 @@ impl Encoder<'_> {
             }
             NodeKind::Branch(buckets) => {
                 self.out.push(BRANCH);
-                buckets.iter().try_for_each(|bucket| self.directory(bucket))?;
+                for bucket in buckets.iter() {
+                    self.directory(bucket)?;
+                }
             }
             NodeKind::Run(run) => {
                 self.out.push(RUN);

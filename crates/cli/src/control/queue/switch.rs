@@ -74,9 +74,9 @@ impl QueueSelectionArgs {
         for name in names {
             let prefix = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
             let state = flux.call(&QueueStatus { name })?;
-            lines
-                .iter()
-                .try_for_each(|line| writeln!(out, "{prefix}{}", line(&state)))?;
+            for line in lines {
+                writeln!(out, "{prefix}{}", line(&state))?;
+            }
         }
         if self.verbose {
             let counts = flux.call(&AllocQuery)?;

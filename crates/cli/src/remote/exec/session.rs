@@ -118,7 +118,9 @@ impl ExecSession {
         while !self.processes.is_empty() {
             let [has_signals, has_input] = self.wait();
             if has_signals {
-                self.signals.take().try_for_each(|signal| self.pass_on(signal))?;
+                for signal in self.signals.take() {
+                    self.pass_on(signal)?;
+                }
             }
             if has_input {
                 self.read_input()?;
@@ -241,9 +243,9 @@ impl ExecSession {
                 self.endings.exit_code = self.endings.exit_code.max(status.exit_code());
             }
             Err(error) => {
-                [false, true]
-                    .into_iter()
-                    .try_for_each(|is_stderr| process.print(is_stderr, &[], true))?;
+                for is_stderr in [false, true] {
+                    process.print(is_stderr, &[], true)?;
+                }
                 if !error.is_end() {
                     self.endings.exit_code = self.endings.exit_code.max(report_failure(process.rank, &error));
                 }

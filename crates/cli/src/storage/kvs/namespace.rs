@@ -30,9 +30,9 @@ pub struct Create {
 impl Run for Create {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
-        self.names
-            .iter()
-            .try_for_each(|name| flux.create_namespace(name, self.owner.map(UserId), self.rootref))?;
+        for name in &self.names {
+            flux.create_namespace(name, self.owner.map(UserId), self.rootref)?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -49,7 +49,9 @@ pub struct KvsNamespaceRemoveArgs {
 impl Run for KvsNamespaceRemoveArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
-        self.names.iter().try_for_each(|name| flux.remove_namespace(name))?;
+        for name in &self.names {
+            flux.remove_namespace(name)?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

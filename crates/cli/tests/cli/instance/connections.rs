@@ -74,7 +74,9 @@ fn a_client_that_does_not_read_delays_nobody() {
         &mut bytes,
     )
     .unwrap();
-    (0..50).for_each(|_| socket.write_all(&bytes).unwrap());
+    for _ in 0..50 {
+        socket.write_all(&bytes).unwrap();
+    }
     assert_eq!(flux.attr("size").unwrap(), "1");
     // Nothing was lost meanwhile.
     let (mut decoder, mut answered, mut chunk) = (codec::Decoder::default(), 0, [0; 65536]);
