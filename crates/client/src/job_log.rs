@@ -77,11 +77,16 @@ impl Client {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn follow_log(&mut self, id: JobId, path: &str) -> Result<LogReader, Error> {
-        self.follow_log_from(id, path, AttemptNumber::FIRST, 0)
+        self.follow_log_from(id, path, 0)
+    }
+
+    /// Like [`Client::follow_log`], but skips `offset` bytes of whole lines.
+    pub fn follow_log_from(&mut self, id: JobId, path: &str, offset: u64) -> Result<LogReader, Error> {
+        self.follow_attempt_log(id, path, AttemptNumber::FIRST, offset)
     }
 
     /// Like [`Client::follow_log`], but begins with `attempt`, and skips `offset` bytes of whole lines there.
-    pub fn follow_log_from(
+    pub fn follow_attempt_log(
         &mut self,
         id: JobId,
         path: &str,

@@ -111,7 +111,7 @@ pub struct TaskmapContext {
 fn map_of(id: JobId) -> Result<Taskmap> {
     let mut flux = Client::connect()?;
     let attempt = flux.job_record(id)?.attempt_number();
-    let mut log = flux.follow_log_from(id, EXEC_LOG, attempt, 0)?;
+    let mut log = flux.follow_attempt_log(id, EXEC_LOG, attempt, 0)?;
     while let Some(lines) = log.next(&mut flux)? {
         for line in eventlog::lines(&lines) {
             let entry = RawEntry::parse(line)?;

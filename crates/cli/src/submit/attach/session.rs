@@ -316,10 +316,10 @@ impl<'a> Session<'a> {
                 name.to_owned()
             }
         };
-        let execution = self.flux.follow_log_from(id, &path(EXEC_LOG), first, 0)?;
+        let execution = self.flux.follow_attempt_log(id, &path(EXEC_LOG), first, 0)?;
         self.guest_logs = Some((
             execution,
-            self.flux.follow_log_from(id, &path(OUTPUT_LOG), first, shown)?,
+            self.flux.follow_attempt_log(id, &path(OUTPUT_LOG), first, shown)?,
         ));
         Ok(())
     }
