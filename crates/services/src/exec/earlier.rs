@@ -18,6 +18,10 @@ use super::stdio::InheritedInput;
 /// The key of the guest directory that says which numbered pieces of input the attempt's input log has.
 pub(super) const WRITERS_KEY: &str = "exec.writers";
 
+/// The key of the guest directory that keeps the [`Inheritance::has_run`] which the attempt began with. Without it,
+/// each attempt of a job that never starts would read the records of all the attempts before it.
+pub(super) const HAS_RUN_KEY: &str = "exec.has-run";
+
 #[derive(Default)]
 pub(super) struct Inheritance {
     /// The input of the last attempt that reached this service, which includes that of the ones before it.
@@ -27,8 +31,8 @@ pub(super) struct Inheritance {
 }
 
 impl Inheritance {
-    /// Reads the attempts before `id`, the latest first, until one is found that has run. An error is the reason why the
-    /// job can't run again.
+    /// Reads the attempts before `id`, the latest first, until one tells whether the job has run. An error is the
+    /// reason why the job can't run again.
     pub fn read(
         mut self,
         id: AttemptId,
@@ -39,7 +43,11 @@ impl Inheritance {
             number: AttemptNumber(id.number.0.saturating_sub(1)),
             ..id
         };
-        let mut names = vec![format!("guest.{EVENTLOG}"), CAUSE_KEY.to_owned()];
+        let mut names = vec![
+            format!("guest.{EVENTLOG}"),
+            CAUSE_KEY.to_owned(),
+            format!("guest.{HAS_RUN_KEY}"),
+        ];
         if self.input.is_none() {
             names.extend([format!("guest.{INPUT_LOG}"), format!("guest.{WRITERS_KEY}")]);
         }
@@ -48,12 +56,13 @@ impl Inheritance {
             .map(|name| id.job.kvs_key(&attempt_key(id.number, name)).into())
             .collect();
         cx.call(ReadMany { keys }, move |exec, values, cx| match self.add(values) {
-            Ok(()) if !self.has_run && !id.number.is_first() => self.read(id, cx, then),
-            result => then(exec, result.map(|()| self), cx),
+            Ok(false) if !id.number.is_first() => self.read(id, cx, then),
+            result => then(exec, result.map(|_| self), cx),
         });
     }
 
-    fn add(&mut self, values: Result<KvsValues, Error>) -> Result<(), String> {
+    /// Takes the keys of one attempt, and tells whether they settle everything, so that no earlier one need be read.
+    fn add(&mut self, values: Result<KvsValues, Error>) -> Result<bool, String> {
         let unreadable = |error: Error| format!("can't read the record of an earlier attempt: {error}");
         let mut values = values.map_err(unreadable)?.values.into_iter();
         let mut next = || match values.next() {
@@ -61,7 +70,7 @@ impl Inheritance {
             Some(Err(error)) if error.errno != Errno::ENOENT => Err(unreadable(error)),
             _ => Ok(Bytes::new()),
         };
-        let (events, cause, input, writers) = (next()?, next()?, next()?, next()?);
+        let (events, cause, had_run, input, writers) = (next()?, next()?, next()?, next()?, next()?);
         // An attempt that ended before it got here, as for a failed prolog, has no eventlog.
         if self.input.is_none() && !events.is_empty() {
             self.input = Some(InheritedInput::parse(
@@ -72,7 +81,8 @@ impl Inheritance {
         let was_launched =
             eventlog::lines(&events).any(|line| RawEntry::parse(line).is_ok_and(|event| event.name == "complete"));
         let fault = json::parse(&cause).ok().and_then(|cause: Cause| cause.raised.fault);
-        self.has_run = was_launched && !fault.is_some_and(|fault| fault.no_task_started);
-        Ok(())
+        let had_run: Option<bool> = json::parse(&had_run).ok();
+        self.has_run = had_run == Some(true) || (was_launched && !fault.is_some_and(|fault| fault.no_task_started));
+        Ok(self.has_run || had_run.is_some())
     }
 }

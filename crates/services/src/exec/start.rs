@@ -25,7 +25,7 @@ use serde_json::value::RawValue;
 
 use super::context::JobContext;
 use super::durable::{self, Cause, Durable};
-use super::earlier::Inheritance;
+use super::earlier::{HAS_RUN_KEY, Inheritance};
 use super::job::{Complete, EXEC, ExecJob, ExecStage};
 use super::record::{self, Milestone};
 use super::tasks::Logged;
@@ -339,6 +339,10 @@ impl ExecJob {
         self.record.create_namespace(self.id.job, self.userid);
         self.record.event(ctx.wall_time(), "init", &());
         self.record.event(ctx.wall_time(), "starting", &());
+        if !self.id.number.is_first() {
+            self.record
+                .put(self.id.job, HAS_RUN_KEY, durable::json_line(&launch.appends_output));
+        }
         let (input, _, mut logs) = self.stdio(ctx);
         input.record_inherited(&mut logs);
         if self.ended_by.is_some() {

@@ -13,12 +13,12 @@ use ferroflux_wire::proto::exec::{
     ExecProgress, Finished, GetUsage, KEYS_TO_MOVE, LiveUsage, NoRerun, Start, StartResponse,
 };
 use ferroflux_wire::proto::job_manager::{ExecHello, JobException};
-use ferroflux_wire::proto::kvs::{Apply, Op};
+use ferroflux_wire::proto::kvs::{Apply, Op, ReadMany};
 use ferroflux_wire::proto::shell::{
     Action, Blame, Contribution, FollowNotices, Loss, Notice, Notices, Orders, StartedTask, StepEvent, StepId,
     StepPhase, TakeExecState,
 };
-use ferroflux_wire::{Empty, Errno, Matchtag, Raw};
+use ferroflux_wire::{Empty, Errno, Matchtag, Raw, Rpc};
 use serde_json::value::RawValue;
 
 use super::Exec;
@@ -254,6 +254,31 @@ fn a_fault_is_kept_and_output_files_are_emptied_until_a_task_has_run() {
     bench.actions();
     bench.requeue(2);
     assert!(bench.launch(4, false));
+}
+
+#[test]
+fn an_attempt_reads_only_the_record_of_the_last_one() {
+    let mut bench = Bench::new();
+    for attempt in 0..8 {
+        bench.rig.intercept(ReadMany::TOPIC);
+        bench.send_start(attempt, false, false);
+        let mut reads = 0;
+        while bench.rig.has_request::<ReadMany>() {
+            bench.rig.serve_from_kvs::<ReadMany>();
+            reads += 1;
+        }
+        assert!(reads <= 2, "attempt {attempt} has made {reads} reads");
+
+        // Only attempt 4 starts any task.
+        assert!(matches!(&bench.actions()[..], [Action::Launch(launch)] if launch.appends_output == (attempt > 4)));
+        if attempt == 4 {
+            bench.tell(attempt, runs(1, 1).into_iter().chain(runs(2, 1)));
+        } else {
+            bench.tell(attempt, fails_to_launch(1).into_iter().chain(fails_to_launch(2)));
+        }
+        bench.finish();
+        bench.requeue(attempt);
+    }
 }
 
 #[test]
