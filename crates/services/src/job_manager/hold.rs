@@ -69,7 +69,11 @@ impl JobManager {
             if let Some(until) = last.requeue.not_before.filter(|until| now < *until) {
                 return Some(Hold::RetryDelay(until));
             }
-            if !self.scheduler.is_built_in() && self.leases.has_earlier(job.attempt_id()) {
+            // An outside scheduler allows a job only one allocation, so there even a node that is away holds it up.
+            let attempt = job.attempt_id();
+            if self.hooks.is_cleaning_up_before(attempt)
+                || (!self.scheduler.is_built_in() && self.leases.has_earlier(attempt))
+            {
                 return Some(Hold::PreviousAttempt);
             }
         }

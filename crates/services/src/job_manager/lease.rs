@@ -207,18 +207,7 @@ pub(super) fn methods(topics: &mut Topics) {
 /// Gives the scheduler those of `ranks` that an attempt still holds.
 pub(super) fn free(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset) {
     let partial_ok = manager.scheduler.takes_partial_release();
-    let Some((resources, is_last)) = manager.leases.release(attempt, ranks, partial_ok) else {
-        return;
-    };
-    manager.scheduler.free(attempt, resources, is_last);
-    // The job's next attempt may be waiting for this, if the scheduler is an outside one.
-    if is_last
-        && !manager.scheduler.is_built_in()
-        && manager
-            .jobs
-            .get(attempt.job)
-            .is_some_and(|job| job.attempt_number() > attempt.number)
-    {
-        manager.agenda.push_back(attempt.job);
+    if let Some((resources, is_last)) = manager.leases.release(attempt, ranks, partial_ok) {
+        manager.scheduler.free(attempt, resources, is_last);
     }
 }

@@ -3,6 +3,9 @@
 //!
 //! The job does not wait for it, and nodes can go back one by one, so a slow one holds up nothing but itself. The
 //! ledger lists the ranks that housekeeping holds, and a restart runs the command on them again.
+//!
+//! A job's next attempt does wait for it. A site's script removes the files and processes of a job by its id, and would
+//! take those of the new attempt too.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +16,7 @@ use ferroflux_service::{Access, Timer};
 use ferroflux_wire::proto::job_manager::{HousekeepingConfig, HousekeepingKill, HousekeepingRun, HousekeepingStats};
 use ferroflux_wire::{Empty, Error};
 
+use super::run::HookProcess;
 use super::{HookKind, Hooks, forecast};
 use crate::job_manager::{Cx, JobManager, Topics, control, lease};
 
@@ -42,6 +46,21 @@ impl Hooks {
     /// The attempts after which housekeeping holds any rank.
     pub fn in_housekeeping(&self) -> impl Iterator<Item = AttemptId> {
         self.held.keys().copied()
+    }
+
+    /// Whether housekeeping after an earlier attempt of the same job is unfinished on any node. A node that has been
+    /// away does not count: its loss is the usual reason for another attempt, and it may never come back.
+    pub fn is_cleaning_up_before(&self, attempt: AttemptId) -> bool {
+        self.held
+            .range(AttemptId::first(attempt.job)..attempt)
+            .any(|(&earlier, held)| {
+                let run = self.runs.get(&(earlier, HookKind::Housekeeping));
+                let was_away = |rank| {
+                    run.and_then(|run| run.processes.get(&rank))
+                        .is_some_and(HookProcess::was_away)
+                };
+                !held.ranks.difference(&held.done).ranks().all(was_away)
+            })
     }
 
     /// Takes over ranks that housekeeping held before a restart.
@@ -163,6 +182,8 @@ pub fn on_rank_done(manager: &mut JobManager, attempt: AttemptId, rank: Rank, cx
         return;
     };
     held.done.insert(rank.0);
+    // The job's next attempt may be waiting for this.
+    manager.agenda.push_back(attempt.job);
     if held.done == held.ranks || held.release == EarlyRelease::AtOnce {
         release_done(manager, attempt, cx);
     } else if let (EarlyRelease::NotYet, Some(delay)) = (&held.release, manager.hooks.settings.release_after) {

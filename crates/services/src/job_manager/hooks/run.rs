@@ -45,6 +45,9 @@ impl ProcessOwner for HookId {
         let will_retry = exit.is_broker_away && manager.shutdown.is_open() && manager.hooks.retry_later(*self, cx);
         if !will_retry {
             end_process(manager, *self, Some(exit), cx);
+        } else if self.kind == HookKind::Housekeeping {
+            // The job's next attempt no longer waits for this node.
+            manager.agenda.push_back(self.attempt.job);
         }
     }
 }
@@ -68,6 +71,13 @@ pub struct HookProcess {
     stop: Option<StopReason>,
     /// Its time limit, or once it was told to end, the time at which it is given up.
     timer: Option<Timer>,
+}
+
+impl HookProcess {
+    /// Whether its broker is away, or has been.
+    pub fn was_away(&self) -> bool {
+        self.away_since.is_some()
+    }
 }
 
 /// One hook of one attempt.
@@ -116,6 +126,7 @@ impl Hooks {
         let prefix = [
             "env".to_owned(),
             format!("FLUX_JOB_ID={}", attempt.job),
+            format!("FLUX_JOB_ATTEMPT={}", attempt.number),
             format!("FLUX_JOB_USERID={user}"),
             format!("FLUX_JOB_RANKS={ranks}"),
         ];

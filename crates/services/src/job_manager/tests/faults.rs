@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Attempts that fail because of a node, and the site's hooks around an attempt that another follows.
 
+use std::sync::Arc;
+
 use ferroflux_job::{RequeueCause, WaitStatus};
 use ferroflux_wire::Empty;
-use ferroflux_wire::proto::broker::StateWait;
+use ferroflux_wire::proto::broker::{RESUMABLE, StateWait};
 use ferroflux_wire::proto::exec::{ListTasks, TaskList};
 use ferroflux_wire::proto::job_manager::RequeueJob;
 use ferroflux_wire::proto::resource::Drain;
 use ferroflux_wire::proto::rexec::{RexecProgress, RexecStart};
-use ferroflux_wire::proto::sched::{CanRunElsewhere, Elsewhere};
+use ferroflux_wire::proto::sched::{CanRunElsewhere, Elsewhere, SchedBatch};
 
 use super::*;
 
@@ -183,6 +185,37 @@ fn with_an_outside_scheduler_the_next_attempt_waits_for_the_housekeeping_of_the_
         rig.end_hook(0);
         assert_eq!(rig.take_sent(), ["sched.free 1", "sched.alloc 1"]);
     }
+}
+
+#[test]
+fn the_next_attempt_waits_for_housekeeping_except_on_a_node_that_is_away() {
+    let mut rig = Rig::bare("job-manager.housekeeping.command = ['sweep']\nexec.node-timeout = '1h'");
+    rig.setup.attributes = Arc::new([(RESUMABLE.into(), "1".into())].into_iter().collect());
+    rig.crash();
+    let mut rig = rig.ignoring_protocols();
+    rig.ignore(SchedBatch::TOPIC);
+    rig.connect(json!({"mode": "unlimited", "demand-only": true}));
+    rig.submit([job(1, json!({"duration": 0, "retry": 2}))]);
+    let asks = |rig: &Rig| rig.service().scheduler.has_request(JobId(1));
+
+    rig.grant(1, "0");
+    rig.finish(1, 1 << 8);
+    assert_eq!(
+        (asks(&rig), rig.hold(1).as_str()),
+        (false, "housekeeping after the last attempt")
+    );
+    rig.end_hook(0);
+    assert!(asks(&rig));
+
+    rig.grant(1, "1-2");
+    rig.finish(1, 1 << 8);
+    rig.end_hook(0);
+    assert!(!asks(&rig));
+    rig.serve::<RexecStart>(|start| {
+        assert!(start.cmd.cmdline.contains(&"FLUX_JOB_ATTEMPT=1".to_owned()));
+        Err(Errno::EHOSTUNREACH.into())
+    });
+    assert!(asks(&rig) && !rig.has_request::<Drain>());
 }
 
 #[test]

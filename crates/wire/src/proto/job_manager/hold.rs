@@ -23,7 +23,7 @@ pub enum Hold {
     Held,
     /// Its `--retry-delay` lasts until this time.
     RetryDelay(Timestamp),
-    /// Housekeeping still holds nodes of its last attempt, and the scheduler allows a job only one allocation.
+    /// Housekeeping after an earlier attempt has not finished.
     PreviousAttempt,
     /// Its queue, or the parent of that, is stopped, perhaps with a reason.
     QueueStopped(Option<Arc<str>>),
