@@ -3,6 +3,7 @@
 //! of their messages, fail the disk, and crash at any point. Every payload passes through JSON.
 
 mod attempts;
+mod crossings;
 mod durability;
 mod faults;
 mod protocols;
