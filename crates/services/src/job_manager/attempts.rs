@@ -21,13 +21,24 @@ use ferroflux_wire::proto::exec::{self, Finished, Raised};
 use ferroflux_wire::proto::job_info::R_HISTORY;
 use ferroflux_wire::proto::job_manager::RequeueJob;
 use ferroflux_wire::proto::kvs::Op;
-use ferroflux_wire::{Empty, Error, Json};
+use ferroflux_wire::{Empty, Error};
 
 use super::jobs::Job;
-use super::{Cx, JobManager, Topics, control, faults, resize, stored};
+use super::{Cx, JobManager, Topics, access, faults, limits, stored, topics};
 
 pub(super) fn methods(topics: &mut Topics) {
-    topics.command(Access::Anyone, requeue_by_hand);
+    topics.defer(Access::Anyone, |manager, request: RequeueJob, caller, cx| {
+        let job = manager.active_job(request.id, caller.cred())?;
+        let users =
+            manager
+                .accounts
+                .uncached_users(&manager.settings.policies, [(job.userid(), job.queue())], cx.now());
+        let caller = caller.clone();
+        access::look_up(manager, users, cx, move |manager, cx| {
+            topics::run_command(manager, requeue_by_hand, request, caller, cx)
+        });
+        Ok(())
+    });
 }
 
 fn requeue_by_hand(
@@ -49,6 +60,9 @@ fn requeue_by_hand(
         return Err(Error::invalid(format_args!(
             "job {id} has had the most attempts that a job can have"
         )));
+    }
+    if !is_requeued_already && !caller.cred().is_owner() {
+        limits::check_more_attempts(manager, job.userid(), job.demand())?;
     }
     let needs_hold = hold && job.urgency() != Urgency::HOLD;
     manager.limits.charge(&[id], caller)?;
@@ -187,13 +201,16 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
 }
 
 /// Takes the end of an attempt's tasks, and posts `finish` or `requeue`.
-pub(super) fn on_finish(manager: &mut JobManager, id: JobId, finished: Finished, cx: &mut Cx) {
+pub(super) fn on_finish(manager: &mut JobManager, attempt: AttemptId, finished: Finished, cx: &mut Cx) {
+    let id = attempt.job;
     let Finished {
         status,
         usage,
         no_rerun,
     } = finished;
-    faults::on_tasks_started(manager, id, cx);
+    if !attempt.number.is_first() {
+        faults::on_tasks_started(manager, id, cx);
+    }
     faults::on_tasks_ended(manager, id, status, cx);
     let job = &manager.jobs[id];
     let interruption = interruption(job).cloned();
@@ -269,9 +286,5 @@ pub(super) fn prepare_next(manager: &mut JobManager, ended: AttemptId, cx: &mut 
         ops.push(Op::put(id.kvs_key("R"), stored::to_json(lease.held())));
     }
     manager.commits.add_requeue(id, ops);
-    // The address of a nested instance is that of the attempt which has ended.
-    if resize::has_address(&manager.jobs[id]) {
-        control::post_memo(manager, id, [("uri".to_owned(), Json::Null)].into_iter().collect(), cx);
-    }
     manager.advance(id, cx);
 }

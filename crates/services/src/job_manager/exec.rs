@@ -198,8 +198,8 @@ pub(super) fn methods(topics: &mut Topics) {
     topics.0.keyed::<Start>(|manager, response, cx| match response {
         Ok(StartResponse { id, attempt, progress }) => {
             // An outside service leaves the attempt out, which reads as the first.
-            let is_stale = |launched: &LaunchedAttempt| !attempt.is_first() && attempt != launched.attempt.number;
-            if !manager.exec.launched.get(&id).is_some_and(is_stale) {
+            let is_stale = |launched: &LaunchedAttempt| attempt != launched.attempt.number;
+            if attempt.is_first() || !manager.exec.launched.get(&id).is_some_and(is_stale) {
                 take_report(manager, id, progress, cx);
             }
         }
@@ -286,14 +286,16 @@ fn take_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: 
         return reports.push(progress);
     }
     let job = manager.jobs.get(id).filter(|_| manager.exec.is_attached(id));
-    let Some(attempt) = job.and_then(|job| job.attempt()) else {
+    let Some((attempt_id, attempt)) = job.and_then(|job| Some((job.attempt_id(), job.attempt()?))) else {
         return;
     };
     match progress {
         ExecProgress::Start {} | ExecProgress::Reattached {} if attempt.has_started => {}
         ExecProgress::Start {} | ExecProgress::Reattached {} => {
             manager.post(id, Event::Start, cx);
-            faults::on_start_event(manager, id, cx);
+            if !attempt_id.number.is_first() {
+                faults::on_start_event(manager, id, cx);
+            }
         }
         ExecProgress::Exception(raised) if raised.exception.is_fatal() => {
             attempts::on_exec_failure(manager, id, raised, cx)
@@ -307,7 +309,7 @@ fn take_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: 
             cx,
         ),
         ExecProgress::Finish(_) if attempt.has_ended() => {}
-        ExecProgress::Finish(finished) => attempts::on_finish(manager, id, finished, cx),
+        ExecProgress::Finish(finished) => attempts::on_finish(manager, attempt_id, finished, cx),
         ExecProgress::Release { ranks, last } => take_release(manager, id, &ranks, last, cx),
     }
 }

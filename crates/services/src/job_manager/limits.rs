@@ -18,7 +18,7 @@ use ferroflux_wire::{Errno, Error, Rpc};
 use rustc_hash::FxHashMap;
 
 use super::jobs::{Job, JobChange, Jobs};
-use super::{ManagerSettings, check_count};
+use super::{JobManager, ManagerSettings, access, check_count};
 
 /// The size of an event, besides the request that made it.
 const EVENT_BYTES: u64 = 128;
@@ -52,6 +52,14 @@ pub(super) fn check_queue_limits(policies: &Policies, demand: &Demand) -> Result
         Some(name) => Error::invalid(format_args!("queue {name}: {excess}")),
         None => Error::invalid(excess),
     })
+}
+
+/// Checks that a guest may give a job more attempts than it was submitted with. Each is as good as a new job, so the
+/// queue must still take one of that size and length from that user.
+pub(super) fn check_more_attempts(manager: &JobManager, user: UserId, demand: &Demand) -> Result<(), Error> {
+    access::check_queue(manager, user, demand.queue.as_deref())
+        .and_then(|()| check_queue_limits(&manager.settings.policies, demand))
+        .map_err(|error| error.context("the job may have no more attempts"))
 }
 
 impl UserLimits {

@@ -35,17 +35,7 @@ impl Topics<'_> {
     /// Serves a request that is answered once its changes are committed. It is refused while the disk fails.
     pub fn command<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
-            let caller = caller.clone();
-            commit::after_write_retry(manager, cx, move |manager, cx| {
-                match manager
-                    .commits
-                    .check_writable()
-                    .and_then(|()| handler(manager, request, &caller, cx))
-                {
-                    Ok(reply) => manager.commits.reply_after_commit(&caller, reply),
-                    Err(error) => cx.reject(&caller, error),
-                }
-            });
+            run_command(manager, handler, request, caller.clone(), cx);
             Ok(())
         });
     }
@@ -76,4 +66,24 @@ impl Topics<'_> {
             Ok(())
         });
     }
+}
+
+/// Takes a request as [`Topics::command`] does, for a topic that has to wait for something else first.
+pub(super) fn run_command<R: Rpc>(
+    manager: &mut JobManager,
+    handler: Handler<R, R::Reply>,
+    request: R,
+    caller: Caller<R>,
+    cx: &mut Cx,
+) {
+    commit::after_write_retry(manager, cx, move |manager, cx| {
+        match manager
+            .commits
+            .check_writable()
+            .and_then(|()| handler(manager, request, &caller, cx))
+        {
+            Ok(reply) => manager.commits.reply_after_commit(&caller, reply),
+            Err(error) => cx.reject(&caller, error),
+        }
+    });
 }

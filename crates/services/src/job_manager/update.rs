@@ -184,7 +184,10 @@ fn revise(
     let candidate = stored::candidate(id, job.userid(), job.urgency(), &text)?;
     let jobspec = stored::jobspec_from_json(&text)?;
     jobspec.validate().map_err(Error::invalid)?;
-    let demand = Demand::of(&jobspec);
+    let (demand, summary) = (Demand::of(&jobspec), Summary::of(&jobspec));
+    if summary.retry.retries > job.summary().retry.retries && !is_owner {
+        limits::check_more_attempts(manager, job.userid(), &demand)?;
+    }
     // More time is more than the queue has agreed to, so it must still be open to the job's user.
     let or_endless = |demand: &Demand| demand.duration.unwrap_or(Duration::MAX);
     if or_endless(&demand) > or_endless(job.demand()) && !is_owner {
@@ -204,7 +207,7 @@ fn revise(
         expiration: running
             .map(|resources| new_expiration(resources, &demand, now))
             .transpose()?,
-        request: manager.jobs.intern(demand.into(), Summary::of(&jobspec).into()),
+        request: manager.jobs.intern(demand.into(), summary.into()),
     };
     Ok((revision, candidate))
 }

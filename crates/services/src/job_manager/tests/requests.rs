@@ -2,9 +2,9 @@
 //! Requests of clients that the commands cannot make, or cannot make as another user.
 
 use ferroflux_wire::proto::job_manager::{
-    CancelJournal, EventsJournal, QueueStart, RaiseAll, RequeueJob, SetUrgency, Update, Wait, WaitOutcomes,
+    CancelJournal, EventsJournal, QueueEnable, QueueStart, RaiseAll, RequeueJob, SetUrgency, Update, Wait, WaitOutcomes,
 };
-use ferroflux_wire::proto::sched::Feasibility;
+use ferroflux_wire::proto::sched::{Feasibility, SchedExpiration};
 use ferroflux_wire::{Empty, Roles};
 
 use super::*;
@@ -197,4 +197,49 @@ fn each_job_that_waits_in_the_job_manager_says_why() {
         .unwrap();
     assert_eq!([2, 3].map(|id| rig.hold(id)), ["queue stopped: repairs", "held"]);
     assert_eq!(rig.take_sent(), ["sched.alloc 1", "sched.cancel 1"]);
+}
+
+#[test]
+fn a_guest_gets_more_attempts_only_where_a_new_job_would_be_taken() {
+    let mut rig = Rig::new("[policy.limits]\nduration = '1m'").ignoring_protocols();
+    rig.submit([1, 2].map(|id| of_guest(job(id, json!({"duration": 10})))));
+    rig.grant(1, "0");
+    rig.grant(2, "1");
+    let requeue = |id| RequeueJob {
+        id: JobId(id),
+        hold: false,
+    };
+    let update = |id: u64, updates: Json| from_value::<Update>(json!({"id": id, "updates": updates})).unwrap();
+    let enable =
+        |enable: bool| from_value::<QueueEnable>(json!({"all": true, "enable": enable, "reason": "repairs"})).unwrap();
+
+    // The owner has given one attempt more time than the queue allows. The guest may not repeat that at will.
+    let extended = rig.send_as(CLIENT, update(1, json!({"attributes.system.duration": 600})));
+    rig.serve::<SchedExpiration>(|_| Ok(Empty));
+    rig.ignore("runner.expiration");
+    rig.answers(extended).remove(0).unwrap();
+    rig.cred = GUEST;
+    assert!(
+        rig.call(requeue(1))
+            .unwrap_err()
+            .text
+            .contains("exceeds the policy limit")
+    );
+
+    rig.cred = Cred::owner(OWNER);
+    rig.call(enable(false)).unwrap();
+    rig.cred = GUEST;
+    for refusal in [
+        rig.call(requeue(2)),
+        rig.call(update(2, json!({"attributes.system.retry": 9}))),
+    ] {
+        assert!(refusal.unwrap_err().text.contains("disabled: repairs"));
+    }
+
+    rig.cred = Cred::owner(OWNER);
+    rig.call(requeue(1)).unwrap();
+    rig.call(enable(true)).unwrap();
+    rig.cred = GUEST;
+    rig.call(update(2, json!({"attributes.system.retry": 9}))).unwrap();
+    rig.call(requeue(2)).unwrap();
 }
