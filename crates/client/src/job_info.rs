@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ferroflux_format::JobId;
 use ferroflux_job::{JobEvent, JobRecord, Outcome, parse_eventlog, split_attempt_key};
 use ferroflux_wire::job_updates::with_updates;
-use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG, Pull, is_guest_key};
+use ferroflux_wire::proto::job_info::{Chunk, Lookup, MAIN_LOG, Pull, is_guest_key};
 use ferroflux_wire::{Errno, Error};
 
 use crate::Client;
@@ -53,12 +53,7 @@ impl Client {
         if !is_guest_key(name) || !String::from_utf8_lossy(&value).contains(char::REPLACEMENT_CHARACTER) {
             return Ok(Some(value));
         }
-        match self.call(&Pull {
-            id,
-            path: key.to_owned(),
-            offset: value.len() as u64,
-            wait: false,
-        }) {
+        match self.pull_part(id, key, value.len()) {
             // flux-core has no other way to read it, and its lookups replace nothing.
             Err(error) if error.errno == Errno::ENOSYS => Ok(Some(value)),
             pulled => pulled.map(|_| None),
@@ -69,17 +64,21 @@ impl Client {
     fn pull_whole(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
         let mut value = Vec::new();
         loop {
-            let chunk = self.call(&Pull {
-                id,
-                path: key.to_owned(),
-                offset: value.len() as u64,
-                wait: false,
-            })?;
+            let chunk = self.pull_part(id, key, value.len())?;
             value.extend_from_slice(&chunk.data);
             if chunk.end || chunk.data.is_empty() {
                 return Ok(value.into());
             }
         }
+    }
+
+    fn pull_part(&mut self, id: JobId, key: &str, offset: usize) -> Result<Chunk, Error> {
+        self.call(&Pull {
+            id,
+            path: key.to_owned(),
+            offset: offset as u64,
+            wait: false,
+        })
     }
 
     /// The events of a job so far.

@@ -225,19 +225,10 @@ impl LogReader {
 
     /// Stops reading before the end, so that no response is left to arrive.
     pub fn close(self, flux: &mut Client) -> Result<(), Error> {
+        let cancel = |matchtag| EventlogWatchCancel { matchtag };
         match self.source {
-            Source::Pull(pending) => flux.cancel(
-                &pending,
-                &EventlogWatchCancel {
-                    matchtag: pending.tag(),
-                },
-            ),
-            Source::Watch(pending, _) => flux.cancel(
-                &pending,
-                &EventlogWatchCancel {
-                    matchtag: pending.tag(),
-                },
-            ),
+            Source::Pull(pending) => flux.cancel(&pending, &cancel(pending.tag())),
+            Source::Watch(pending, _) => flux.cancel(&pending, &cancel(pending.tag())),
             Source::Check(pending) => flux.recv_within(None, |message| pending.matches(message)).map(drop),
             Source::Ended => Ok(()),
         }

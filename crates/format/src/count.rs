@@ -106,11 +106,6 @@ impl Range {
 }
 
 impl Count {
-    /// At least `min`, and as many as there are.
-    pub fn at_least(min: u64) -> Result<Count, CountError> {
-        Range::new(min, None, Operator::Add, 1).map(Count::Range)
-    }
-
     /// The least acceptable amount.
     pub fn min(&self) -> u64 {
         match self {

@@ -43,8 +43,6 @@ number_type! {
 impl Rank {
     /// The broker at the root of the tree.
     pub const LEADER: Rank = Rank(0);
-    /// As a request's destination: the nearest broker that has the service.
-    pub const ANY: Rank = Rank(u32::MAX);
 
     /// The rank as an index into a table of brokers.
     pub fn index(self) -> usize {

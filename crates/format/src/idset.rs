@@ -194,11 +194,6 @@ impl Idset {
         }
     }
 
-    /// Removes every id.
-    pub fn clear(&mut self) {
-        self.ranges.clear();
-    }
-
     /// The ids in either set.
     pub fn union(&self, other: &Idset) -> Idset {
         self.ranges().chain(other.ranges()).collect()

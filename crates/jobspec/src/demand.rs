@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::attributes::null_as_default;
 use crate::jobspec::version_for;
 use crate::validate::check_resources;
-use crate::{Jobspec, Resource, Task, TaskCount, Totals};
+use crate::{Jobspec, Resource, Task, TaskCount};
 
 /// A job's request to the scheduler. In JSON it is a jobspec, and it can be read from any jobspec.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -58,11 +58,6 @@ impl Demand {
             queue: system.queue.clone(),
             queue_constraints: system.queue_constraints.clone(),
         }
-    }
-
-    /// The least numbers of nodes, cores, GPUs and slots.
-    pub fn totals(&self) -> Totals {
-        Totals::of(&self.resources)
     }
 }
 

@@ -14,7 +14,6 @@
 //! Each `read_` function checks that its part is well formed alone, so that no part can change what another means.
 
 use ferroflux_format::json::{self, JsonError, Members};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{Environment, JobspecError};
@@ -87,24 +86,6 @@ pub fn parse_environment(object: &[u8]) -> Result<Environment, JobspecError> {
                 message,
             )
         })
-}
-
-/// The environment of a whole jobspec, such as the payload of J, without the cost of parsing the rest.
-pub fn environment_of(jobspec: &[u8]) -> Result<Option<Environment>, JobspecError> {
-    #[derive(Deserialize)]
-    struct Whole {
-        attributes: Option<Attributes>,
-    }
-    #[derive(Deserialize)]
-    struct Attributes {
-        system: Option<System>,
-    }
-    #[derive(Deserialize)]
-    struct System {
-        environment: Option<Environment>,
-    }
-    let whole: Whole = json::parse(jobspec)?;
-    Ok(whole.attributes.and_then(|attributes| attributes.system?.environment))
 }
 
 /// The variables of an environment as JSON, without the braces.

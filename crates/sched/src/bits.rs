@@ -169,25 +169,11 @@ impl NodeSet {
     }
 
     pub fn intersection(&self, other: &NodeSet) -> NodeSet {
-        NodeSet {
-            words: self
-                .words
-                .iter()
-                .zip(&other.words)
-                .map(|(ours, theirs)| ours & theirs)
-                .collect(),
-        }
+        self.combine(other, |ours, theirs| ours & theirs)
     }
 
     pub fn union(&self, other: &NodeSet) -> NodeSet {
-        NodeSet {
-            words: self
-                .words
-                .iter()
-                .zip(&other.words)
-                .map(|(ours, theirs)| ours | theirs)
-                .collect(),
-        }
+        self.combine(other, |ours, theirs| ours | theirs)
     }
 
     /// The members that pass a test.
@@ -214,13 +200,13 @@ impl NodeSet {
     }
 
     pub fn difference(&self, other: &NodeSet) -> NodeSet {
+        self.combine(other, |ours, theirs| ours & !theirs)
+    }
+
+    fn combine(&self, other: &NodeSet, operation: impl Fn(u64, u64) -> u64) -> NodeSet {
+        let pairs = self.words.iter().zip(&other.words);
         NodeSet {
-            words: self
-                .words
-                .iter()
-                .zip(&other.words)
-                .map(|(ours, theirs)| ours & !theirs)
-                .collect(),
+            words: pairs.map(|(&ours, &theirs)| operation(ours, theirs)).collect(),
         }
     }
 }

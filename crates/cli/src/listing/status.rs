@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux job status`.
 
-use std::collections::HashMap;
 use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferroflux_client::Client;
+use ferroflux_client::{Client, JobInterest, JobSet, JobUpdate};
 use ferroflux_format::{JobId, text};
-use ferroflux_job::{JobRecord, parse_eventlog};
-use ferroflux_wire::Kind;
-use ferroflux_wire::proto::job_info::MAIN_LOG;
+use ferroflux_job::{JobEvent, JobRecord};
 use ferroflux_wire::proto::job_list::{AttributeSet, JobInfo};
 
 use crate::command::Run;
@@ -81,20 +78,18 @@ impl Run for StatusArgs {
 
 /// Follows all the jobs at once, so that a wrong id is reported before any job is waited for.
 fn follow_to_the_end(flux: &mut Client, ids: &[JobId]) -> Result<Vec<JobRecord>> {
-    let (mut jobs, mut readers) = (vec![JobRecord::default(); ids.len()], HashMap::new());
-    for (index, &id) in ids.iter().enumerate() {
-        let reader = flux.follow_log(id, MAIN_LOG)?;
-        readers.extend(reader.tag().map(|tag| (tag, (index, reader))));
-    }
-    while !readers.is_empty() {
-        let response = flux.recv_matching(|message| matches!(message.kind, Kind::Response { .. }))?;
-        let Some((index, mut reader)) = readers.remove(&response.tag()) else {
-            continue;
-        };
-        for event in parse_eventlog(&reader.accept(flux, response)?) {
-            jobs[index].apply(&event?);
-        }
-        readers.extend(reader.tag().map(|tag| (tag, (index, reader))));
+    let (mut jobs, mut followed) = (vec![JobRecord::default(); ids.len()], JobSet::default());
+    let all_events = JobInterest::EventsUntil("clean".to_owned());
+    followed.add(flux, &all_events, ids.iter().copied().zip(0..))?;
+    while !followed.is_empty() {
+        followed.wait(flux, None, |_, index: &mut usize, update| {
+            if let JobUpdate::Event(line) = update {
+                jobs[*index].apply(&JobEvent::parse(line)?);
+            } else if let JobUpdate::Failed(error) = update {
+                return Err(error.into());
+            }
+            anyhow::Ok(())
+        })?;
     }
     Ok(jobs)
 }

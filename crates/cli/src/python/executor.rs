@@ -186,21 +186,15 @@ fn carry_out(
         jobs.expect_new(flux, order.submit.len())?;
     }
     let (mut submitter, mut keys) = (Submitter::default(), Vec::new());
-    for (
-        JobToSubmit {
-            text,
-            urgency,
-            flags,
-            is_signed,
-        },
-        key,
-    ) in order.submit
-    {
-        let options = SubmitOptions { urgency, flags };
-        if is_signed {
-            submitter.add_signed(flux, text, options);
+    for (job, key) in order.submit {
+        let options = SubmitOptions {
+            urgency: job.urgency,
+            flags: job.flags,
+        };
+        if job.is_signed {
+            submitter.add_signed(flux, job.text, options);
         } else {
-            submitter.add_json(flux, text.as_bytes(), options);
+            submitter.add_json(flux, job.text.as_bytes(), options);
         }
         keys.push(key);
     }

@@ -40,7 +40,6 @@ proptest! {
         let whole = [head, variables, body].concat();
         let mut both = common;
         both.append(&mut own.clone());
-        prop_assert_eq!(redact::environment_of(&whole).unwrap(), Some(both.clone()));
         jobspec.attributes.system.environment = Some(both);
         prop_assert_eq!(Jobspec::from_json(&whole).unwrap(), jobspec);
         prop_assert_eq!(redact::split(&whole).unwrap().redacted, redacted);

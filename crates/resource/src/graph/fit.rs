@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use super::identity::{PartIdentities, VertexIdentity};
 use super::shape::push_leaves;
 use super::{
-    CONTAINMENT, Edge, Graph, GraphBuilder, GraphError, PartId, Place, Pool, Shape, ShapeId, ShapePart, TargetFields,
-    Vertex, VertexId, kind,
+    CONTAINMENT, Graph, GraphBuilder, GraphError, PartId, Place, Pool, Shape, ShapeId, ShapePart, TargetFields, Vertex,
+    VertexId, kind,
 };
 use crate::{Children, ResourceSet};
 
@@ -219,15 +219,7 @@ impl Graph {
                 .position(|&origin| origin == Some(old))?;
             Some(Place::part(vertex, PartId(part as u32)))
         };
-        for edge in self.edges() {
-            if let Some((upper, lower)) = new_place(edge.upper).zip(new_place(edge.lower)) {
-                builder.push_edge(Edge {
-                    upper,
-                    lower,
-                    relation: edge.relation.clone(),
-                });
-            }
-        }
+        self.copy_edges(&mut builder, new_place);
         let root = self
             .roots(CONTAINMENT)
             .filter(|&root| self.rank(root).is_none())

@@ -5,7 +5,7 @@ use ferroflux_format::Rank;
 use rustc_hash::FxHashMap;
 
 use super::identity::{PartIdentities, VertexIdentity};
-use super::{Edge, Graph, GraphBuilder, PartId, Place, Shape, ShapePart, TargetFields, Vertex, kind};
+use super::{Graph, GraphBuilder, PartId, Place, Shape, ShapePart, TargetFields, Vertex, kind};
 
 fn is_processor(part: &ShapePart) -> bool {
     part.pool.is(kind::CORE) || part.pool.is(kind::GPU)
@@ -79,18 +79,19 @@ impl Graph {
             Some(part) => part.map(|part| Place::part(place.vertex, part)),
             None => Some(place),
         };
-        for edge in self.edges() {
-            if let Some((upper, lower)) = new_place(edge.upper).zip(new_place(edge.lower)) {
-                builder.push_edge(Edge {
-                    upper,
-                    lower,
-                    relation: edge.relation.clone(),
-                });
-            }
-        }
+        self.copy_edges(&mut builder, new_place);
         Self {
             extra: self.extra.clone(),
             ..builder.finish_unchecked()
+        }
+    }
+
+    /// Adds to `builder` each edge of this graph whose ends both have a new place.
+    pub(super) fn copy_edges(&self, builder: &mut GraphBuilder, new_place: impl Fn(Place) -> Option<Place>) {
+        for edge in self.edges() {
+            if let Some((upper, lower)) = new_place(edge.upper).zip(new_place(edge.lower)) {
+                builder.connect(upper, lower, &edge.relation);
+            }
         }
     }
 }

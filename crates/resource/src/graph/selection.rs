@@ -10,9 +10,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::identity::PartIdentities;
-use super::{
-    Edge, Graph, GraphBuilder, GraphError, PartId, Place, Pool, Shape, ShapePart, TargetFields, Vertex, VertexId,
-};
+use super::{Graph, GraphBuilder, GraphError, PartId, Place, Pool, Shape, ShapePart, TargetFields, Vertex, VertexId};
 
 /// Amounts of the vertices of one graph.
 ///
@@ -95,11 +93,7 @@ impl Graph {
             });
         }
         for edge in amounts.keys().flat_map(|&place| self.edges_above(place)) {
-            builder.push_edge(Edge {
-                upper: moved[&edge.upper],
-                lower: moved[&edge.lower],
-                relation: edge.relation.clone(),
-            });
+            builder.connect(moved[&edge.upper], moved[&edge.lower], &edge.relation);
         }
         Self {
             extra: self.extra.clone(),

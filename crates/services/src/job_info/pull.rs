@@ -37,18 +37,14 @@ impl Responder for PullResponder {
         (self.offset, CHUNK_BYTES)
     }
 
-    fn respond(
-        &mut self,
-        Reading {
+    fn respond(&mut self, reading: Reading<'_>, _: ReaderId, cx: &mut Cx) -> Result<Next, Error> {
+        let Reading {
             log,
             key,
             bytes,
             is_last,
             ..
-        }: Reading<'_>,
-        _: ReaderId,
-        cx: &mut Cx,
-    ) -> Result<Next, Error> {
+        } = reading;
         let requeued = log.past_attempt(key).filter(|_| self.wait);
         if let Some(past) = requeued
             && is_last

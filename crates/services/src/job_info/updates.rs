@@ -47,18 +47,14 @@ impl Responder for UpdateResponder {
         (0, u64::MAX)
     }
 
-    fn respond(
-        &mut self,
-        Reading {
+    fn respond(&mut self, reading: Reading<'_>, _: ReaderId, cx: &mut Cx) -> Result<Next, Error> {
+        let Reading {
             log,
             key,
             bytes,
             size,
             is_last,
-        }: Reading<'_>,
-        _: ReaderId,
-        cx: &mut Cx,
-    ) -> Result<Next, Error> {
+        } = reading;
         // An outside scheduler writes R before the job manager has accepted the allocation.
         if size.is_some() && (key.name != "R" || log.job.attempt().is_some()) {
             let current = log.current(key, bytes)?;

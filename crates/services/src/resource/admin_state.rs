@@ -61,22 +61,15 @@ impl AdminState {
     /// The admin state that a checkpoint stands for, among the ranks of `resources`.
     pub fn from_checkpoint(checkpoint: AdminCheckpoint, resources: &ResourceSet) -> Self {
         let mut admin_state = Self::default();
-        for (
-            idset,
-            CheckpointedDrain {
-                timestamp,
-                reason,
-                nodelist,
-            },
-        ) in checkpoint.drain_state
-        {
+        for (idset, drain) in checkpoint.drain_state {
             let event = DrainEvent {
                 idset,
-                nodelist,
-                reason: Some(reason),
+                nodelist: drain.nodelist,
+                reason: Some(drain.reason),
                 overwrite: 0,
             };
-            admin_state.drain(&ranks_now(&event.idset, &event.nodelist, resources), &event, timestamp);
+            let ranks = ranks_now(&event.idset, &event.nodelist, resources);
+            admin_state.drain(&ranks, &event, drain.timestamp);
         }
         for event in &checkpoint.added_properties {
             admin_state.replay_property(PropertyChange::Add, event, resources);
