@@ -114,15 +114,13 @@ impl JobEvent {
     pub fn write(&self, eventlog: &mut Vec<u8>) {
         match &self.event {
             &Event::Submit { userid, urgency, flags } => {
-                self.write_with(
-                    eventlog,
-                    &SubmitContext {
-                        userid,
-                        urgency,
-                        flags,
-                        version: EVENTLOG_VERSION,
-                    },
-                );
+                let context = SubmitContext {
+                    userid,
+                    urgency,
+                    flags,
+                    version: EVENTLOG_VERSION,
+                };
+                self.write_with(eventlog, &context);
             }
             Event::JobspecUpdate(object) | Event::Memo(object) => self.write_with(eventlog, object),
             &Event::ResourceUpdate { expiration } => self.write_with(eventlog, &ExpirationContext { expiration }),
@@ -132,13 +130,11 @@ impl JobEvent {
             | Event::PrologStart(description)
             | Event::EpilogStart(description) => self.write_with(eventlog, &DescriptionContext { description }),
             Event::PrologFinish(description, status) | Event::EpilogFinish(description, status) => {
-                self.write_with(
-                    eventlog,
-                    &ActionContext {
-                        description,
-                        status: *status,
-                    },
-                );
+                let context = ActionContext {
+                    description,
+                    status: *status,
+                };
+                self.write_with(eventlog, &context);
             }
             &Event::Priority(priority) => self.write_with(eventlog, &PriorityContext { priority }),
             &Event::Urgency { urgency, userid } => self.write_with(eventlog, &UrgencyContext { userid, urgency }),

@@ -242,14 +242,12 @@ impl Server {
             PmiRequest::Barrier => return self.enter_barrier(process),
             PmiRequest::Name(request) => return self.begin_name(process, request),
             PmiRequest::Abort { exit_code, message } => {
-                return self.end(
+                let abort = PmiAction::Abort {
                     process,
-                    PmiAction::Abort {
-                        process,
-                        exit_code,
-                        message,
-                    },
-                );
+                    exit_code,
+                    message,
+                };
+                return self.end(process, abort);
             }
         };
         self.send(process, &response);

@@ -77,14 +77,12 @@ impl World {
             ClientId(self.clients.made),
             R::TOPIC.split('.').next().unwrap_or_default(),
         );
-        self.clients.open.insert(
-            id,
-            Client {
-                rank,
-                service,
-                listener: Some(listener),
-            },
-        );
+        let client = Client {
+            rank,
+            service,
+            listener: Some(listener),
+        };
+        self.clients.open.insert(id, client);
         id
     }
 
@@ -110,13 +108,11 @@ impl World {
             tag: Matchtag::NONE,
         };
         let disconnect = Message::new(kind, format!("{}.disconnect", client.service), Payload::None);
-        self.send(
-            id,
-            Message {
-                flags: Flags::NO_RESPONSE,
-                ..disconnect
-            },
-        );
+        let message = Message {
+            flags: Flags::NO_RESPONSE,
+            ..disconnect
+        };
+        self.send(id, message);
         self.clients.open.remove(&id);
     }
 

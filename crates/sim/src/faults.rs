@@ -327,13 +327,11 @@ impl World {
         });
         if keeps_jobs {
             let request = Message::request(ShutdownKeepsJobs, Target::Any, Matchtag::NONE);
-            self.send(
-                connection,
-                Message {
-                    flags: Flags::NO_RESPONSE,
-                    ..request
-                },
-            );
+            let message = Message {
+                flags: Flags::NO_RESPONSE,
+                ..request
+            };
+            self.send(connection, message);
         }
         self.send(
             connection,

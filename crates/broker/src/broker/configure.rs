@@ -61,27 +61,23 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
             return Ok(());
         }
         let config = Some(Config::from_json(request.0).map_err(unchanged)?);
-        broker.queue_change(
-            ConfigChange {
-                config,
-                reread: false,
-                then: respond_to(caller),
-            },
-            cx,
-        );
+        let change = ConfigChange {
+            config,
+            reread: false,
+            then: respond_to(caller),
+        };
+        broker.queue_change(change, cx);
         Ok(())
     });
     methods.defer(Access::Owner, |broker, ConfigReload, caller, cx| {
         let own = broker.config_source.reread().map_err(unchanged)?;
         if broker.rank == Rank::LEADER {
-            broker.queue_change(
-                ConfigChange {
-                    config: own,
-                    reread: true,
-                    then: respond_to(caller),
-                },
-                cx,
-            );
+            let change = ConfigChange {
+                config: own,
+                reread: true,
+                then: respond_to(caller),
+            };
+            broker.queue_change(change, cx);
             return Ok(());
         }
         let respond = respond_to(caller);

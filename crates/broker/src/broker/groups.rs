@@ -29,12 +29,10 @@ impl BrokerGroup {
         let changed = members != self.members;
         if changed {
             for watcher in &self.watchers {
-                cx.reply(
-                    watcher,
-                    GroupMembers {
-                        members: members.clone(),
-                    },
-                );
+                let reply = GroupMembers {
+                    members: members.clone(),
+                };
+                cx.reply(watcher, reply);
             }
             self.members = members;
         }
@@ -74,12 +72,10 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
                 )));
             }
         };
-        cx.reply(
-            caller,
-            GroupMembers {
-                members: group.members.clone(),
-            },
-        );
+        let reply = GroupMembers {
+            members: group.members.clone(),
+        };
+        cx.reply(caller, reply);
         if caller.is_streaming() {
             group.watchers.push(caller.clone());
         }

@@ -51,14 +51,11 @@ impl Callees {
             .into_iter()
             .map(|(Callee { route, target, service }, cred)| {
                 let topic = format!("{}.{DISCONNECT}", String::from_utf8_lossy(&service));
-                let request = Message::new(
-                    Kind::Request {
-                        target,
-                        tag: Matchtag::NONE,
-                    },
-                    topic,
-                    Payload::None,
-                );
+                let kind = Kind::Request {
+                    target,
+                    tag: Matchtag::NONE,
+                };
+                let request = Message::new(kind, topic, Payload::None);
                 Message {
                     flags: Flags::NO_RESPONSE,
                     cred,

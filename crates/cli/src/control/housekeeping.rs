@@ -123,13 +123,11 @@ impl Run for HousekeepingListArgs {
         }
         rows.retain(|row| !row.allocated.ranks.is_empty());
         rows.sort_by_key(|row| (row.t_start, row.id));
-        format.print(
-            &mut rows,
-            Style {
-                header: !self.no_header,
-                ..Style::default()
-            },
-        )?;
+        let style = Style {
+            header: !self.no_header,
+            ..Style::default()
+        };
+        format.print(&mut rows, style)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -79,14 +79,12 @@ impl Run for ModuleReloadArgs {
         match flux.call(&module::ReloadModule(request.clone())) {
             Err(error) if error.errno == Errno::ENOSYS => {
                 let name = request.name.clone().unwrap_or_else(|| request.path.clone());
-                remove(
-                    &mut flux,
-                    &ModuleRemoveArgs {
-                        force: self.force,
-                        cancel: false,
-                        name,
-                    },
-                )?;
+                let removal = ModuleRemoveArgs {
+                    force: self.force,
+                    cancel: false,
+                    name,
+                };
+                remove(&mut flux, &removal)?;
                 load(&mut flux, &request)?;
             }
             Err(error) if error.errno == Errno::ENOENT && self.force => load(&mut flux, &request)?,

@@ -63,14 +63,12 @@ impl Run for ShutdownArgs {
                 .to_str()
                 .context("--dump: the path is not UTF-8")?
                 .into();
-            flux.call_to(
-                Rank::LEADER,
-                &AttrSet {
-                    name: "content.dump".into(),
-                    value,
-                    force: false,
-                },
-            )?;
+            let request = AttrSet {
+                name: "content.dump".into(),
+                value,
+                force: false,
+            };
+            flux.call_to(Rank::LEADER, &request)?;
         }
         if self.gc || self.dump.is_some() && dump.is_none() {
             flux.call(&Collect).context("--gc")?;
@@ -80,12 +78,10 @@ impl Run for ShutdownArgs {
             (true, _) if !self.background => Level::Warning,
             _ => Level::Info,
         };
-        let stream = flux.send_to(
-            Rank::LEADER,
-            &broker::Shutdown {
-                loglevel: Some(level as i32),
-            },
-        )?;
+        let request = broker::Shutdown {
+            loglevel: Some(level as i32),
+        };
+        let stream = flux.send_to(Rank::LEADER, &request)?;
         loop {
             match flux.next(&stream) {
                 Ok(Some(_)) if self.background => return Ok(ExitCode::SUCCESS),

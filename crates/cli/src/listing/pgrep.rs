@@ -174,13 +174,11 @@ impl Run for Pgrep {
             return Ok(ExitCode::FAILURE);
         }
         let only_ids = format.fields().eq(["id.f58"]);
-        format.print(
-            &mut rows,
-            Style {
-                header: !self.no_header && !only_ids,
-                ..Style::default()
-            },
-        )?;
+        let style = Style {
+            header: !self.no_header && !only_ids,
+            ..Style::default()
+        };
+        format.print(&mut rows, style)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -292,13 +292,11 @@ impl Run for SumUsage {
         })?;
         let mut lines: Vec<_> = sums.lines.into_values().collect();
         lines.sort_by(|a, b| b.hours[1].total_cmp(&a.hours[1]));
-        format.print(
-            &mut lines,
-            Style {
-                header: !self.no_header,
-                ..Style::default()
-            },
-        )?;
+        let style = Style {
+            header: !self.no_header,
+            ..Style::default()
+        };
+        format.print(&mut lines, style)?;
         if sums.unread > 0 {
             warning!(
                 "flux-usage: the GPUs of {} jobs are left out: you cannot read their R",

@@ -73,13 +73,11 @@ impl Run for Ps {
             .into_iter()
             .map(|process| ProcessLine(listing.rank, process))
             .collect();
-        format.print(
-            &mut lines,
-            Style {
-                header: !self.no_header,
-                ..Style::default()
-            },
-        )?;
+        let style = Style {
+            header: !self.no_header,
+            ..Style::default()
+        };
+        format.print(&mut lines, style)?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -105,13 +103,11 @@ impl Run for SprocKillArgs {
 
     fn run(self) -> Result<ExitCode> {
         let (mut flux, which) = (Client::connect()?, Which::from(self.process.as_str()));
-        let killed = self.server.call(
-            &mut flux,
-            &rexec::RexecKill {
-                which: which.clone(),
-                signum: self.signum,
-            },
-        );
+        let request = rexec::RexecKill {
+            which: which.clone(),
+            signum: self.signum,
+        };
+        let killed = self.server.call(&mut flux, &request);
         if !self.wait {
             return killed.map(|_| ExitCode::SUCCESS);
         }

@@ -67,13 +67,11 @@ impl Run for Simulate {
         };
         let replay = |&policy: &QueuePolicy| {
             let meter = Meter::counting(&policy.to_string(), "jobs", Some(trace.jobs().len() as u64));
-            trace.replay(
-                &ReplayOptions {
-                    policy,
-                    ..options.clone()
-                },
-                || meter.step(),
-            )
+            let options = ReplayOptions {
+                policy,
+                ..options.clone()
+            };
+            trace.replay(&options, || meter.step())
         };
         let reports: Vec<ReplayReport> = self.policy.iter().map(replay).collect();
         let mut out = io::stdout().lock();

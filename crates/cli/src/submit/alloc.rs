@@ -136,14 +136,11 @@ fn wait_until_ready(flux: &mut Client, id: JobId) -> Result<()> {
     }
     let (mut log, mut printer, mut console) = (flux.follow_log(id, OUTPUT_LOG)?, Printer::default(), Console::new());
     while let Some(lines) = log.next(flux)? {
-        printer.print(
-            &lines,
-            &Sinks {
-                out: ConsoleSink::Stderr,
-                err: ConsoleSink::Stderr,
-            },
-            &mut console,
-        )?;
+        let sinks = Sinks {
+            out: ConsoleSink::Stderr,
+            err: ConsoleSink::Stderr,
+        };
+        printer.print(&lines, &sinks, &mut console)?;
     }
     bail!(
         "job {id} ended before its instance was ready: {}",

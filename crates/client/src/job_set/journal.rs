@@ -87,14 +87,12 @@ impl<T> JournalReader<T> {
 
     pub fn add(&mut self, id: JobId, value: T) {
         let search = EventSearch::until(EventSearch::LAST_EVENT);
-        self.jobs.insert(
-            id,
-            JournaledJob {
-                value,
-                search,
-                reported: Vec::new(),
-            },
-        );
+        let job = JournaledJob {
+            value,
+            search,
+            reported: Vec::new(),
+        };
+        self.jobs.insert(id, job);
     }
 
     /// Reports the events in a response. If the journal has ended, this returns the eventlogs to read in its place.

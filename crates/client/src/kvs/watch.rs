@@ -87,12 +87,10 @@ impl Watch {
         if self.has_ended {
             Ok(())
         } else {
-            flux.cancel(
-                &self.pending,
-                &WatchCancel {
-                    matchtag: self.pending.tag(),
-                },
-            )
+            let cancel = WatchCancel {
+                matchtag: self.pending.tag(),
+            };
+            flux.cancel(&self.pending, &cancel)
         }
     }
 }

@@ -84,14 +84,12 @@ impl OwnCgroups {
                 other => offered.split_whitespace().any(|name| name == other.name()),
             };
             let controllers = Controller::ALL.into_iter().filter(works).collect();
-            home.0.insert(
-                0,
-                CgroupDirectory {
-                    directory,
-                    is_v2: true,
-                    controllers,
-                },
-            );
+            let entry = CgroupDirectory {
+                directory,
+                is_v2: true,
+                controllers,
+            };
+            home.0.insert(0, entry);
         }
         home
     }

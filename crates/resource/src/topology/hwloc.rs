@@ -47,13 +47,11 @@ struct Domain {
 impl Topology {
     /// Reads hwloc XML.
     pub fn from_hwloc(xml: &str) -> Result<Self, HwlocError> {
-        let document = Document::parse_with_options(
-            xml,
-            ParsingOptions {
-                allow_dtd: true,
-                ..Default::default()
-            },
-        )?;
+        let options = ParsingOptions {
+            allow_dtd: true,
+            ..Default::default()
+        };
+        let document = Document::parse_with_options(xml, options)?;
         let root = document.root_element();
         let domains = domains(root)?;
         let cores = cores(root, &domains)?;

@@ -284,22 +284,18 @@ impl<'a> MatchRun<'a> {
         if taken.is_empty() {
             // The job holds nothing inside the node, so it takes a share of it. That keeps other jobs from taking the
             // whole node.
-            self.take(
-                ResourceClaim::Inside {
-                    node,
-                    take: Take::Share(0),
-                },
-                ClaimRole::Unit(placement.id),
-            );
+            let claim = ResourceClaim::Inside {
+                node,
+                take: Take::Share(0),
+            };
+            self.take(claim, ClaimRole::Unit(placement.id));
         } else if self.pattern.itemize == Itemize::Always {
             for _ in 0..units {
-                self.take(
-                    ResourceClaim::Inside {
-                        node,
-                        take: Take::Visit(0),
-                    },
-                    ClaimRole::Unit(placement.id),
-                );
+                let claim = ResourceClaim::Inside {
+                    node,
+                    take: Take::Visit(0),
+                };
+                self.take(claim, ClaimRole::Unit(placement.id));
             }
         }
         for (take, role) in taken {

@@ -276,15 +276,12 @@ impl Scheduler {
         let claims = restore(&self.site.machine, &mut self.available, resources, freed)?;
         let start = resources.starttime.unwrap_or_default();
         let limit = resources.expiration.unwrap_or(Timestamp::MAX);
-        self.running.insert(
-            job,
-            claims,
-            HoldingTimes {
-                start,
-                limit,
-                expected_end: None,
-            },
-        );
+        let times = HoldingTimes {
+            start,
+            limit,
+            expected_end: None,
+        };
+        self.running.insert(job, claims, times);
         Ok(())
     }
 

@@ -294,14 +294,12 @@ fn a_job_that_has_no_place_on_idle_nodes_is_refused_and_does_not_wait_for_ever()
 #[test]
 fn match_policies_choose_differently() {
     let placed = |policy, resources| {
-        let mut site = with_policy(
-            Blueprint {
-                racks: 3,
-                nodes: 3,
-                ..Blueprint::flat(0, 4)
-            },
-            policy,
-        );
+        let blueprint = Blueprint {
+            racks: 3,
+            nodes: 3,
+            ..Blueprint::flat(0, 4)
+        };
+        let mut site = with_policy(blueprint, policy);
         site.place("node=2{id:\"1,6\"}/slot/core=2");
         site.place("slot/node{id:\"7\"}");
         site.place(resources).ranks().to_string()

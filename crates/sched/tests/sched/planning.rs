@@ -77,13 +77,11 @@ fn a_job_backfills_only_if_its_own_cleanup_ends_in_time() {
 fn nodes_with_something_scarce_are_used_last() {
     let nodes = [(2, 2, 8), (2, 0, 64), (2, 0, 8), (2, 0, 9), (2, 2, 8)];
     for &match_policy in MatchPolicy::ALL {
-        let mut site = Blueprint::mixed(
-            &nodes,
-            SchedSettings {
-                match_policy,
-                ..SchedSettings::default()
-            },
-        );
+        let settings = SchedSettings {
+            match_policy,
+            ..SchedSettings::default()
+        };
+        let mut site = Blueprint::mixed(&nodes, settings);
         site.place("slot/[core;gpu]");
         assert_eq!(site.place("slot=4/core").ranks(), &ids("2-3"), "{match_policy}");
         assert_eq!(site.place("slot/node").ranks(), &ids("1"), "{match_policy}");

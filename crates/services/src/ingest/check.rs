@@ -299,15 +299,12 @@ fn whole(
             urgency,
             flags,
         } = kind.ok_or_else(|| Error::protocol("in a batch with no opening, each job must be a kind of its own"))?;
-        let job = single(
-            Submit {
-                envelope: closing,
-                urgency,
-                flags,
-            },
-            sender,
-            site,
-        )?;
+        let request = Submit {
+            envelope: closing,
+            urgency,
+            flags,
+        };
+        let job = single(request, sender, site)?;
         room = room.saturating_sub(job.kind.demand.constraints.size());
         Ok(job)
     };

@@ -131,12 +131,10 @@ impl Ingest {
                     }
                 }
                 SubmitCaller::Batch(caller, _) => {
-                    cx.reply(
-                        &caller,
-                        Verdicts {
-                            jobs: results.into_iter().map(SubmitResult::from).collect(),
-                        },
-                    );
+                    let reply = Verdicts {
+                        jobs: results.into_iter().map(SubmitResult::from).collect(),
+                    };
+                    cx.reply(&caller, reply);
                 }
             }
         }

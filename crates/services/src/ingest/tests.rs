@@ -55,13 +55,11 @@ fn assert_refuses(rig: &mut Rig<Ingest>, request: Submit, cause: &str) {
 }
 
 fn job(tasks: u64) -> Jobspec {
-    Jobspec::from_command(
-        ["app"],
-        Slots {
-            count: tasks,
-            ..Slots::default()
-        },
-    )
+    let slots = Slots {
+        count: tasks,
+        ..Slots::default()
+    };
+    Jobspec::from_command(["app"], slots)
 }
 
 fn variable(name: &str, value: &str) -> Environment {
@@ -179,28 +177,22 @@ fn bad_requests_are_refused_with_the_cause() {
         .insert("pmi".into(), "simpel".into());
     let mut queued = job(1);
     queued.attributes.system.queue = Some("nowhere".into());
-    assert_refuses(
-        &mut rig,
-        Submit {
-            envelope: "x".into(),
-            ..single(&job(1))
-        },
-        "invalid J",
-    );
+    let request = Submit {
+        envelope: "x".into(),
+        ..single(&job(1))
+    };
+    assert_refuses(&mut rig, request, "invalid J");
     assert_refuses(&mut rig, wrapped(&job(1).to_json(), UserId(7)), "signed by user 7");
     assert_refuses(
         &mut rig,
         wrapped(br#"{"attributes":{"system":{"environment":{"A":[]}}}}"#, OWNER),
         "environment.A",
     );
-    assert_refuses(
-        &mut rig,
-        Submit {
-            flags: Flags(1),
-            ..single(&job(1))
-        },
-        "bad flags",
-    );
+    let request = Submit {
+        flags: Flags(1),
+        ..single(&job(1))
+    };
+    assert_refuses(&mut rig, request, "bad flags");
     assert_refuses(&mut rig, single(&misspelt), "simpel");
     assert_refuses(&mut rig, single(&queued), "nowhere");
     assert_eq!(
@@ -225,13 +217,11 @@ fn no_part_of_a_batch_can_change_what_another_means() {
 fn a_site_can_require_instances_of_large_jobs() {
     let mut rig = on_leader("[ingest.validator]\nplugins = ['require-instance']\nrequire-instance.mincores = 4");
     assert_refuses(&mut rig, single(&job(4)), "4 cores or more");
-    let instance = Jobspec::from_command(
-        ["flux", "broker"],
-        Slots {
-            count: 4,
-            ..Slots::default()
-        },
-    );
+    let slots = Slots {
+        count: 4,
+        ..Slots::default()
+    };
+    let instance = Jobspec::from_command(["flux", "broker"], slots);
     let tag = rig.send(batch(&[job(3), instance]));
     assert_eq!(record(&mut rig).len(), 2);
     assert!(verdicts(&mut rig, tag).iter().all(Result::is_ok));

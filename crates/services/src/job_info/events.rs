@@ -87,12 +87,10 @@ impl EventResponder {
         let is_last_attempt = log.past_attempt(key).is_none() && log.job.outcome().status.is_some();
         let closes = key.name == EXEC_LOG && entry.name == "done" && is_last_attempt;
         self.unread += line.len();
-        cx.reply(
-            &self.caller,
-            EventlogLine {
-                event: Some(String::from_utf8_lossy(&line).into_owned()),
-            },
-        );
+        let reply = EventlogLine {
+            event: Some(String::from_utf8_lossy(&line).into_owned()),
+        };
+        cx.reply(&self.caller, reply);
         self.send_sentinel_if_due(cx);
         if closes { Err(Errno::ENODATA.into()) } else { Ok(()) }
     }

@@ -12,17 +12,12 @@ use super::{Cx, JobInfoService};
 
 pub fn begin(service: &mut JobInfoService, request: Pull, caller: &Caller<Pull>, cx: &mut Cx) -> Result<(), Error> {
     let Pull { id, path, offset, wait } = request;
-    service.readers.open(
-        caller,
-        id,
-        &path,
-        PullResponder {
-            caller: caller.clone(),
-            offset,
-            wait,
-        },
-        cx,
-    );
+    let responder = PullResponder {
+        caller: caller.clone(),
+        offset,
+        wait,
+    };
+    service.readers.open(caller, id, &path, responder, cx);
     Ok(())
 }
 
@@ -56,14 +51,12 @@ impl Responder for PullResponder {
                 requeue: Requeue::clone(&past.requeue),
             };
             eventlog::append(&mut line, past.t_end, "requeue", &notice);
-            cx.reply(
-                &self.caller,
-                Chunk {
-                    data: line.into(),
-                    end: true,
-                    is_requeue: true,
-                },
-            );
+            let chunk = Chunk {
+                data: line.into(),
+                end: true,
+                is_requeue: true,
+            };
+            cx.reply(&self.caller, chunk);
             return Ok(Next::Done);
         }
         let length = match memchr::memrchr(b'\n', &bytes) {
@@ -72,14 +65,12 @@ impl Responder for PullResponder {
             None if bytes.len() as u64 == CHUNK_BYTES => bytes.len(),
             None => return Ok(Next::AwaitBytes(self.offset + bytes.len() as u64)),
         };
-        cx.reply(
-            &self.caller,
-            Chunk {
-                data: bytes.slice(..length),
-                end: is_last && requeued.is_none(),
-                is_requeue: false,
-            },
-        );
+        let chunk = Chunk {
+            data: bytes.slice(..length),
+            end: is_last && requeued.is_none(),
+            is_requeue: false,
+        };
+        cx.reply(&self.caller, chunk);
         Ok(Next::Done)
     }
 

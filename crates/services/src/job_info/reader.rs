@@ -192,13 +192,11 @@ impl Readers {
             if self.cache.len() == CACHED_LOGS {
                 self.cache.clear();
             }
-            self.cache.insert(
-                log.id,
-                MainLog {
-                    tail: Bytes::new(),
-                    ..log.clone()
-                },
-            );
+            let cached = MainLog {
+                tail: Bytes::new(),
+                ..log.clone()
+            };
+            self.cache.insert(log.id, cached);
         }
         if reader.responder.spans_attempts() {
             reader.key.attempt.get_or_insert(log.job.attempt_number());

@@ -24,16 +24,11 @@ pub fn begin(
             request.key
         )));
     }
-    service.readers.open(
-        caller,
-        request.id,
-        &request.key,
-        UpdateResponder {
-            caller: caller.clone(),
-            sent: None,
-        },
-        cx,
-    );
+    let responder = UpdateResponder {
+        caller: caller.clone(),
+        sent: None,
+    };
+    service.readers.open(caller, request.id, &request.key, responder, cx);
     Ok(())
 }
 

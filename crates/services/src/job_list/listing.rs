@@ -106,14 +106,12 @@ impl Sink {
             _ if jobs.is_empty() => {}
             Sink::Compact(caller) => cx.reply(caller, ListPage(jobs)),
             Sink::Classic { caller, attributes, .. } if caller.is_streaming() => {
-                cx.reply(
-                    caller,
-                    ListedJobs {
-                        jobs,
-                        version: 1,
-                        attributes: *attributes,
-                    },
-                );
+                let reply = ListedJobs {
+                    jobs,
+                    version: 1,
+                    attributes: *attributes,
+                };
+                cx.reply(caller, reply);
             }
             Sink::Classic { held, .. } if held.len() + jobs.len() > MAX_RESPONSE_JOBS => {
                 return Err(Error::new(

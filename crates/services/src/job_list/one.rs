@@ -76,13 +76,11 @@ impl JobQuery {
 
     fn answer(&self, job: JobInfo, cx: &mut Cx) {
         let job = privacy::as_seen_by(self.caller.cred(), job);
-        cx.reply(
-            &self.caller,
-            OneJob {
-                job,
-                attributes: self.attributes,
-            },
-        );
+        let reply = OneJob {
+            job,
+            attributes: self.attributes,
+        };
+        cx.reply(&self.caller, reply);
     }
 }
 

@@ -22,15 +22,12 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
         apply(kvs, StoreTransaction::new(ops, caller.cred()), caller)
     });
     methods.defer(Access::Owner, |kvs, ApplyFromReserve(Apply { ops }), caller, _| {
-        apply(
-            kvs,
-            StoreTransaction {
-                ops,
-                cred: caller.cred(),
-                ends_job: true,
-            },
-            caller,
-        )
+        let transaction = StoreTransaction {
+            ops,
+            cred: caller.cred(),
+            ends_job: true,
+        };
+        apply(kvs, transaction, caller)
     });
     methods.defer(Access::Anyone, read);
     methods.defer(Access::Anyone, |kvs, ReadCancel { matchtag }, caller, cx| {

@@ -141,13 +141,11 @@ impl Kvs {
                 self.waiting.interests.add(place, scope, &call);
             }
             self.waiting.watchers += usize::from(matches!(request, WaitingRequest::Watch(_)));
-            self.waiting.waiters.insert(
-                call,
-                IndexedRequest {
-                    request,
-                    places: finder.places,
-                },
-            );
+            let indexed = IndexedRequest {
+                request,
+                places: finder.places,
+            };
+            self.waiting.waiters.insert(call, indexed);
         }
     }
 

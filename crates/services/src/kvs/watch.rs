@@ -231,12 +231,10 @@ impl KeyWatcher {
             }
             WatchState::Missing | WatchState::Whole(_) => {
                 if value.size() == 0 {
-                    cx.reply(
-                        &self.caller,
-                        Found {
-                            val: Some(TreeObject::Val(Bytes::new())),
-                        },
-                    );
+                    let reply = Found {
+                        val: Some(TreeObject::Val(Bytes::new())),
+                    };
+                    cx.reply(&self.caller, reply);
                 }
                 let sentinel = self.flags.has(Flags::INITIAL_SENTINEL).then_some(value.size());
                 let ending = self.flags.has(Flags::STREAM).then(|| Errno::ENODATA.into());
@@ -274,12 +272,10 @@ impl KeyWatcher {
                 Ok(bytes) => {
                     tail.offset += bytes.len() as u64;
                     tail.in_flight += bytes.len() as u64 + MESSAGE_COST;
-                    cx.reply(
-                        &self.caller,
-                        Found {
-                            val: Some(TreeObject::Val(bytes)),
-                        },
-                    );
+                    let reply = Found {
+                        val: Some(TreeObject::Val(bytes)),
+                    };
+                    cx.reply(&self.caller, reply);
                 }
                 Err(error) => return self.reject(error.context(&self.key), cx),
             }

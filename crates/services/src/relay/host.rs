@@ -193,13 +193,11 @@ impl Relay {
             exit_code: 1,
             blame: Blame::Node(rank),
         };
-        let started = StepEvent::Reached(
-            StepPhase::Started,
-            Contribution {
-                idle: Idset::single(rank.0),
-                ..Contribution::of(rank)
-            },
-        );
+        let contribution = Contribution {
+            idle: Idset::single(rank.0),
+            ..Contribution::of(rank)
+        };
+        let started = StepEvent::Reached(StepPhase::Started, contribution);
         for news in [
             failure,
             started,

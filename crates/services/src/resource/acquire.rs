@@ -106,16 +106,14 @@ impl ResourceService {
                 let down = some(before.up.difference(&now.up).union(&shrink));
                 let up = some(now.up.difference(&before.up));
                 let away = (before.away != now.away).then(|| now.away.clone());
-                cx.reply(
-                    &acquirer.caller,
-                    Acquired {
-                        up,
-                        down,
-                        away,
-                        shrink: some(shrink),
-                        ..Acquired::default()
-                    },
-                );
+                let update = Acquired {
+                    up,
+                    down,
+                    away,
+                    shrink: some(shrink),
+                    ..Acquired::default()
+                };
+                cx.reply(&acquirer.caller, update);
             }
         }
         if let Some(acquirer) = &mut self.acquirer {

@@ -153,13 +153,11 @@ fn send(follower: &Caller<resource::Journal>, mut events: Vec<Entry>, resources:
         }
     }
     let defines = events.iter().any(|entry| entry.name == "resource-define");
-    cx.reply(
-        follower,
-        JournalEvents {
-            events,
-            resources: defines.then(|| Arc::new(resources.without_scheduling())),
-        },
-    );
+    let reply = JournalEvents {
+        events,
+        resources: defines.then(|| Arc::new(resources.without_scheduling())),
+    };
+    cx.reply(follower, reply);
 }
 
 /// A continuation that runs once an event is in the KVS, or has failed to get there.

@@ -263,13 +263,11 @@ impl ResourceService {
         }
         Arc::make_mut(&mut self.inventory.resources).expiration = expiration;
         let expiration = expiration.unwrap_or_default();
-        self.announce_change(
-            Acquired {
-                expiration: Some(expiration),
-                ..Acquired::default()
-            },
-            cx,
-        );
+        let change = Acquired {
+            expiration: Some(expiration),
+            ..Acquired::default()
+        };
+        self.announce_change(change, cx);
         if self.restored && self.discovery.is_none() {
             self.record_inventory(
                 "resource-update",

@@ -78,24 +78,20 @@ pub fn inventory(
     cx: &mut Cx,
 ) -> Result<(), Error> {
     service.require_inventory()?;
-    cx.reply(
-        caller,
-        InventoryReply {
-            resources: service.inventory.resources.clone(),
-            method: service.inventory.method,
-        },
-    );
+    let reply = InventoryReply {
+        resources: service.inventory.resources.clone(),
+        method: service.inventory.method,
+    };
+    cx.reply(caller, reply);
     Ok(())
 }
 
 pub fn graph(service: &mut ResourceService, _: GraphGet, caller: &Caller<GraphGet>, cx: &mut Cx) -> Result<(), Error> {
     service.require_inventory()?;
-    cx.reply(
-        caller,
-        NodeMachine {
-            graph: service.inventory.graph.clone(),
-        },
-    );
+    let reply = NodeMachine {
+        graph: service.inventory.graph.clone(),
+    };
+    cx.reply(caller, reply);
     Ok(())
 }
 

@@ -27,13 +27,11 @@ impl HelperLink {
         match self {
             HelperLink::Absent => {
                 *self = HelperLink::Starting(vec![order]);
-                cx.stream(
-                    HelperStart {
-                        program: None,
-                        arguments: vec![HELPER_COMMAND.into()],
-                    },
-                    Rexec::watch_helper,
-                );
+                let request = HelperStart {
+                    program: None,
+                    arguments: vec![HELPER_COMMAND.into()],
+                };
+                cx.stream(request, Rexec::watch_helper);
             }
             HelperLink::Starting(orders) => orders.push(order),
             HelperLink::Following(caller) => cx.reply(caller, order),
@@ -100,14 +98,12 @@ impl Rexec {
             .collect::<Vec<_>>()
         {
             if let Some((pid, group)) = target {
-                cx.call(
-                    HelperSignal {
-                        pid,
-                        group,
-                        signum: libc::SIGKILL,
-                    },
-                    |_, _, _| {},
-                );
+                let request = HelperSignal {
+                    pid,
+                    group,
+                    signum: libc::SIGKILL,
+                };
+                cx.call(request, |_, _, _| {});
             }
             self.fail(serial, error.clone(), cx);
         }

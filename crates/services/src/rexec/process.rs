@@ -126,13 +126,11 @@ impl ManagedProcess {
         }
         self.watcher = Some(ProgressClient::Attached(caller, flags));
         let cmd = Box::new(self.plan.command.clone());
-        self.tell(
-            RexecProgress::Attached {
-                pid: self.pid.unwrap_or_default(),
-                cmd,
-            },
-            cx,
-        );
+        let progress = RexecProgress::Attached {
+            pid: self.pid.unwrap_or_default(),
+            cmd,
+        };
+        self.tell(progress, cx);
         for stream in (HelperStream::STDOUT.0..self.plan.streams.len()).filter(|n| !self.plan.streams[*n].is_open) {
             self.forward(HelperStream(stream), &[], cx);
         }
@@ -279,13 +277,11 @@ impl ManagedProcess {
             _ => RexecStart::CHANNELS,
         };
         if flags & flag != 0 {
-            self.tell(
-                RexecProgress::Output {
-                    pid: self.pid.unwrap_or_default(),
-                    io: self.io(stream, bytes),
-                },
-                cx,
-            );
+            let progress = RexecProgress::Output {
+                pid: self.pid.unwrap_or_default(),
+                io: self.io(stream, bytes),
+            };
+            self.tell(progress, cx);
         }
     }
 

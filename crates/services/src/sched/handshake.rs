@@ -189,13 +189,11 @@ fn restore(
         let note = format!("the scheduler cannot restore the job's resources: {cause}");
         cx.log(Level::Error, format_args!("job {id}: {note}"));
         // The request fails if the job is over already, and then there is nothing to do.
-        cx.call(
-            Raise {
-                id: id.job,
-                exception: Exception::fatal("scheduler-restart", note),
-            },
-            |_, _, _| {},
-        );
+        let request = Raise {
+            id: id.job,
+            exception: Exception::fatal("scheduler-restart", note),
+        };
+        cx.call(request, |_, _, _| {});
     }
 }
 

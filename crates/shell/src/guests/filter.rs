@@ -337,13 +337,11 @@ mod tests {
     #[test]
     fn a_shell_is_in_one_barrier_at_a_time() {
         let enter = |barrier| {
-            StepEvent::Reached(
-                StepPhase::Barrier,
-                Contribution {
-                    barrier,
-                    ..Contribution::of(HERE)
-                },
-            )
+            let contribution = Contribution {
+                barrier,
+                ..Contribution::of(HERE)
+            };
+            StepEvent::Reached(StepPhase::Barrier, contribution)
         };
         let mut filter = running(false);
         assert_eq!(say(&mut filter, enter(0)), Ok(true));

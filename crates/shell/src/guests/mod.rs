@@ -97,15 +97,12 @@ impl Guests {
                         FaultOf::Job
                     };
                     let note = format!("can't start the guest's shell: {error}");
-                    return refuse(
-                        step,
-                        StepFailure {
-                            note,
-                            exit_code: 1,
-                            fault,
-                        },
-                        cx,
-                    );
+                    let failure = StepFailure {
+                        note,
+                        exit_code: 1,
+                        fault,
+                    };
+                    return refuse(step, failure, cx);
                 }
             };
             self.attempts.insert(token, step.attempt);
@@ -181,13 +178,11 @@ fn refuse(step: StepId, failure: StepFailure, cx: &mut HostContext) {
 }
 
 fn idle(rank: Rank) -> StepEvent {
-    StepEvent::Reached(
-        StepPhase::Started,
-        Contribution {
-            idle: Idset::single(rank.0),
-            ..Contribution::of(rank)
-        },
-    )
+    let contribution = Contribution {
+        idle: Idset::single(rank.0),
+        ..Contribution::of(rank)
+    };
+    StepEvent::Reached(StepPhase::Started, contribution)
 }
 
 fn finished(rank: Rank) -> StepEvent {

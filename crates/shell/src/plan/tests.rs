@@ -43,15 +43,13 @@ fn layout(
     let (options, read_hosts) = (ShellOptions::parse(&options).unwrap(), |hosts: &str| {
         Ok(hosts.parse().unwrap())
     });
-    TaskLayout::new(
-        &LayoutInputs {
-            jobspec: &jobspec,
-            options: &options,
-            resources: &resources,
-            read_hosts: &read_hosts,
-        },
-        node,
-    )
+    let inputs = LayoutInputs {
+        jobspec: &jobspec,
+        options: &options,
+        resources: &resources,
+        read_hosts: &read_hosts,
+    };
+    TaskLayout::new(&inputs, node)
 }
 
 fn placed(request: Value, count: Value, options: Value, cores: &[&str]) -> String {

@@ -180,15 +180,12 @@ impl Step {
     fn watch_processes(&self, cx: &HostContext) -> io::Result<()> {
         for (task, process) in self.processes.iter().enumerate() {
             let watch = |descriptor, channel| {
-                watch(
-                    cx,
-                    descriptor,
-                    EventSource {
-                        step: self.serial,
-                        task,
-                        channel,
-                    },
-                )
+                let source = EventSource {
+                    step: self.serial,
+                    task,
+                    channel,
+                };
+                watch(cx, descriptor, source)
             };
             if let Some(socket) = &process.pmi {
                 watch(socket.as_fd(), TaskChannel::Pmi)?;
@@ -279,14 +276,12 @@ impl Step {
                 self.is_abandoned = true;
                 self.spool.clear();
                 self.terminate(libc::SIGKILL, cx);
-                return self.obey(
-                    Order {
-                        query,
-                        action: Action::Close,
-                        ..order
-                    },
-                    cx,
-                );
+                let order = Order {
+                    query,
+                    action: Action::Close,
+                    ..order
+                };
+                return self.obey(order, cx);
             }
             Action::LeaveBarrier(data) => self.leave_barrier(&data, cx),
             Action::Named { local_id, result } => self.answer_name(local_id, result, cx),

@@ -142,14 +142,12 @@ impl Step {
                 }
                 PmiAction::Name { process, request } => {
                     let (local_id, request) = (process as u32, PmiRequest::Name(request).to_string());
-                    cx.tell(
-                        self.id,
-                        StepEvent::Name {
-                            rank: cx.rank,
-                            local_id,
-                            request,
-                        },
-                    );
+                    let event = StepEvent::Name {
+                        rank: cx.rank,
+                        local_id,
+                        request,
+                    };
+                    cx.tell(self.id, event);
                 }
                 PmiAction::Abort {
                     process,
@@ -162,13 +160,11 @@ impl Step {
                         self.processes[process].rank
                     );
                     // As with `exit`, only the low byte counts. But an abort is never a success.
-                    self.fail(
-                        StepFailure {
-                            exit_code: (exit_code as u8).max(1),
-                            ..StepFailure::new(note)
-                        },
-                        cx,
-                    );
+                    let failure = StepFailure {
+                        exit_code: (exit_code as u8).max(1),
+                        ..StepFailure::new(note)
+                    };
+                    self.fail(failure, cx);
                 }
                 PmiAction::Broken { process, error } => self.break_pmi(process, &error.to_string(), cx),
             }

@@ -151,14 +151,12 @@ impl Backfill {
                 ..
             }) => {
                 let place = (Reverse(priority.0), *t_submit, *id);
-                self.waiting.insert(
-                    *id,
-                    Waiting {
-                        place,
-                        need: Need::of(jobspec),
-                        avoids_nodes: !avoid.is_empty(),
-                    },
-                );
+                let waiting = Waiting {
+                    place,
+                    need: Need::of(jobspec),
+                    avoids_nodes: !avoid.is_empty(),
+                };
+                self.waiting.insert(*id, waiting);
             }
             SchedChange::Cancel(id) => _ = self.waiting.remove(id),
             SchedChange::Prioritize(id, priority) => {
@@ -274,14 +272,12 @@ mod tests {
             (AttemptId::first(ferroflux_format::JobId(2)), 2),
             (AttemptId::first(ferroflux_format::JobId(3)), 1),
         ] {
-            checker.waiting.insert(
-                id,
-                Waiting {
-                    place: (Reverse(16), Timestamp::ZERO, id),
-                    need: Need::Cores(cores),
-                    avoids_nodes: false,
-                },
-            );
+            let waiting = Waiting {
+                place: (Reverse(16), Timestamp::ZERO, id),
+                need: Need::Cores(cores),
+                avoids_nodes: false,
+            };
+            checker.waiting.insert(id, waiting);
         }
         checker.start(
             AttemptId::first(ferroflux_format::JobId(1)),

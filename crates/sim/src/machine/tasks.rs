@@ -101,15 +101,12 @@ impl World {
         self.note(format_args!("rank {rank} cannot launch {id}"));
         self.history.failed_launches.entry(id).or_default().insert(rank.0);
         let note = "the run directory is full".to_owned();
-        self.tell(
-            rank,
-            id,
-            StepEvent::Failed {
-                note,
-                exit_code: 1,
-                blame: Blame::Node(rank),
-            },
-        );
+        let failed = StepEvent::Failed {
+            note,
+            exit_code: 1,
+            blame: Blame::Node(rank),
+        };
+        self.tell(rank, id, failed);
         self.tell(
             rank,
             id,

@@ -203,13 +203,11 @@ fn collection_keeps_the_blobs_that_keys_refer_to() {
 fn the_hash_is_fixed_for_the_life_of_a_store() {
     let disk = MemoryDisk::default();
     let open_with = |hash| {
-        Writer::open(
-            Arc::new(disk.clone()),
-            StoreOptions {
-                hash: Some(hash),
-                ..StoreOptions::default()
-            },
-        )
+        let options = StoreOptions {
+            hash: Some(hash),
+            ..StoreOptions::default()
+        };
+        Writer::open(Arc::new(disk.clone()), options)
     };
     let empty = open_with(HashAlgorithm::Sha256).unwrap().store_blob(b"").unwrap();
     assert_eq!(

@@ -9,13 +9,11 @@ use super::*;
 use crate::{MAX_KEY_DEPTH, MAX_KEY_SIZE, StoreTransaction, Versions};
 
 fn link(key: &str, target: &str) -> Op {
-    Op::Symlink(
-        key.into(),
-        Symlink {
-            namespace: None,
-            target: target.into(),
-        },
-    )
+    let link = Symlink {
+        namespace: None,
+        target: target.into(),
+    };
+    Op::Symlink(key.into(), link)
 }
 
 #[test]

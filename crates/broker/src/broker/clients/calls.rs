@@ -100,14 +100,11 @@ mod tests {
     use super::*;
 
     fn request(topic: &'static str, tag: u32) -> Message {
-        Message::new(
-            Kind::Request {
-                target: Target::Any,
-                tag: Matchtag(tag),
-            },
-            topic,
-            Payload::Bytes("{}\0".into()),
-        )
+        let kind = Kind::Request {
+            target: Target::Any,
+            tag: Matchtag(tag),
+        };
+        Message::new(kind, topic, Payload::Bytes("{}\0".into()))
     }
 
     #[test]

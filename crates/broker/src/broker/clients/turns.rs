@@ -144,14 +144,11 @@ mod tests {
     fn a_costly_guest_gets_half_the_time_and_delays_a_cheap_one_by_one_turn() {
         let (costly, cheap, mut clients) = (UserId(1), UserId(2), Clients::none());
         let enqueue = |clients: &mut Clients, userid| {
-            let request = Message::new(
-                Kind::Request {
-                    target: Target::Any,
-                    tag: Matchtag(1),
-                },
-                "a.b",
-                Payload::None,
-            );
+            let kind = Kind::Request {
+                target: Target::Any,
+                tag: Matchtag(1),
+            };
+            let request = Message::new(kind, "a.b", Payload::None);
             clients.requeue_first(Message {
                 cred: Cred {
                     userid,

@@ -160,24 +160,19 @@ impl Broker {
 
     /// Sends a request straight to a module's connection. Any response is dropped.
     fn tell(&mut self, client: ClientId, topic: String, payload: Payload, flags: Flags) {
-        let request = Message::new(
-            Kind::Request {
-                target: Target::Any,
-                tag: Matchtag::NONE,
-            },
-            topic,
-            payload,
-        );
+        let kind = Kind::Request {
+            target: Target::Any,
+            tag: Matchtag::NONE,
+        };
+        let request = Message::new(kind, topic, payload);
         let route = [Hop::Module(self.rank, ModuleId::OWN.0)].into_iter().collect();
-        self.clients.send(
-            client,
-            Message {
-                flags,
-                route,
-                cred: Cred::owner(self.owner),
-                ..request
-            },
-        );
+        let message = Message {
+            flags,
+            route,
+            cred: Cred::owner(self.owner),
+            ..request
+        };
+        self.clients.send(client, message);
     }
 
     fn processes(&self) -> Vec<(ModuleId, ClientId, Arc<str>)> {

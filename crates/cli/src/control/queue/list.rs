@@ -219,14 +219,12 @@ impl Run for QueueListArgs {
                 counts,
             });
         }
-        format.print(
-            &mut entries,
-            Style {
-                header: !self.no_header,
-                color: self.color.enabled(),
-                width: None,
-            },
-        )?;
+        let style = Style {
+            header: !self.no_header,
+            color: self.color.enabled(),
+            width: None,
+        };
+        format.print(&mut entries, style)?;
         Ok(ExitCode::SUCCESS)
     }
 }

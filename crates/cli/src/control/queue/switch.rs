@@ -113,30 +113,26 @@ impl QueueChangeArgs {
 
     fn set_submission(&self, enable: bool, reason: Option<String>) -> Result<ExitCode> {
         let (name, all) = (self.selection.name(), self.selection.all);
-        self.send(
-            &QueueEnable {
-                name,
-                all,
-                enable,
-                reason,
-                nocheckpoint: self.nocheckpoint,
-            },
-            submission,
-        )
+        let request = QueueEnable {
+            name,
+            all,
+            enable,
+            reason,
+            nocheckpoint: self.nocheckpoint,
+        };
+        self.send(&request, submission)
     }
 
     fn set_scheduling(&self, start: bool, reason: Option<String>) -> Result<ExitCode> {
         let (name, all) = (self.selection.name(), self.selection.all);
-        self.send(
-            &QueueStart {
-                name,
-                all,
-                start,
-                reason,
-                nocheckpoint: self.nocheckpoint,
-            },
-            scheduling,
-        )
+        let request = QueueStart {
+            name,
+            all,
+            start,
+            reason,
+            nocheckpoint: self.nocheckpoint,
+        };
+        self.send(&request, scheduling)
     }
 }
 

@@ -60,15 +60,13 @@ impl Forwarder {
             has_restarted: false,
         };
         if others.as_ref().is_some_and(|others| !others.is_empty()) {
-            forwarder.send(
-                flux,
-                Stdin {
-                    id,
-                    ranks: others,
-                    data: Bytes::new(),
-                    eof: true,
-                },
-            )?;
+            let input = Stdin {
+                id,
+                ranks: others,
+                data: Bytes::new(),
+                eof: true,
+            };
+            forwarder.send(flux, input)?;
         }
         Ok(forwarder)
     }
@@ -98,15 +96,13 @@ impl Forwarder {
             return Ok(());
         }
         self.has_ended = data.is_empty();
-        self.send(
-            flux,
-            Stdin {
-                id: self.id,
-                ranks: self.ranks.clone(),
-                data: data.into(),
-                eof: self.has_ended,
-            },
-        )
+        let input = Stdin {
+            id: self.id,
+            ranks: self.ranks.clone(),
+            data: data.into(),
+            eof: self.has_ended,
+        };
+        self.send(flux, input)
     }
 
     pub fn matches(&self, message: &Message) -> bool {

@@ -22,14 +22,11 @@ fn raw_socket(flux: &mut Client) -> UnixStream {
 }
 
 fn request(topic: &'static str, target: Target, payload: &'static str) -> Message {
-    Message::new(
-        Kind::Request {
-            target,
-            tag: Matchtag(1),
-        },
-        topic,
-        Payload::Bytes(payload.into()),
-    )
+    let kind = Kind::Request {
+        target,
+        tag: Matchtag(1),
+    };
+    Message::new(kind, topic, Payload::Bytes(payload.into()))
 }
 
 #[test]

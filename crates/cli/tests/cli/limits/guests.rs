@@ -15,14 +15,11 @@ use serde_json::json;
 use crate::harness::Instance;
 
 fn request(topic: &'static str, tag: u32, payload: Payload) -> Message {
-    Message::new(
-        Kind::Request {
-            target: Target::Any,
-            tag: Matchtag(tag),
-        },
-        topic,
-        payload,
-    )
+    let kind = Kind::Request {
+        target: Target::Any,
+        tag: Matchtag(tag),
+    };
+    Message::new(kind, topic, payload)
 }
 
 fn ping(tag: u32, bytes: usize) -> Message {

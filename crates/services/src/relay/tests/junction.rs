@@ -147,13 +147,11 @@ fn ranks_without_a_broker_are_lost_at_once() {
 fn only_the_first_exit_and_the_first_failure_pass() {
     let mut instance = Instance::running(7, "0-6");
     for (rank, code) in [(3, 0), (4, 0), (5, 1), (6, 1)] {
-        instance.tell(
-            rank,
-            StepEvent::Exited {
-                task: task(rank, code),
-                local_id: 0,
-            },
-        );
+        let exited = StepEvent::Exited {
+            task: task(rank, code),
+            local_id: 0,
+        };
+        instance.tell(rank, exited);
         assert_eq!(instance.report().len(), usize::from(rank == 3 || rank == 5));
     }
 }

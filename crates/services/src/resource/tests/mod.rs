@@ -275,14 +275,11 @@ fn a_nested_instance_has_its_job_and_follows_it() {
         json!({"R": {"version": 1, "execution": execution}})
     };
     let group = |ranks: &str, cores: &str| json!({"rank": ranks, "children": {"core": cores}});
-    let mut bench = Bench::start(
-        "a,b",
-        "",
-        Surroundings {
-            nested: true,
-            ..Surroundings::default()
-        },
-    );
+    let surroundings = Surroundings {
+        nested: true,
+        ..Surroundings::default()
+    };
+    let mut bench = Bench::start("a,b", "", surroundings);
     let tag = bench.send(Acquire);
     let watch = bench.take_request::<UpdateWatch>();
     bench.respond(

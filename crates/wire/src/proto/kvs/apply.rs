@@ -162,13 +162,11 @@ impl Op {
 
     /// Links `key` to the root of a namespace, as a job's `guest` key is while the job runs (RFC 16).
     pub fn link_namespace(key: impl Into<Key>, namespace: impl Into<String>) -> Op {
-        Op::Symlink(
-            key.into(),
-            Symlink {
-                namespace: Some(namespace.into()),
-                target: ".".to_owned(),
-            },
-        )
+        let link = Symlink {
+            namespace: Some(namespace.into()),
+            target: ".".to_owned(),
+        };
+        Op::Symlink(key.into(), link)
     }
 
     /// Replaces the contents of a namespace with a directory of the content store.
