@@ -20,8 +20,8 @@ use crate::plan::{FAULT_PERIOD, Script};
 use crate::users::{COMMIT_LOG, commit_key};
 use crate::world::World;
 
-/// How long the jobs may take after the faults. That is far more than all of them need, one after another.
-const DEADLINE: Duration = Duration::from_secs(400);
+/// How long the jobs may take after the faults. That is more than a lease, and all of them one after another.
+const DEADLINE: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_millis(500);
 
 impl World {

@@ -106,6 +106,20 @@ fn an_attempt_that_failed_in_time_while_rank_0_was_away_does_not_time_out() {
 }
 
 #[test]
+fn a_job_on_a_node_that_is_cut_off_during_a_shutdown_runs_again_after_its_lease() {
+    let long = |job| Script {
+        extra_first_work: 60 * SECOND,
+        requeue: true,
+        ..job
+    };
+    let faults = [
+        (2 * SECOND, Fault::Partition(Rank(2)), 30 * SECOND),
+        (3 * SECOND, Fault::Shutdown, INSTANT),
+    ];
+    play(2, long, &faults, "job requeued for a shutdown");
+}
+
+#[test]
 fn output_has_no_gap_if_the_disk_fails_for_a_part_of_a_shutdown() {
     let faults = [
         (2 * SECOND, Fault::Shutdown, INSTANT),

@@ -126,14 +126,22 @@ impl ExecJob {
             .reattached_at
             .filter(|_| self.durable.lease == Some(lease::SHORTEST))
         {
-            self.lost_tasks.add(since, Timestamp::MAX, &mut self.durable);
+            self.lost_tasks.add(since, &mut self.durable);
         }
     }
 
-    /// Gives up nodes that have not been reached since `lost_at`, and that may still run their tasks.
+    /// Gives up nodes that have not been reached since `lost_at`, and that may still run their tasks. The finish waits
+    /// for their lease if that ends by `wait_until`, and otherwise the next attempt does.
     fn lose_nodes(&mut self, ranks: &Idset, lost_at: Timestamp, wait_until: Timestamp, ctx: &mut JobContext) {
         if !self.busy_ranks().union(&self.tasks.grown).is_disjoint(ranks) {
-            self.lost_tasks.add(lost_at, wait_until, &mut self.durable);
+            match self.durable.lease.map(|lease| lease::surely_paused(lease, lost_at)) {
+                Some(time) if time > wait_until => {
+                    let state = &mut self.durable.state;
+                    state.not_before = state.not_before.max(Some(ctx.cx.to_wall(time)));
+                    self.durable.mark_changed();
+                }
+                _ => self.lost_tasks.add(lost_at, &mut self.durable),
+            }
         }
         self.report_loss(
             ranks,

@@ -41,6 +41,9 @@ pub(super) struct Cause {
     /// Added at the attempt's end, for a service that has to repeat the finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub no_rerun: Option<NoRerun>,
+    /// Likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -93,6 +96,9 @@ pub(super) struct DurableState {
     /// Whether some tasks were given up without proof that they have stopped.
     #[serde(skip_serializing_if = "is_default")]
     pub tasks_may_run: bool,
+    /// When the tasks that were given up have surely been paused, if the finish does not wait for that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_before: Option<Timestamp>,
 }
 
 /// How much standard I/O has passed.

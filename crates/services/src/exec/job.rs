@@ -241,7 +241,11 @@ impl ExecJob {
         if self.ended_by.is_none() {
             self.stop_tasks(&raised.exception, ctx);
             if !matches!(self.stage, ExecStage::Closing | ExecStage::Released) {
-                self.save_cause(Cause { raised, no_rerun: None });
+                self.save_cause(Cause {
+                    raised,
+                    no_rerun: None,
+                    not_before: None,
+                });
             }
         }
     }
@@ -275,10 +279,14 @@ impl ExecJob {
 
     /// Writes the end of the record. The finish is reported when that is stored.
     pub fn close(&mut self, ctx: &mut JobContext) {
-        if let (Some(no_rerun), Some(cause)) = (self.no_rerun(), &self.cause) {
+        let (no_rerun, not_before) = (self.no_rerun(), self.not_before());
+        if let Some(cause) = &self.cause
+            && (no_rerun.is_some() || not_before.is_some())
+        {
             self.save_cause(Cause {
                 raised: cause.raised.clone(),
-                no_rerun: Some(no_rerun),
+                no_rerun,
+                not_before,
             });
         }
         if let Some(status) = self.durable.state.status {
@@ -306,6 +314,13 @@ impl ExecJob {
         }
     }
 
+    fn not_before(&self) -> Option<Timestamp> {
+        self.durable
+            .state
+            .not_before
+            .or_else(|| self.cause.as_ref()?.not_before)
+    }
+
     /// Sends the last responses.
     pub fn release(&mut self, ctx: &mut JobContext) {
         if let Some(status) = self.durable.state.status {
@@ -313,6 +328,7 @@ impl ExecJob {
                 status,
                 usage: self.usage,
                 no_rerun: self.no_rerun(),
+                not_before: self.not_before(),
             };
             self.manager.send(ExecProgress::Finish(finished), ctx.cx);
         }

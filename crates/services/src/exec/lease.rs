@@ -6,6 +6,9 @@
 //! the lease (see `relay::lease`), and its host pauses the tasks when the lease runs out. There is no contact after
 //! rank 0 has heard of the loss, so one lease later the tasks have surely stopped, and only then is the finish reported.
 //!
+//! An instance that is ending can't wait so long. It reports the finish at once, with the time before which the next
+//! attempt must not begin.
+//!
 //! This takes for granted that the clocks run at about the same rate, and that the host itself is not stopped.
 
 use std::time::Duration;
@@ -38,14 +41,13 @@ pub(super) struct LostTasks {
 }
 
 impl LostTasks {
-    /// Notes tasks on a node that was lost at `lost_at`. The finish waits for their lease if it ends by `wait_until`.
-    pub fn add(&mut self, lost_at: Timestamp, wait_until: Timestamp, durable: &mut Durable) {
-        match durable.lease.map(|lease| surely_paused(lease, lost_at)) {
-            Some(time) if time <= wait_until => self.paused_by = self.paused_by.max(Some(time)),
-            _ => {
-                durable.state.tasks_may_run = true;
-                durable.mark_changed();
-            }
+    /// Notes tasks on a node that was lost at `lost_at`. The finish waits for their lease, if they have one.
+    pub fn add(&mut self, lost_at: Timestamp, durable: &mut Durable) {
+        if let Some(lease) = durable.lease {
+            self.paused_by = self.paused_by.max(Some(surely_paused(lease, lost_at)));
+        } else {
+            durable.state.tasks_may_run = true;
+            durable.mark_changed();
         }
     }
 
@@ -74,14 +76,13 @@ mod tests {
     #[test]
     fn lost_tasks_are_waited_for_or_else_may_still_run() {
         let at = Timestamp::from_secs;
-        let lose = |lease, wait_until| {
+        let lose = |lease| {
             let (mut lost, mut durable) = (LostTasks::default(), Durable::default());
             durable.lease = lease;
-            lost.add(at(100), wait_until, &mut durable);
+            lost.add(at(100), &mut durable);
             (lost.deadline(at(101)), durable.state.tasks_may_run)
         };
-        assert_eq!(lose(Some(SHORTEST), Timestamp::MAX), (Some(at(106)), false));
-        assert_eq!(lose(Some(SHORTEST), at(105)), (None, true));
-        assert_eq!(lose(None, Timestamp::MAX), (None, true));
+        assert_eq!(lose(Some(SHORTEST)), (Some(at(106)), false));
+        assert_eq!(lose(None), (None, true));
     }
 }

@@ -322,7 +322,11 @@ impl ExecJob {
         self.advance_termination(ctx);
         if let Some(raised) = self.tasks.take_settled_fault() {
             self.manager.send(ExecProgress::Exception(raised.clone()), ctx.cx);
-            self.save_cause(Cause { raised, no_rerun: None });
+            self.save_cause(Cause {
+                raised,
+                no_rerun: None,
+                not_before: None,
+            });
         }
         // A host that has finished may still have to repeat output for the shared files.
         if self.tasks.active.is_empty() && self.resume.is_in_sync() && self.output.begin_closing_shared_files() {

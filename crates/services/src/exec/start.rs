@@ -436,7 +436,7 @@ impl ExecJob {
     fn give_up(&mut self, why: String, ctx: &mut JobContext) {
         self.durable.state.status = Some(WaitStatus(libc::SIGKILL));
         self.durable.lease = self.new_lease(ctx);
-        self.lost_tasks.add(ctx.now(), Timestamp::MAX, &mut self.durable);
+        self.lost_tasks.add(ctx.now(), &mut self.durable);
         self.tasks.ranks = self.resources.ranks().clone();
         ctx.outbox.send(self.step(), self.tasks.ranks.clone(), Action::Abandon);
         let exception = Exception::fatal(EXEC, why);

@@ -13,8 +13,7 @@ use std::sync::Arc;
 
 use ferroflux_format::{JobId, UserId};
 use ferroflux_job::{
-    AttemptId, Detail, Event, Exception, Requeue, RequeueCause, Severity, State, Urgency, Usage, WaitStatus,
-    attempt_key,
+    AttemptId, Detail, Event, Exception, Requeue, RequeueCause, Severity, State, Urgency, WaitStatus, attempt_key,
 };
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::exec::{self, Finished, Raised};
@@ -126,7 +125,7 @@ pub(super) fn interrupt(
     if manager.exec.may_be_running(id) {
         manager.raise(id, exception.into_requeue(cause), cx);
     } else {
-        post_requeue(manager, id, cause, Some(exception), None, None, cx);
+        post_requeue(manager, id, cause, Some(exception), None, cx);
         manager.advance(id, cx);
     }
 }
@@ -136,23 +135,23 @@ fn post_requeue(
     id: JobId,
     cause: RequeueCause,
     exception: Option<Exception>,
-    status: Option<WaitStatus>,
-    usage: Option<Usage>,
+    finished: Option<Finished>,
     cx: &mut Cx,
 ) {
     let job = &manager.jobs[id];
     let resources = job.resources().cloned().unwrap_or_default();
     let delay = job.summary().retry.delay;
+    let after_delay = (cause == RequeueCause::Failure && !delay.is_zero()).then(|| cx.wall_time() + delay);
     let requeue = Requeue {
         attempt: job.attempt_number(),
         cause,
-        status,
+        status: finished.map(|finished| finished.status),
         exception: exception.map(|exception| Arc::new(exception.into_fatal())),
         nodelist: resources.hosts_of(resources.ranks()),
         ranks: resources.ranks().clone(),
         ncores: resources.core_count() as u64,
-        usage,
-        not_before: (cause == RequeueCause::Failure && !delay.is_zero()).then(|| cx.wall_time() + delay),
+        usage: finished.and_then(|finished| finished.usage),
+        not_before: after_delay.max(finished.and_then(|finished| finished.not_before)),
     };
     manager.post(id, Event::Requeue(Arc::new(requeue)), cx);
 }
@@ -207,6 +206,7 @@ pub(super) fn on_finish(manager: &mut JobManager, attempt: AttemptId, finished: 
         status,
         usage,
         no_rerun,
+        ..
     } = finished;
     if !attempt.number.is_first() {
         faults::on_tasks_started(manager, id, cx);
@@ -226,7 +226,9 @@ pub(super) fn on_finish(manager: &mut JobManager, attempt: AttemptId, finished: 
     };
     let exception = interruption.map(Arc::unwrap_or_clone);
     match (cause, no_rerun, exception) {
-        (Some(cause), None, exception) => post_requeue(manager, id, cause, exception, Some(status), usage, cx),
+        (Some(cause), None, exception) => {
+            post_requeue(manager, id, cause, exception, Some(Finished { status, ..finished }), cx)
+        }
         (cause, no_rerun, exception) => {
             if let (Some(_), Some(obstacle)) = (cause, no_rerun) {
                 let event = Event::Exception(Arc::new(refusal_to_rerun(exception, obstacle, manager.owner)));
@@ -253,15 +255,7 @@ fn refusal_to_rerun(interruption: Option<Exception>, obstacle: exec::NoRerun, ow
 /// Ends an attempt that the execution service has released with no finish, because it launched nothing.
 pub(super) fn on_release_without_finish(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     match interruption(&manager.jobs[id]).and_then(|exception| Some((exception.requeue?, exception.clone()))) {
-        Some((cause, exception)) => post_requeue(
-            manager,
-            id,
-            cause,
-            Some(Arc::unwrap_or_clone(exception)),
-            None,
-            None,
-            cx,
-        ),
+        Some((cause, exception)) => post_requeue(manager, id, cause, Some(Arc::unwrap_or_clone(exception)), None, cx),
         None => {
             let exception = Exception::fatal("exec", "the execution service released the job without finishing it");
             manager.post(id, Event::Exception(Arc::new(exception)), cx);

@@ -133,6 +133,9 @@ pub struct Finished {
     /// Ours: set if no other attempt may follow, whatever the job's options.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub no_rerun: Option<NoRerun>,
+    /// Ours: no other attempt may begin before this time, since tasks on a lost node may run until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
 }
 
 impl From<WaitStatus> for Finished {
@@ -141,6 +144,7 @@ impl From<WaitStatus> for Finished {
             status,
             usage: None,
             no_rerun: None,
+            not_before: None,
         }
     }
 }
