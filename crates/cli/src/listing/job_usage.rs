@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use ferroflux_client::{Client, Errno};
 use ferroflux_format::{JobId, Timestamp, duration, size};
-use ferroflux_job::{JobResult, Outcome, State, Usage};
-use ferroflux_jobspec::{Demand, Jobspec, Resource, Summary};
+use ferroflux_job::{JobResult, Outcome, RequeueCause, State, Usage};
+use ferroflux_jobspec::{Demand, Jobspec, Resource, Summary, Totals};
 use ferroflux_wire::proto::exec::GetUsage;
 use serde::Serialize;
 
@@ -50,6 +50,9 @@ struct Requested {
     /// nor to an instance, whose tasks are brokers.
     #[serde(skip)]
     is_sized_by_task: bool,
+    /// Whether it asks for whole nodes, so that fewer cores for each task would free none.
+    #[serde(skip)]
+    has_whole_nodes: bool,
 }
 
 /// One line of the table.
@@ -64,7 +67,7 @@ struct AttemptUse {
     usage: Option<Usage>,
     #[serde(skip)]
     requested: Requested,
-    /// How it ended, unless it still runs.
+    /// How it ended, unless it still runs, or was stopped for a cause that says nothing about its needs.
     #[serde(skip)]
     outcome: Option<Outcome>,
 }
@@ -130,6 +133,12 @@ impl Run for JobUsage {
         } else {
             writeln!(out, "\nNext time, ask for {}", advice.join(" "))?;
         }
+        if let Some(option) = memory_if_one_process(&attempts) {
+            writeln!(
+                out,
+                "If each task is a single process, {option} is enough. Several at once may need that much each."
+            )?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -147,6 +156,7 @@ impl Requested {
             mem: memory_in(Resource::is_slot),
             mem_per_node: memory_in(|vertex| vertex.kind == Resource::NODE),
             is_sized_by_task: !summary.runs_brokers && summary.tasks_per_node.or(summary.tasks_per_core).is_none(),
+            has_whole_nodes: Totals::of(&jobspec.resources).whole_nodes,
         }
     }
 }
@@ -174,7 +184,8 @@ fn measure(flux: &mut Client, id: JobId, requested: Requested) -> Result<(Vec<At
         if let Some(past) = record.past_attempts().get(attempt) {
             row.status = "REQUEUED";
             row.usage = past.requeue.usage;
-            row.outcome = Some(past.requeue.outcome());
+            // The end of the instance's allocation has the exception of a time limit too, but that is not the job's.
+            row.outcome = (past.requeue.cause == RequeueCause::Failure).then(|| past.requeue.outcome());
         } else {
             let running = live
                 .as_ref()
@@ -204,15 +215,12 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
         return Vec::new();
     };
     let time_option = |seconds: f64| format!("--time-limit={}m", (seconds / 60.0).ceil().max(1.0));
-    let memory_option = |name, bytes: u64| {
-        let bytes = bytes.div_ceil(MEMORY_STEP).max(1).saturating_mul(MEMORY_STEP);
-        format!("--{name}={}M", bytes >> 20)
-    };
     let Requested {
         time_limit,
         mem,
         mem_per_node,
         is_sized_by_task,
+        has_whole_nodes,
     } = last.requested;
     if outcome.result() == JobResult::Timeout {
         return vec![time_option(2.0 * time_limit.unwrap_or(last.runtime))];
@@ -237,29 +245,48 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
     // A later attempt may have gone on from a checkpoint, so the job as a whole needs the most that any has used.
     let longest = attempts.iter().map(|row| row.runtime).fold(0.0, f64::max);
     let mut advice = vec![time_option(longest * TIME_MARGIN)];
-    let Some(max_rss) = attempts
-        .iter()
-        .filter_map(|row| Some(row.usage?.max_rss))
-        .max()
-        .filter(|_| is_sized_by_task)
-    else {
+    let Some(per_task) = memory_with_margin(attempts).filter(|_| is_sized_by_task) else {
         return advice;
     };
     if let Some(busy) = last.cores_used().filter(|_| last.runtime >= MIN_RUNTIME_FOR_CORES) {
         let cores_per_task = (busy / ntasks as f64).ceil().max(1.0) as u64;
-        if cores_per_task < last.ncores / ntasks {
+        if !has_whole_nodes && cores_per_task < last.ncores / ntasks {
             advice.push(format!("--cores-per-task={cores_per_task}"));
         }
     }
-    let per_task = (max_rss as f64 * MEMORY_MARGIN) as u64;
-    advice.push(match (mem, mem_per_node) {
-        (None, Some(_)) => memory_option(
-            "mem-per-node",
-            per_task.saturating_mul(ntasks.div_ceil(last.nnodes.max(1))),
-        ),
-        _ => memory_option("mem", per_task),
-    });
+    if mem.is_some() {
+        advice.push(memory_option("mem", per_task));
+    } else if mem_per_node.is_some() {
+        let tasks_per_node = ntasks.div_ceil(last.nnodes.max(1));
+        advice.push(memory_option("mem-per-node", per_task.saturating_mul(tasks_per_node)));
+    }
     advice
+}
+
+/// The memory option for a completed job that asked for no memory, if each of its tasks is one process.
+///
+/// Such a job usually has no cgroup, so only the largest process of a task was measured. As a limit, that figure would
+/// kill a task that runs several processes at once, so it is not a part of the advice.
+fn memory_if_one_process(attempts: &[AttemptUse]) -> Option<String> {
+    let last = attempts.last()?;
+    let requested = last.requested;
+    let may_ask = requested.is_sized_by_task && !requested.has_whole_nodes;
+    let has_asked = requested.mem.or(requested.mem_per_node).is_some();
+    if !may_ask || has_asked || !last.outcome.as_ref()?.is_success() {
+        return None;
+    }
+    Some(memory_option("mem", memory_with_margin(attempts)?))
+}
+
+/// The peak memory of the largest task of any attempt, with some room.
+fn memory_with_margin(attempts: &[AttemptUse]) -> Option<u64> {
+    let max_rss = attempts.iter().filter_map(|row| Some(row.usage?.max_rss)).max()?;
+    Some((max_rss as f64 * MEMORY_MARGIN) as u64)
+}
+
+fn memory_option(name: &str, bytes: u64) -> String {
+    let bytes = bytes.div_ceil(MEMORY_STEP).max(1).saturating_mul(MEMORY_STEP);
+    format!("--{name}={}M", bytes >> 20)
 }
 
 #[cfg(test)]
@@ -271,10 +298,10 @@ mod tests {
 
     use super::*;
 
-    /// The advice after two tasks with four cores and 1G each have kept three cores busy for ten minutes.
-    fn advice(status: Option<i32>, exception: Option<(&str, &str)>) -> String {
+    /// Two tasks with four cores and 1G each, which have kept three cores busy for ten minutes.
+    fn attempt(status: Option<i32>, exception: Option<(&str, &str)>) -> AttemptUse {
         let exception = exception.map(|(kind, note)| Arc::new(Exception::fatal(kind, note)));
-        let attempt = AttemptUse {
+        AttemptUse {
             runtime: 600.0,
             nnodes: 1,
             ncores: 8,
@@ -287,14 +314,30 @@ mod tests {
                 mem: Some(1 << 30),
                 mem_per_node: None,
                 is_sized_by_task: true,
+                has_whole_nodes: false,
             },
             outcome: status.map(|status| Outcome {
                 status: Some(WaitStatus(status)),
                 exception,
             }),
             ..AttemptUse::default()
-        };
-        advise(&[attempt], 2).join(" ")
+        }
+    }
+
+    fn advice(status: Option<i32>, exception: Option<(&str, &str)>) -> String {
+        advise(&[attempt(status, exception)], 2).join(" ")
+    }
+
+    #[test]
+    fn the_advice_adds_no_limit_on_memory_and_divides_no_whole_node() {
+        let mut attempts = [attempt(Some(0), None)];
+        assert_eq!(memory_if_one_process(&attempts), None);
+        attempts[0].requested.mem = None;
+        assert_eq!(advise(&attempts, 2), ["--time-limit=15m", "--cores-per-task=2"]);
+        assert_eq!(memory_if_one_process(&attempts).unwrap(), "--mem=128M");
+        attempts[0].requested.has_whole_nodes = true;
+        assert_eq!(advise(&attempts, 2), ["--time-limit=15m"]);
+        assert_eq!(memory_if_one_process(&attempts), None);
     }
 
     #[test]

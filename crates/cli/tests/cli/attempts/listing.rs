@@ -83,7 +83,7 @@ fn job_usage_has_each_attempt_and_advice() {
         "0 REQUEUED",
         "1 REQUEUED",
         "2 COMPLETED",
-        "Next time, ask for --time-limit=1m --mem=",
+        "Next time, ask for --time-limit=1m\nIf each task is a single process, --mem=",
     ];
     assert_mentions(&output, &table);
     assert_mentions(
