@@ -103,7 +103,10 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
         if broker.life.keep_jobs_senders.contains(caller.sender()) {
             broker.keep_jobs(cx);
         }
-        if !broker.hang_up_program(cx) {
+        if broker.hang_up_program(cx) {
+            // The program may pass the signal on to its jobs, as `flux run` does.
+            broker.attributes.set(TERMINATED, cx.wall_time());
+        } else {
             broker.end(0, cx);
         }
         Ok(())

@@ -245,7 +245,7 @@ impl ExecJob {
                                 job.cut_check = CutCheck::Done;
                                 if attribute.is_ok() {
                                     let exception =
-                                        Exception::fatal(EXEC, "the tasks ended when the instance got SIGTERM");
+                                        Exception::fatal(EXEC, "the tasks ended when the instance was told to stop");
                                     job.raise(
                                         Raised {
                                             exception,

@@ -8,13 +8,13 @@
 use std::sync::Arc;
 
 use ferroflux_format::JobId;
-use ferroflux_job::{AttemptId, Detail, Event, Exception, Flags, JobEvent, Object, State};
+use ferroflux_job::{AttemptId, Detail, Event, Exception, Flags, JobEvent, Object, RequeueCause, State};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_manager::JournalChange;
 
 use super::hooks::{self, HookKind};
 use super::jobs::{Job, JobChange};
-use super::{Cx, JobManager, attempts, depend, queue_hosts};
+use super::{Cx, JobManager, attempts, depend, queue_hosts, shutdown};
 
 /// How many jobs of the agenda one wake-up advances, so that a long chain does not delay other requests.
 const AGENDA_SLICE: usize = 2048;
@@ -122,6 +122,9 @@ impl JobManager {
     /// An exception that names no user is the instance owner's.
     pub(super) fn raise(&mut self, id: JobId, mut exception: Exception, cx: &mut Cx) {
         exception.userid.get_or_insert(self.owner);
+        if exception.requeue == Some(RequeueCause::Shutdown) {
+            shutdown::expect_end(self, cx);
+        }
         self.post(id, Event::Exception(Arc::new(exception)), cx);
         self.advance(id, cx);
     }

@@ -6,6 +6,7 @@
 //! left running instead. When only the job manager is unloaded, the jobs are left as they are.
 
 use std::mem;
+use std::time::Duration;
 
 use ferroflux_format::Timestamp;
 use ferroflux_job::{Exception, RequeueCause, State};
@@ -19,6 +20,8 @@ use super::jobs::Job;
 use super::{Cx, JobManager, attempts, control, queue, scheduler};
 
 const NOTE: &str = "the instance is shutting down";
+/// How long requeued jobs wait for a shutdown that is expected. See [`expect_end`].
+const END_EXPECTED_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ShutdownPhase {
@@ -38,6 +41,8 @@ pub(super) struct ShutdownState {
     allocation_end: Option<Timestamp>,
     /// Whether that end has stopped a job.
     is_allocation_over: bool,
+    /// Whether a job was stopped a moment ago because the instance is about to end.
+    is_end_expected: bool,
 }
 
 impl ShutdownState {
@@ -48,6 +53,7 @@ impl ShutdownState {
             keeps_all_jobs: setup.is_in_recovery(),
             allocation_end: None,
             is_allocation_over: false,
+            is_end_expected: false,
         }
     }
 
@@ -96,9 +102,24 @@ impl ShutdownState {
     /// No job starts in an instance that is ending. The end of the allocation comes a moment before the shutdown, and
     /// a job that it has requeued would use up its attempts in that moment.
     pub fn hold(&self, job: &Job) -> Option<Hold> {
-        let is_ending = !self.is_open() || (self.is_allocation_over && !job.attempt_number().is_first());
+        let is_about_to_end = self.is_allocation_over || self.is_end_expected;
+        let is_ending = !self.is_open() || (is_about_to_end && !job.attempt_number().is_first());
         is_ending.then_some(Hold::ShuttingDown)
     }
+}
+
+/// Keeps requeued jobs from starting in an instance that has had SIGTERM, and whose initial program has yet to exit.
+/// That program may handle the signal and go on, so the hold ends by itself.
+pub(super) fn expect_end(manager: &mut JobManager, cx: &mut Cx) {
+    if !manager.shutdown.is_open() || manager.shutdown.is_end_expected {
+        return;
+    }
+    manager.shutdown.is_end_expected = true;
+    manager.review_requests(cx);
+    cx.after(END_EXPECTED_WITHIN, |manager, cx| {
+        manager.shutdown.is_end_expected = false;
+        manager.review_requests(cx);
+    });
 }
 
 pub(super) fn begin_quiesce(manager: &mut JobManager, cx: &mut Cx) {

@@ -179,7 +179,7 @@ impl Event for Signalled {
 /// Ours: the attribute that rank 0 sets when its initial program has exited by itself, with no signal.
 pub const PROGRAM_FINISHED: &str = "broker.program-finished";
 
-/// Ours: the attribute that rank 0 sets when it gets `SIGTERM`.
+/// Ours: the attribute that rank 0 sets when it gets `SIGTERM`, or when a shutdown hangs up its initial program.
 pub const TERMINATED: &str = "broker.terminated";
 
 /// How far apart in time processes may get a signal that their launcher sends to all.

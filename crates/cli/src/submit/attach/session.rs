@@ -7,12 +7,12 @@ use std::io;
 use std::os::fd::AsFd;
 
 use anyhow::{Result, bail, ensure};
-use ferroflux_client::job::{EXEC_LOG, LogReader, MAIN_LOG, OUTPUT_LOG};
+use ferroflux_client::job::{EXEC_LOG, LogReader, MAIN_LOG, OUTPUT_LOG, OutputItem};
 use ferroflux_client::{Client, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_job::{
-    AttemptNumber, Event, JobEvent, JobRecord, Outcome, PastAttempt, RequeueCause, State, attempt_key,
+    AttemptNumber, Event, JobEvent, JobRecord, Outcome, PastAttempt, Requeue, RequeueCause, State, attempt_key,
 };
 use ferroflux_wire::Matchtag;
 use ferroflux_wire::proto::exec::ResizeTerminal;
@@ -20,7 +20,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::input::Forwarder;
 use super::peer::{self, PeerShellInit};
-use super::signals::{Reaction, Signals};
+use super::signals::{AfterRequeue, Reaction, Signals};
 use super::status::StatusLine;
 use super::terminal::{self, RawMode};
 use super::{AttachOptions, tail};
@@ -67,6 +67,10 @@ pub struct Session<'a> {
     raw_mode: Option<RawMode>,
     /// The terminal is to be raw again once the instance is back.
     was_raw: bool,
+    /// How the attempt that the user stopped has ended. The job was canceled after it, in place of a retry.
+    stopped_attempt: Option<Outcome>,
+    /// The code to exit with, once the command is to leave a job that goes on.
+    detach_code: Option<u8>,
 }
 
 impl<'a> Session<'a> {
@@ -92,6 +96,8 @@ impl<'a> Session<'a> {
             console: Console::new(),
             raw_mode: None,
             was_raw: false,
+            stopped_attempt: None,
+            detach_code: None,
         })
     }
 
@@ -99,9 +105,13 @@ impl<'a> Session<'a> {
     pub fn run(mut self) -> Result<u8> {
         while !self.is_over() {
             // Signals and input get their turn after each read of the socket, however much output there is.
-            if !self.flux.has_buffered()
+            if self.detach_code.is_none()
+                && !self.flux.has_buffered()
                 && let Reaction::Detach(code) = self.wait()?
             {
+                self.detach_code = Some(code);
+            }
+            if let Some(code) = self.detach_code {
                 return self
                     .say(format!("flux-job: detached; job {} goes on", self.id))
                     .map(|()| code);
@@ -149,6 +159,9 @@ impl<'a> Session<'a> {
                 counted(count, "attempt")
             );
         }
+        if let Some(outcome) = &self.stopped_attempt {
+            return Ok(outcome.clone());
+        }
         Ok(self
             .chosen_past_attempt()
             .map_or_else(|| self.job.outcome(), |past| past.requeue.outcome()))
@@ -175,6 +188,9 @@ impl<'a> Session<'a> {
             return Ok(Reaction::None);
         }
         let is_away = self.flux.is_away();
+        if is_away && let Some(code) = self.signals.as_ref().and_then(Signals::exit_code) {
+            return Ok(Reaction::Detach(code));
+        }
         let wants_input = !is_away && self.input.as_ref().is_some_and(Forwarder::wants_more);
         let stdin = io::stdin();
         let sources = [
@@ -229,11 +245,7 @@ impl<'a> Session<'a> {
         let Some(signals) = &mut self.signals else {
             return Ok(Reaction::None);
         };
-        let is_running = self
-            .job
-            .attempt()
-            .is_some_and(|attempt| attempt.has_started && attempt.requeue.is_none());
-        for reaction in signals.serve(self.flux, self.id, is_running) {
+        for reaction in signals.serve(self.flux, self.id, &self.job) {
             match reaction {
                 Reaction::Say(message) => self.say(format!("flux-job: {message}"))?,
                 Reaction::Resize if self.raw_mode.is_some() => self.send_size()?,
@@ -270,9 +282,8 @@ impl<'a> Session<'a> {
                 self.read_execution()
             }
             (Some((_, output)), _) if output.matches(&message) => {
-                self.status.clear(&mut self.console)?;
-                self.printer
-                    .print(&output.accept(self.flux, message)?, &Sinks::STANDARD, &mut self.console)
+                let lines = output.accept(self.flux, message)?;
+                self.show_output(&lines)
             }
             (_, Some(input)) if input.matches(&message) => {
                 match input.accept(self.flux, message, self.shell.as_ref()) {
@@ -281,6 +292,32 @@ impl<'a> Session<'a> {
                 }
             }
             _ => Ok(()),
+        }
+    }
+
+    fn show_output(&mut self, lines: &[u8]) -> Result<()> {
+        self.status.clear(&mut self.console)?;
+        for line in eventlog::lines(lines) {
+            let Some(item) = self.printer.read(line)? else { continue };
+            // This notice follows the last output of its attempt, so none of that is lost if we leave here.
+            if let OutputItem::Requeued(notice) = &item {
+                match self.after_requeue(&notice.requeue) {
+                    AfterRequeue::Follow => {}
+                    AfterRequeue::Cancel(_) => continue,
+                    AfterRequeue::Detach(code) => self.detach_code = Some(code),
+                }
+            }
+            self.printer.show(item, &Sinks::STANDARD, &mut self.console)?;
+        }
+        Ok(())
+    }
+
+    fn after_requeue(&self, requeue: &Requeue) -> AfterRequeue {
+        // The user's keys can't have reached an attempt that we have not attached to.
+        let has_terminal = self.input.is_some() && self.shell.as_ref().is_some_and(PeerShellInit::is_interactive);
+        match &self.signals {
+            Some(signals) => signals.after_requeue(requeue, has_terminal),
+            None => AfterRequeue::Follow,
         }
     }
 
@@ -333,7 +370,7 @@ impl<'a> Session<'a> {
             input.pause();
         }
         if let Event::Requeue(requeue) = &entry.event {
-            self.end_attempt(requeue.cause)?;
+            self.end_attempt(requeue)?;
         }
         if transition.is_requeue() {
             self.status.clear(&mut self.console)?;
@@ -361,17 +398,15 @@ impl<'a> Session<'a> {
     }
 
     /// Gives the terminal back until the next attempt starts.
-    fn end_attempt(&mut self, cause: RequeueCause) -> Result<()> {
+    fn end_attempt(&mut self, requeue: &Requeue) -> Result<()> {
         self.console.flush()?;
         self.raw_mode = None;
         self.was_raw = false;
         self.console.is_raw = false;
-        // Whoever sent us SIGTERM wants the job to end. `--retry` would take its death for a failure, and run it again.
-        if let Some(name) = self.signals.as_mut().and_then(|signals| signals.terminated_by.take())
-            && cause == RequeueCause::Failure
-        {
+        if let AfterRequeue::Cancel(note) = self.after_requeue(requeue) {
+            self.stopped_attempt.get_or_insert_with(|| requeue.outcome());
             // It fails only if the job has ended anyway.
-            let _ = self.flux.cancel_job(self.id, &format!("its command got {name}"));
+            let _ = self.flux.cancel_job(self.id, &note);
         }
         Ok(())
     }

@@ -52,11 +52,14 @@ impl StatusLine {
     pub fn draw(&mut self, flux: &mut Client, id: JobId, job: &JobRecord, console: &mut Console) -> Result<()> {
         let Some(from) = self.from else { return Ok(()) };
         let is_held = job.priority() == Some(Priority::HELD);
+        let not_before = job.past_attempts().last().and_then(|past| past.requeue.not_before);
+        let is_delayed = not_before.is_some_and(|time| Timestamp::now() < time);
         let doing = match job.state() {
             State::New => return Ok(()),
             State::Depend => "waits for its dependencies",
             State::Priority => "waits for a priority",
             State::Sched if is_held => "is held",
+            State::Sched if is_delayed => "waits for its retry delay to pass",
             State::Sched => "waits for resources",
             State::Run if job.attempt().is_some_and(|attempt| !attempt.has_started) => "is starting",
             _ => {
@@ -71,7 +74,7 @@ impl StatusLine {
         let queued = job.past_attempts().last().map_or(job.times().submit, |past| past.t_end);
         let waited = Timestamp::now().since(queued).as_secs();
         let clock = format!("{:02}:{:02}:{:02}", waited / 3600, waited / 60 % 60, waited % 60);
-        let is_queued = job.state() == State::Sched && !is_held;
+        let is_queued = job.state() == State::Sched && !is_held && !is_delayed;
         let reason = if is_queued {
             flux.job(id).ok().and_then(|job| job.wait_reason())
         } else {

@@ -82,6 +82,21 @@ fn a_job_whose_tasks_get_the_signal_that_ends_the_allocation_runs_again() {
 }
 
 #[test]
+fn flux_run_ends_with_its_instance_and_leaves_its_job_for_the_next_start() {
+    let ways = [("kill $!", 143), ("FLUX_URI=$(cat uri) flux shutdown --quiet", 129)];
+    for (stop, code) in ways {
+        let script = format!(
+            r#"{RESTARTS}
+            echo 'echo $FLUX_URI >uri; echo $FLUX_JOB_ATTEMPT >>ran; test -e go || exec sleep 300' >task
+            flux start -Sstatedir=state flux run --requeue sh task 2>/dev/null &
+            eventually 'test -s ran'; {stop}; wait $! || echo $?; touch go
+            start 'flux queue drain; flux jobs -ano "{{result}} {{attempts}}"'; xargs <ran"#
+        );
+        assert_eq!(outside(&script), format!("{code}\nCOMPLETED 2\n0 1"), "{stop}");
+    }
+}
+
+#[test]
 fn the_use_of_an_added_step_counts_live_and_after_a_restart() {
     let script = r#"
         echo 'until test $(cut -d" " -f14 /proc/$$/stat) -ge 50; do for i in {1..20000}; do :; done; done' >spin

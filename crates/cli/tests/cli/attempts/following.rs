@@ -85,8 +85,29 @@ fn each_attempt_gets_the_whole_input() {
 fn terminating_the_command_ends_a_job_that_has_retries() {
     let output = inside(
         r#"
-        flux run --retry=100 sh -c 'echo up; exec sleep 300' >out 2>/dev/null & eventually 'grep up out'
-        kill $!; wait $! || true; id=$(flux job last); event $id clean; field $id result"#,
+        flux run --retry=100 sh -c 'echo up; exec sleep 300' >out 2>err & eventually 'grep up out'
+        kill $!; wait $! || echo $?; grep -c 'runs again' err || true
+        id=$(flux job last); event $id clean; field $id result"#,
     );
-    assert_eq!(output, "CANCELED");
+    assert_eq!(output, "143\n0\nCANCELED");
+}
+
+#[test]
+fn ctrl_c_at_the_terminal_of_a_job_is_not_retried() {
+    let output = inside(
+        r#"
+        { eventually 'test -e up' >&2; printf '\3'; } |
+            flux run --retry=100 -o pty.interactive sh -c 'touch up; exec sleep 300' >/dev/null 2>&1 || echo $?
+        id=$(flux job last); event $id clean; field $id result"#,
+    );
+    assert_eq!(output, "130\nCANCELED");
+}
+
+#[test]
+fn the_status_line_names_a_retry_delay() {
+    inside(
+        "id=$(flux submit --retry=1 --retry-delay=1h false); event -c2 $id priority
+        flux job attach --show-status $id 2>err & eventually 'grep \"waits for its retry delay\" err'
+        flux cancel $id; wait $! || true",
+    );
 }
