@@ -171,13 +171,11 @@ impl ExecJob {
             .is_some_and(|critical| critical.is_disjoint(&newly_lost))
         {
             self.output.note_exception(&exception, ctx.outbox);
-            return self.raise(
-                Exception {
-                    severity: Severity::CRITICAL,
-                    ..exception
-                },
-                ctx,
-            );
+            let exception = Exception {
+                severity: Severity::CRITICAL,
+                ..exception
+            };
+            return self.raise(exception, ctx);
         }
         self.durable.worsen_status(WaitStatus(libc::SIGKILL));
         let is_before_launch = matches!(self.stage, ExecStage::Waiting(_));
@@ -186,14 +184,12 @@ impl ExecJob {
             is_certain: false,
             no_task_started: true,
         });
-        self.raise(
-            Raised {
-                exception,
-                fault,
-                cut: Some(RequeueCause::NodeLost),
-            },
-            ctx,
-        );
+        let raised = Raised {
+            exception,
+            fault,
+            cut: Some(RequeueCause::NodeLost),
+        };
+        self.raise(raised, ctx);
     }
 
     /// Waits for nothing more from some ranks. If they come back, their tasks of this job are killed.

@@ -96,16 +96,12 @@ impl AddedSteps {
             ));
         }
         step.writer = Some((caller.clone(), step.active.clone()));
-        outbox.ask(
-            id,
-            step.active.clone(),
-            INPUT_QUERY,
-            Action::Input {
-                tasks: None,
-                eof: data.is_empty(),
-                data,
-            },
-        );
+        let action = Action::Input {
+            tasks: None,
+            eof: data.is_empty(),
+            data,
+        };
+        outbox.ask(id, step.active.clone(), INPUT_QUERY, action);
         Ok(())
     }
 
@@ -270,15 +266,12 @@ impl ExecJob {
         if request.input {
             ctx.cx.reply(caller, TasksProgress::Listening(number));
         } else {
-            ctx.outbox.send(
-                id,
-                ranks.clone(),
-                Action::Input {
-                    tasks: None,
-                    data: Bytes::new(),
-                    eof: true,
-                },
-            );
+            let action = Action::Input {
+                tasks: None,
+                data: Bytes::new(),
+                eof: true,
+            };
+            ctx.outbox.send(id, ranks.clone(), action);
         }
         // Their files are written by their own nodes only, so none is kept open for others.
         ctx.outbox.send(id, ranks.lowest(1), Action::Close);

@@ -210,13 +210,11 @@ impl ExecJob {
         let idle = self.resources.ranks().difference(&busy).difference(&self.released);
         if !idle.is_empty() && !busy.is_empty() {
             self.released.insert_all(&idle);
-            self.manager.send(
-                ExecProgress::Release {
-                    ranks: idle.to_string(),
-                    last: false,
-                },
-                ctx.cx,
-            );
+            let release = ExecProgress::Release {
+                ranks: idle.to_string(),
+                last: false,
+            };
+            self.manager.send(release, ctx.cx);
         }
     }
 

@@ -272,13 +272,11 @@ impl ExecJob {
                     .into_iter()
                     .chain(added.into_values());
                 let usage = total_usage(tasks.map(|task| task.usage).chain([ended_steps])).unwrap_or_default();
-                ctx.cx.reply(
-                    &caller,
-                    LiveUsage {
-                        attempt: self.id.number,
-                        usage,
-                    },
-                );
+                let reply = LiveUsage {
+                    attempt: self.id.number,
+                    usage,
+                };
+                ctx.cx.reply(&caller, reply);
             }
         }
     }

@@ -46,15 +46,13 @@ impl<P> Queries<P> {
         for (step, ranks) in &targets {
             outbox.ask(*step, ranks.clone(), self.last, action.clone());
         }
-        self.open.insert(
-            self.last,
-            OpenQuery {
-                purpose,
-                action,
-                waiting: targets,
-                listed: ListedTasks::new(),
-            },
-        );
+        let query = OpenQuery {
+            purpose,
+            action,
+            waiting: targets,
+            listed: ListedTasks::new(),
+        };
+        self.open.insert(self.last, query);
     }
 
     pub fn on_answer(&mut self, step: StepId, number: u32, contribution: Contribution) {

@@ -139,14 +139,12 @@ impl Exec {
                     last: true,
                 },
             ] {
-                cx.reply(
-                    manager,
-                    StartResponse {
-                        id: id.job,
-                        attempt: id.number,
-                        progress,
-                    },
-                );
+                let response = StartResponse {
+                    id: id.job,
+                    attempt: id.number,
+                    progress,
+                };
+                cx.reply(manager, response);
             }
             return Ok(());
         }
@@ -440,14 +438,12 @@ impl ExecJob {
         self.tasks.ranks = self.resources.ranks().clone();
         ctx.outbox.send(self.step(), self.tasks.ranks.clone(), Action::Abandon);
         let exception = Exception::fatal(EXEC, why);
-        self.raise(
-            Raised {
-                exception,
-                fault: None,
-                cut: Some(RequeueCause::NodeLost),
-            },
-            ctx,
-        );
+        let raised = Raised {
+            exception,
+            fault: None,
+            cut: Some(RequeueCause::NodeLost),
+        };
+        self.raise(raised, ctx);
         self.close_after_lease(false, ctx);
     }
 

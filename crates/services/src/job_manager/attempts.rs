@@ -66,14 +66,11 @@ fn requeue_by_hand(
     let needs_hold = hold && job.urgency() != Urgency::HOLD;
     manager.limits.charge(&[id], caller)?;
     if needs_hold {
-        manager.post(
-            id,
-            Event::Urgency {
-                urgency: Urgency::HOLD,
-                userid,
-            },
-            cx,
-        );
+        let event = Event::Urgency {
+            urgency: Urgency::HOLD,
+            userid,
+        };
+        manager.post(id, event, cx);
     }
     if !is_requeued_already {
         let exception = Exception {
@@ -102,14 +99,11 @@ pub(super) fn fail(manager: &mut JobManager, id: JobId, exception: Exception, ca
     if exception.kind != Exception::CANCEL && may_requeue(manager, job, cause) {
         interrupt(manager, id, exception, cause, cx);
     } else {
-        manager.raise(
-            id,
-            Exception {
-                node_fault: None,
-                ..exception
-            },
-            cx,
-        );
+        let exception = Exception {
+            node_fault: None,
+            ..exception
+        };
+        manager.raise(id, exception, cx);
     }
 }
 
@@ -172,14 +166,11 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
     }
     if interruption(job).is_some() || job.will_run_again() {
         // It crossed our decision to run the job again, which stands.
-        return manager.raise(
-            id,
-            Exception {
-                severity: Severity::CRITICAL,
-                ..exception
-            },
-            cx,
-        );
+        let exception = Exception {
+            severity: Severity::CRITICAL,
+            ..exception
+        };
+        return manager.raise(id, exception, cx);
     }
     match (fault, cut) {
         // The node went away before the launch. No task ran, and nothing needs draining.

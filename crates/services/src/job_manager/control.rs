@@ -184,14 +184,11 @@ fn set_urgency(
     }
     if urgency != old_urgency {
         manager.limits.charge(&[id], caller)?;
-        manager.post(
-            id,
-            Event::Urgency {
-                urgency,
-                userid: cred.userid,
-            },
-            cx,
-        );
+        let event = Event::Urgency {
+            urgency,
+            userid: cred.userid,
+        };
+        manager.post(id, event, cx);
         manager.advance(id, cx);
     }
     Ok(OldUrgency { old_urgency })

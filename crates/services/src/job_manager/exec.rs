@@ -51,13 +51,11 @@ impl ExecLink {
     pub fn on_transition(&mut self, job: &Job, change: JobChange) {
         match change {
             JobChange::Added if may_have_been_launched(job) => {
-                self.launched.insert(
-                    job.id(),
-                    LaunchedAttempt {
-                        attempt: job.attempt_id(),
-                        is_attached: false,
-                    },
-                );
+                let launched = LaunchedAttempt {
+                    attempt: job.attempt_id(),
+                    is_attached: false,
+                };
+                self.launched.insert(job.id(), launched);
                 self.due.push_back(job.attempt_id());
             }
             JobChange::Posted(Event::Release { is_final: true, .. }, _) => _ = self.launched.remove(&job.id()),
@@ -255,13 +253,11 @@ fn start(manager: &mut JobManager, attempt: AttemptId, jobspec: Result<Bytes, Er
                 may_rerun,
             };
             cx.to(Target::Any).service(service).send(start);
-            exec.launched.insert(
-                id,
-                LaunchedAttempt {
-                    attempt,
-                    is_attached: true,
-                },
-            );
+            let launched = LaunchedAttempt {
+                attempt,
+                is_attached: true,
+            };
+            exec.launched.insert(id, launched);
             if let Some(exception) = job.fatal_exception().or(attempts::interruption(job)) {
                 exec.pass_on_exception(job, exception, cx);
             }

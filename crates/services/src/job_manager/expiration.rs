@@ -108,12 +108,10 @@ pub(super) fn follow_clock_step(manager: &mut JobManager, step: ClockStep, cx: &
 
 /// Makes a change that the scheduler is told of, but has no say in.
 fn impose(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx: &mut Cx) {
-    cx.call(
-        sched::SchedExpiration {
-            id: manager.scheduler.name_of(&manager.jobs[id]),
-            expiration,
-        },
-        |_, _, _| {},
-    );
+    let request = sched::SchedExpiration {
+        id: manager.scheduler.name_of(&manager.jobs[id]),
+        expiration,
+    };
+    cx.call(request, |_, _, _| {});
     set(manager, id, expiration, cx);
 }

@@ -207,15 +207,13 @@ fn send_past(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
     let Some((left, _)) = &mut consumer.past else { return };
     let ids: Vec<_> = left.drain(left.len().saturating_sub(PAST_SLICE)..).rev().collect();
     if ids.is_empty() {
-        cx.reply(
-            &consumer.caller,
-            JobEvents {
-                id: JobId::ANY,
-                events: Vec::new(),
-                jobspec: None,
-                resources: None,
-            },
-        );
+        let reply = JobEvents {
+            id: JobId::ANY,
+            events: Vec::new(),
+            jobspec: None,
+            resources: None,
+        };
+        cx.reply(&consumer.caller, reply);
         let (_, meanwhile) = consumer.past.take().unwrap_or_default();
         for live in meanwhile {
             consumer.send_live(live, cx);
@@ -236,15 +234,13 @@ fn send_past(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
                 .flatten()
                 .collect();
             consumer.sent.insert(id, events.len() as u32);
-            consumer.send(
-                JobEvents {
-                    id,
-                    events,
-                    jobspec: raw(jobspec),
-                    resources: raw(resources),
-                },
-                cx,
-            );
+            let reply = JobEvents {
+                id,
+                events,
+                jobspec: raw(jobspec),
+                resources: raw(resources),
+            };
+            consumer.send(reply, cx);
         }
         cx.when_drained(&consumer.caller, |manager, cx| send_past(manager, key, cx));
     });

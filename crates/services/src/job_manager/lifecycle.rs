@@ -215,15 +215,11 @@ impl JobManager {
                 }
             }
             Event::Requeue(requeue) => {
-                hooks::cancel(
-                    self,
-                    AttemptId {
-                        job: id,
-                        number: requeue.attempt,
-                    },
-                    &[HookKind::Prolog],
-                    cx,
-                );
+                let attempt = AttemptId {
+                    job: id,
+                    number: requeue.attempt,
+                };
+                hooks::cancel(self, attempt, &[HookKind::Prolog], cx);
             }
             Event::Clean => self.remove_job(id, JobChange::Retired, cx),
             _ => {}

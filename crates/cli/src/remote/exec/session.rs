@@ -86,16 +86,14 @@ impl ExecSession {
             };
             let lines = |_| Lines::new(options.label.then(|| format!("{rank}: ")));
             let lines = (options.label || ranks.len() > 1).then(|| std::array::from_fn(lines));
-            processes.insert(
-                tag,
-                RemoteProcess {
-                    rank,
-                    pid: None,
-                    pending_signal: None,
-                    credit: 0,
-                    lines,
-                },
-            );
+            let process = RemoteProcess {
+                rank,
+                pid: None,
+                pending_signal: None,
+                credit: 0,
+                lines,
+            };
+            processes.insert(tag, process);
         }
         let (is_attached, has_input) = (matches!(start, SessionStart::Attach(_)), options.input);
         let (interrupted_at, endings) = Default::default();
@@ -262,13 +260,11 @@ impl RemoteProcess {
         if let Some(pid) = self.pid
             && let Some(signum) = self.pending_signal.take()
         {
-            flux.send_to(
-                self.rank,
-                &RexecKill {
-                    which: pid.into(),
-                    signum,
-                },
-            )?;
+            let kill = RexecKill {
+                which: pid.into(),
+                signum,
+            };
+            flux.send_to(self.rank, &kill)?;
         }
         Ok(())
     }

@@ -101,14 +101,12 @@ impl Logs<'_> {
     }
 
     pub(super) fn end_output(&mut self, stream: Stream, ranks: &str) {
-        self.output_event(
-            "data",
-            &End {
-                stream: stream.name(),
-                rank: ranks,
-                eof: true,
-            },
-        );
+        let end = End {
+            stream: stream.name(),
+            rank: ranks,
+            eof: true,
+        };
+        self.output_event("data", &end);
     }
 
     pub(super) fn input(&mut self, tasks: Option<&Idset>, data: &[u8], eof: bool) {
@@ -118,16 +116,12 @@ impl Logs<'_> {
             self.data(GuestLog::Input, "stdin", rank, data);
         }
         if eof {
-            self.record.append(
-                GuestLog::Input,
-                self.now,
-                "data",
-                &End {
-                    stream: "stdin",
-                    rank,
-                    eof,
-                },
-            );
+            let end = End {
+                stream: "stdin",
+                rank,
+                eof,
+            };
+            self.record.append(GuestLog::Input, self.now, "data", &end);
         }
     }
 
@@ -149,17 +143,13 @@ impl Logs<'_> {
 
     fn header(&mut self, log: GuestLog, streams: &[&str], count: u32) {
         let (encoding, count) = (ForEach(streams, "UTF-8"), ForEach(streams, count));
-        self.record.append(
-            log,
-            self.now,
-            "header",
-            &HeaderContext {
-                version: 1,
-                encoding,
-                count,
-                options: ForEach(&[], ()),
-            },
-        );
+        let context = HeaderContext {
+            version: 1,
+            encoding,
+            count,
+            options: ForEach(&[], ()),
+        };
+        self.record.append(log, self.now, "header", &context);
     }
 
     /// Text is stored as it is, and other data in base64. So is text with a NUL, which flux-core's readers refuse.
@@ -171,17 +161,13 @@ impl Logs<'_> {
         match str::from_utf8(data) {
             Ok(data) if memchr::memchr(0, data.as_bytes()).is_none() => {
                 // The text comes last in its line. So the event is written with an empty text, which is then replaced.
-                eventlog::append(
-                    lines,
-                    self.now,
-                    "data",
-                    &DataContext {
-                        stream,
-                        rank,
-                        encoding: None,
-                        data: "",
-                    },
-                );
+                let context = DataContext {
+                    stream,
+                    rank,
+                    encoding: None,
+                    data: "",
+                };
+                eventlog::append(lines, self.now, "data", &context);
                 lines.truncate(lines.len() - b"\"\"}}\n".len());
                 quote(data, lines);
                 lines.extend_from_slice(b"}}\n");

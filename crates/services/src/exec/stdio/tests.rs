@@ -121,15 +121,12 @@ fn output_stops_at_its_limit_and_a_shared_file_is_written_by_the_first_rank() {
         (Stream::Stdout, "abcdef"),
         (Stream::Stdout, "ghi"),
     ] {
-        output.write(
-            Output {
-                stream,
-                task: 0,
-                data: data.into(),
-            },
-            &mut store.logs(),
-            &mut outbox,
-        );
+        let chunk = Output {
+            stream,
+            task: 0,
+            data: data.into(),
+        };
+        output.write(chunk, &mut store.logs(), &mut outbox);
     }
     output.end(&mut store.logs(), &mut outbox);
 

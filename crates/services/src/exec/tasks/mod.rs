@@ -180,13 +180,10 @@ impl Tasks {
             .as_ref()
             .filter(|outline| is_built_in(outline) && self.failure.is_none());
         if let Some(map) = outline.and_then(|outline| serde_json::from_str(&outline.taskmap).ok()) {
-            record.event(
-                wall_time,
-                "shell.start",
-                &ShellStart {
-                    taskmap: WrappedMap { version: 1, map },
-                },
-            );
+            let context = ShellStart {
+                taskmap: WrappedMap { version: 1, map },
+            };
+            record.event(wall_time, "shell.start", &context);
         }
     }
 
@@ -301,15 +298,12 @@ impl Tasks {
                 greatest.0 = greatest.0.max(wait_status.0);
             }
             if self.ranks.first() == Some(rank.0) && !mem::replace(&mut self.logged.shell_exit, true) {
-                record.event(
-                    wall_time,
-                    "shell-exit",
-                    &ShellExit {
-                        rank,
-                        wait_status,
-                        active_ranks: self.active.clone(),
-                    },
-                );
+                let context = ShellExit {
+                    rank,
+                    wait_status,
+                    active_ranks: self.active.clone(),
+                };
+                record.event(wall_time, "shell-exit", &context);
             }
         }
         self.finished.extend(contribution.tasks);
@@ -401,14 +395,11 @@ mod tests {
 
     fn report_launch(tasks: &mut Tasks, rank: u32, started_any: bool) {
         let idle = if started_any { Idset::new() } else { Idset::single(rank) };
-        tasks.on_started(
-            &Contribution {
-                idle,
-                ..Contribution::of(Rank(rank))
-            },
-            &mut PendingRecord::default(),
-            Timestamp::ZERO,
-        );
+        let contribution = Contribution {
+            idle,
+            ..Contribution::of(Rank(rank))
+        };
+        tasks.on_started(&contribution, &mut PendingRecord::default(), Timestamp::ZERO);
     }
 
     fn fail(tasks: &mut Tasks, rank: u32, is_certain: bool) {

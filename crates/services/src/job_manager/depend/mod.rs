@@ -273,16 +273,14 @@ pub(super) fn begin_waits(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
         match Condition::parse(&description) {
             Some(Condition::After(trigger, target)) => {
                 let is_met = judge(manager, trigger, target);
-                manager.dependencies.settle_or_wait(
-                    target,
-                    Dependent {
-                        id,
-                        trigger,
-                        description,
-                    },
-                    is_met,
-                    &mut actions,
-                );
+                let dependent = Dependent {
+                    id,
+                    trigger,
+                    description,
+                };
+                manager
+                    .dependencies
+                    .settle_or_wait(target, dependent, is_met, &mut actions);
             }
             Some(Condition::BeginTime(time)) if time > cx.wall_time() => {
                 cx.at(cx.to_steady(time), move |manager, cx| {

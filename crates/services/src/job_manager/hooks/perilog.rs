@@ -75,27 +75,19 @@ pub fn on_end(manager: &mut JobManager, id: JobId, kind: HookKind, run: HookRun,
         no_task_started: true,
     };
     if kind == HookKind::Epilog || job.will_run_again() {
-        manager.raise(
-            id,
-            Exception {
-                severity: Severity::CRITICAL,
-                ..exception
-            },
-            cx,
-        );
+        let exception = Exception {
+            severity: Severity::CRITICAL,
+            ..exception
+        };
+        manager.raise(id, exception, cx);
     } else if !run.hook.per_rank {
         attempts::fail(manager, id, exception, RequeueCause::Failure, cx);
     } else if run.drains {
-        attempts::fail(
-            manager,
-            id,
-            Exception {
-                node_fault: Some(fault),
-                ..exception
-            },
-            RequeueCause::NodeFault,
-            cx,
-        );
+        let exception = Exception {
+            node_fault: Some(fault),
+            ..exception
+        };
+        attempts::fail(manager, id, exception, RequeueCause::NodeFault, cx);
     } else {
         return faults::on_launch_fault(manager, id, exception, fault, cx, finish);
     }

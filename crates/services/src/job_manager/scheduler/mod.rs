@@ -66,13 +66,11 @@ fn ready(
     if manager.scheduler.is_ready() {
         forget(manager, cx);
     }
-    manager.scheduler.on_ready(
-        caller.sender().clone(),
-        SchedulerMode {
-            limit,
-            is_built_in: ready.demand_only,
-        },
-    );
+    let mode = SchedulerMode {
+        limit,
+        is_built_in: ready.demand_only,
+    };
+    manager.scheduler.on_ready(caller.sender().clone(), mode);
     // Whether a job must wait for the lease of its last attempt depends on the kind of scheduler.
     for attempt in manager.leases.attempts() {
         manager.review_request(attempt.job, cx);

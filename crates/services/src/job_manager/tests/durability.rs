@@ -17,13 +17,11 @@ use super::*;
 fn nothing_is_told_before_it_is_committed() {
     let mut rig = Rig::new("");
     rig.slow_disk();
-    let tag = rig.send_as(
-        CLIENT,
-        SubmitJobs {
-            jobs: vec![plain(1)],
-            ..Default::default()
-        },
-    );
+    let request = SubmitJobs {
+        jobs: vec![plain(1)],
+        ..Default::default()
+    };
+    let tag = rig.send_as(CLIENT, request);
     assert!(rig.answers(tag).is_empty() && rig.take_sent().is_empty());
     rig.sync();
     assert_eq!(

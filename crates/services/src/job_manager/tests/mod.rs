@@ -143,12 +143,10 @@ impl Rig {
         let held = self.answers(hello).into_iter().flatten().collect();
         let ready = self.send_as(SCHEDULER, from_value::<SchedReady>(ready).unwrap());
         self.answers(ready).remove(0).unwrap();
-        let hello = self.send_as(
-            EXECUTOR,
-            ExecHello {
-                service: "runner".into(),
-            },
-        );
+        let request = ExecHello {
+            service: "runner".into(),
+        };
+        let hello = self.send_as(EXECUTOR, request);
         self.answers(hello).remove(0).unwrap();
         held
     }

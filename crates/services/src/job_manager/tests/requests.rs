@@ -138,14 +138,12 @@ fn the_journal_gives_the_past_and_then_each_event_once() {
     rig.submit((1..=2).map(plain));
     rig.complete(1);
     let deny = Some([("depend".to_owned(), json!(1))].into());
-    let journal = rig.send_as(
-        CLIENT,
-        EventsJournal {
-            full: true,
-            allow: None,
-            deny,
-        },
-    );
+    let request = EventsJournal {
+        full: true,
+        allow: None,
+        deny,
+    };
+    let journal = rig.send_as(CLIENT, request);
     rig.grant(2, "0");
     rig.submit([plain(3)]);
     rig.send_as(CLIENT, CancelJournal { matchtag: journal.0 });
