@@ -62,7 +62,7 @@ impl<S: Service> Hosted<S> {
         }
     }
 
-    fn take_from_guest(&mut self, request: Message) {
+    fn on_guest_request(&mut self, request: Message) {
         match self.shares.admit(request, self.cx.now) {
             Admission::Now(request) => self.serve_guest(request),
             Admission::Later => {}
@@ -153,7 +153,7 @@ impl<S: Service> Module for Hosted<S> {
                     kind: Kind::Request { .. },
                     ..
                 },
-            ) if request.cred.roles.contains(Roles::USER) => self.take_from_guest(request),
+            ) if request.cred.roles.contains(Roles::USER) => self.on_guest_request(request),
             Input::Message(message) => self.deliver(message),
             Input::Phase(phase) => self.enter(phase),
             Input::Config(config) => self.service.reconfigure(&config, &mut self.cx),

@@ -22,10 +22,10 @@ use crate::request::{address_bytes, is_disconnect, payload_bytes};
 const MAX_HELD: usize = 256 << 20;
 /// A generous estimate of the bookkeeping for one request.
 const REQUEST_BYTES: usize = 2 << 10;
-/// A guest gets at most `1 / PARTS` of the service's time.
-const PARTS: u32 = 4;
+/// A guest gets at most `1 / SHARE_DIVISOR` of the service's time.
+const SHARE_DIVISOR: u32 = 4;
 /// How far a guest may get ahead of that share before being throttled, so that a short burst is not.
-const LEAD: Duration = Duration::from_millis(200);
+const BURST_ALLOWANCE: Duration = Duration::from_millis(200);
 /// The longest wait that one request can cause. Its measured time is too high if the process was stopped meanwhile.
 const MAX_COST: Duration = Duration::from_secs(10);
 
@@ -39,7 +39,7 @@ pub(super) struct Charge {
     extra: AtomicUsize,
 }
 
-fn take(total: &AtomicUsize, bytes: usize) -> Result<(), Error> {
+fn reserve(total: &AtomicUsize, bytes: usize) -> Result<(), Error> {
     let add = |held: usize| held.checked_add(bytes).filter(|sum| *sum <= MAX_HELD);
     total.fetch_update(Relaxed, Relaxed, add).map(drop).map_err(|_| {
         let most = size::format(MAX_HELD as u64);
@@ -54,7 +54,7 @@ impl Charge {
     /// Raises the charge to `bytes` more than the size of the request, unless it is that high already.
     pub fn raise_to(&self, bytes: usize) -> Result<(), Error> {
         let more = bytes.saturating_sub(self.extra.load(Relaxed));
-        take(&self.total, more)?;
+        reserve(&self.total, more)?;
         self.extra.fetch_add(more, Relaxed);
         Ok(())
     }
@@ -73,8 +73,8 @@ pub(super) type ChargedRequest = (Message, Option<Arc<Charge>>);
 #[derive(Default)]
 struct GuestShare {
     held: Arc<AtomicUsize>,
-    /// When the guest's use of time will be back within the share. Each request moves it on by `PARTS` times its cost.
-    paid_at: Timestamp,
+    /// When the guest's use of time will be back within the share. Each request moves it on by `SHARE_DIVISOR` times its cost.
+    within_share_at: Timestamp,
     queue: VecDeque<ChargedRequest>,
 }
 
@@ -100,7 +100,7 @@ impl Shares {
             self.by_user.entry(user).or_default(),
             payload_bytes(&request) + address_bytes(&request),
         );
-        let charge = match (!request.cred.is_owner()).then(|| take(&share.held, REQUEST_BYTES + size)) {
+        let charge = match (!request.cred.is_owner()).then(|| reserve(&share.held, REQUEST_BYTES + size)) {
             None => None,
             Some(Ok(())) => Some(Arc::new(Charge {
                 total: share.held.clone(),
@@ -115,7 +115,7 @@ impl Shares {
             }
             Some(Err(error)) => return Admission::Refused(request, error),
         };
-        if share.queue.is_empty() && share.paid_at <= now + LEAD {
+        if share.queue.is_empty() && share.within_share_at <= now + BURST_ALLOWANCE {
             return Admission::Now((request, charge));
         }
         if share.queue.is_empty() && !self.waiting.contains(&user) {
@@ -128,14 +128,15 @@ impl Shares {
     /// Notes how long a guest's request took.
     pub fn spend(&mut self, user: UserId, took: Duration, now: Timestamp) {
         if let Some(share) = self.by_user.get_mut(&user) {
-            share.paid_at = share.paid_at.max(now) + (took * PARTS).min(MAX_COST);
+            share.within_share_at = share.within_share_at.max(now) + (took * SHARE_DIVISOR).min(MAX_COST);
         }
     }
 
     /// Takes the next queued request that is due at `now`, or any if `now` is `None`.
     pub fn next(&mut self, now: Option<Timestamp>) -> Option<ChargedRequest> {
         loop {
-            let is_due = |user: &UserId| now.is_none_or(|now| self.by_user[user].paid_at <= now + LEAD);
+            let is_due =
+                |user: &UserId| now.is_none_or(|now| self.by_user[user].within_share_at <= now + BURST_ALLOWANCE);
             let user = self.waiting.remove(self.waiting.iter().position(is_due)?)?;
             let queue = &mut self.by_user.get_mut(&user)?.queue;
             if let Some(request) = queue.pop_front() {
@@ -149,7 +150,10 @@ impl Shares {
 
     /// When the first queued request is due.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.waiting.iter().map(|user| self.by_user[user].paid_at - LEAD).min()
+        self.waiting
+            .iter()
+            .map(|user| self.by_user[user].within_share_at - BURST_ALLOWANCE)
+            .min()
     }
 }
 
@@ -192,7 +196,7 @@ mod tests {
         let (mut shares, now) = (Shares::default(), Timestamp::from_secs_f64(100.0));
         assert!(matches!(shares.admit(request(1, "a.first"), now), Admission::Now(_)));
         shares.spend(UserId(1), Duration::from_secs(1), now);
-        let due = now + Duration::from_secs(PARTS.into()) - LEAD;
+        let due = now + Duration::from_secs(SHARE_DIVISOR.into()) - BURST_ALLOWANCE;
         assert!(matches!(shares.admit(request(1, "a.second"), now), Admission::Later));
         assert!(matches!(shares.admit(request(2, "a.other"), now), Admission::Now(_)));
         assert!(shares.next(Some(now)).is_none() && shares.deadline() == Some(due));

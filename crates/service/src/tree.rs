@@ -47,7 +47,7 @@ impl Tree {
         let tree = Tree {
             parents: parents.into(),
         };
-        let rooted = |rank: &u32| tree.lineage(Rank(*rank)).take(tree.parents.len()).last() == Some(Rank(0));
+        let rooted = |rank: &u32| tree.path_to_root(Rank(*rank)).take(tree.parents.len()).last() == Some(Rank(0));
         match (0..tree.size()).find(|rank| !rooted(rank)) {
             Some(rank) => Err(TreeError::Unrooted(rank)),
             None => Ok(tree),
@@ -75,18 +75,18 @@ impl Tree {
     /// A rank and all below it. This looks at every rank: keep the result.
     pub fn subtree(&self, top: Rank) -> Idset {
         (0..self.size())
-            .filter(|&rank| self.lineage(Rank(rank)).any(|above| above == top))
+            .filter(|&rank| self.path_to_root(Rank(rank)).any(|above| above == top))
             .collect()
     }
 
     /// The child of `from` that `to` is, or is below.
     pub fn child_toward(&self, from: Rank, to: Rank) -> Option<Rank> {
-        self.lineage(to).find(|&rank| self.parent(rank) == Some(from))
+        self.path_to_root(to).find(|&rank| self.parent(rank) == Some(from))
     }
 
     /// The number of links between a rank and the root.
     pub fn level(&self, rank: Rank) -> usize {
-        self.lineage(rank).count() - 1
+        self.path_to_root(rank).count() - 1
     }
 
     /// Rank 0 and every rank that has children: those whose loss cuts off others.
@@ -95,7 +95,7 @@ impl Tree {
     }
 
     /// A rank, its parent, and so on up to the root.
-    fn lineage(&self, rank: Rank) -> impl Iterator<Item = Rank> {
+    fn path_to_root(&self, rank: Rank) -> impl Iterator<Item = Rank> {
         std::iter::successors(Some(rank), |&rank| self.parent(rank))
     }
 }

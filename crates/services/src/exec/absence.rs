@@ -21,8 +21,9 @@ impl ExecJob {
         let needed = match self.stage {
             ExecStage::Opening(_) => self.resources.ranks().clone(),
             ExecStage::Running => {
-                self.added.write_off(ranks, ctx);
-                self.queries.excuse(ranks, |query| matches!(query, Query::Usage(..)));
+                self.added.give_up_ranks(ranks, ctx);
+                self.queries
+                    .stop_waiting_for(ranks, |query| matches!(query, Query::Usage(..)));
                 let running = self.tasks.active.union(&self.tasks.grown);
                 running
                     .union(&self.resume.replaying())
@@ -41,7 +42,7 @@ impl ExecJob {
         if !matches!(self.stage, ExecStage::Running) {
             return;
         }
-        self.added.write_off(ranks, ctx);
+        self.added.give_up_ranks(ranks, ctx);
         ctx.outbox.send(
             self.step(),
             self.durable.state.abandoned.intersection(ranks),
@@ -158,7 +159,7 @@ impl ExecJob {
         self.durable.state.lost.insert_all(&newly_lost);
         self.durable.mark_changed();
         self.tasks.grown.remove_all(&newly_lost);
-        self.write_off(ranks, ctx);
+        self.give_up_ranks(ranks, ctx);
         if newly_lost.is_empty() {
             return;
         }
@@ -193,11 +194,11 @@ impl ExecJob {
     }
 
     /// Waits for nothing more from some ranks. If they come back, their tasks of this job are killed.
-    pub(super) fn write_off(&mut self, ranks: &Idset, ctx: &mut JobContext) {
+    pub(super) fn give_up_ranks(&mut self, ranks: &Idset, ctx: &mut JobContext) {
         self.tasks.active.remove_all(ranks);
-        self.added.write_off(ranks, ctx);
+        self.added.give_up_ranks(ranks, ctx);
         self.resume.stop_waiting(ranks);
-        self.queries.excuse(ranks, |_| true);
+        self.queries.stop_waiting_for(ranks, |_| true);
         let newly_abandoned = ranks
             .intersection(&self.tasks.ranks)
             .difference(&self.durable.state.abandoned);

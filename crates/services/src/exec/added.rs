@@ -121,7 +121,8 @@ impl AddedSteps {
                 }
             }
             StepEvent::Reached(StepPhase::Started, contribution) => {
-                step.pmi.excuse(id, &step.ranks, &contribution.idle, ctx.outbox)
+                step.pmi
+                    .stop_waiting_for(id, &step.ranks, &contribution.idle, ctx.outbox)
             }
             StepEvent::Reached(StepPhase::Barrier, contribution) => {
                 if let Err(note) = step.pmi.enter(id, &step.ranks, contribution, ctx.outbox) {
@@ -166,7 +167,7 @@ impl AddedSteps {
     }
 
     /// Fails the steps that have tasks on ranks from which nothing more will be heard.
-    pub fn write_off(&mut self, ranks: &Idset, ctx: &mut JobContext) {
+    pub fn give_up_ranks(&mut self, ranks: &Idset, ctx: &mut JobContext) {
         for (&id, step) in self.0.iter_mut().filter(|(_, step)| !step.active.is_disjoint(ranks)) {
             let lost = step.active.intersection(ranks);
             let note = format!("the tasks on rank {lost} were lost");

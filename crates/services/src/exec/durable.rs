@@ -216,7 +216,7 @@ impl Durable {
     }
 
     /// Notes numbered news from a rank, and tells whether it is new.
-    pub fn hear(&mut self, rank: Rank, number: u64) -> bool {
+    pub fn mark_received(&mut self, rank: Rank, number: u64) -> bool {
         let is_new = number > self.heard(rank);
         if is_new {
             self.heard.insert(rank, number);
@@ -339,7 +339,7 @@ mod tests {
             }
             assert_eq!(json_line(&Durable::parse(&stored).unwrap()), json_line(&durable));
             assert!(stored.split(|byte| *byte == b'\n').count() < SPARE_LINES + 10);
-            assert!(durable.hear(Rank(0), number) && !durable.hear(Rank(0), number));
+            assert!(durable.mark_received(Rank(0), number) && !durable.mark_received(Rank(0), number));
             let (service, port) = (format!("name{}", number % 3), number.to_string());
             let request = if number % 2 == 0 {
                 NameRequest::Publish { service, port }

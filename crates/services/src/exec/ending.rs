@@ -62,9 +62,9 @@ impl Termination {
     }
 }
 
-/// The check whether a job has failed only because the whole instance was told to end; see [`ExecJob::awaits_cut_check`].
+/// The check whether a job has failed only because the whole instance was told to end; see [`ExecJob::awaits_shutdown_check`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum CutCheck {
+pub(super) enum ShutdownCheck {
     #[default]
     NotBegun,
     Pending,
@@ -200,7 +200,7 @@ impl ExecJob {
             });
             self.durable.worsen_status(WaitStatus(libc::SIGKILL));
             self.durable.state.tasks_may_run = true;
-            self.write_off(&left, ctx);
+            self.give_up_ranks(&left, ctx);
         }
     }
 
@@ -222,13 +222,13 @@ impl ExecJob {
     ///
     /// At the end of an allocation a launcher such as Slurm sends `SIGTERM` to every process, so tasks die before the
     /// instance begins its shutdown. A job that may run again must then count as cut short, and not as failed.
-    pub(super) fn awaits_cut_check(&mut self, ctx: &mut JobContext) -> bool {
+    pub(super) fn awaits_shutdown_check(&mut self, ctx: &mut JobContext) -> bool {
         let status = self.durable.state.status.unwrap_or_default();
         if !self.may_rerun || self.ended_by.is_some() || status == WaitStatus::SUCCESS {
             return false;
         }
-        if self.cut_check == CutCheck::NotBegun {
-            self.cut_check = CutCheck::Pending;
+        if self.shutdown_check == ShutdownCheck::NotBegun {
+            self.shutdown_check = ShutdownCheck::Pending;
             let was_terminated = status.exit_code() == WaitStatus(libc::SIGTERM).exit_code();
             let id = self.id;
             ctx.cx.after(
@@ -240,7 +240,7 @@ impl ExecJob {
                         },
                         move |exec, attribute, cx| {
                             exec.with_attempt(id, cx, |job, ctx| {
-                                job.cut_check = CutCheck::Done;
+                                job.shutdown_check = ShutdownCheck::Done;
                                 if attribute.is_ok() {
                                     let exception =
                                         Exception::fatal(EXEC, "the tasks ended when the instance was told to stop");
@@ -259,6 +259,6 @@ impl ExecJob {
                 },
             );
         }
-        self.cut_check == CutCheck::Pending
+        self.shutdown_check == ShutdownCheck::Pending
     }
 }

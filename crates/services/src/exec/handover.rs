@@ -28,8 +28,8 @@ pub(super) enum ServiceState {
 
 impl Exec {
     pub(super) fn take_over(&mut self, cx: &mut Context<Self>) {
-        cx.call(TakeExecState, |exec, deposit, cx| {
-            if let Err(error) = deposit.and_then(|deposit| exec.restore(&deposit, cx)) {
+        cx.call(TakeExecState, |exec, saved_state, cx| {
+            if let Err(error) = saved_state.and_then(|saved_state| exec.restore(&saved_state, cx)) {
                 return cx.fail(error.context("can't take over the running jobs"));
             }
             cx.stream(FollowNotices, |exec, notices, cx| match notices {
@@ -41,9 +41,9 @@ impl Exec {
         });
     }
 
-    fn restore(&mut self, Raw(deposit): &Raw, cx: &mut Context<Self>) -> Result<(), Error> {
-        if !deposit.is_empty() {
-            let (jobs, hosts): (Vec<ExecJob>, Vec<_>) = serde_json::from_slice(deposit).map_err(Error::protocol)?;
+    fn restore(&mut self, Raw(saved_state): &Raw, cx: &mut Context<Self>) -> Result<(), Error> {
+        if !saved_state.is_empty() {
+            let (jobs, hosts): (Vec<ExecJob>, Vec<_>) = serde_json::from_slice(saved_state).map_err(Error::protocol)?;
             for (rank, host) in hosts {
                 self.nodes.add(rank, host);
             }
@@ -81,7 +81,7 @@ impl Exec {
     }
 
     /// Leaves the jobs with the relay, once none of them waits for a response from the KVS.
-    pub(super) fn deposit_when_at_rest(&mut self, cx: &mut Context<Self>) {
+    pub(super) fn save_jobs_when_idle(&mut self, cx: &mut Context<Self>) {
         for id in self.job_ids(|_| true) {
             self.with_job(id, cx, |job, ctx| {
                 job.added.kill_steps_of(None, ctx.outbox);
@@ -91,7 +91,7 @@ impl Exec {
         self.outbox.0.append(&mut self.idle_orders);
         self.send_batch(cx);
         // An instance that keeps its jobs does not wait for a disk that may be full. Its next start needs no deposit.
-        if !self.nodes.keeps_jobs && !self.jobs.values().all(|job| job.is_at_rest()) {
+        if !self.nodes.keeps_jobs && !self.jobs.values().all(|job| job.can_be_handed_over()) {
             return;
         }
         let jobs: Vec<_> = std::mem::take(&mut self.jobs).into_values().collect();

@@ -25,7 +25,7 @@ use super::barrier::ShellBarrier;
 use super::containment::CgroupNeeds;
 use super::context::{JobContext, ManagerLink};
 use super::durable::{self, Cause, Durable};
-use super::ending::{CutCheck, Termination};
+use super::ending::{ShutdownCheck, Termination};
 use super::lease::LostTasks;
 use super::news::Query;
 use super::pmi::PmiState;
@@ -80,7 +80,7 @@ pub(super) struct ExecJob {
     #[serde(skip)]
     pub shell_barrier: ShellBarrier,
     #[serde(skip)]
-    pub cut_check: CutCheck,
+    pub shutdown_check: ShutdownCheck,
     #[serde(skip)]
     timer: Option<(Timestamp, Timer)>,
 }
@@ -136,7 +136,7 @@ impl ExecJob {
             lost_tasks: LostTasks::default(),
             added: AddedSteps::default(),
             shell_barrier: ShellBarrier::default(),
-            cut_check: CutCheck::default(),
+            shutdown_check: ShutdownCheck::default(),
             timer: None,
         }
     }
@@ -347,7 +347,7 @@ impl ExecJob {
     }
 
     /// Whether it waits for no answer from the KVS, and so can be handed over.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn can_be_handed_over(&self) -> bool {
         !(matches!(self.stage, ExecStage::Reading) || self.record.is_writing || self.is_dirty())
     }
 
@@ -387,7 +387,7 @@ impl ExecJob {
     fn time_limit(&self, ctx: &JobContext) -> Option<Timestamp> {
         let is_running = self.ended_by.is_none() && matches!(self.stage, ExecStage::Running | ExecStage::Mock(..));
         // The check for a shutdown begins only when all tasks have ended.
-        let has_ended = self.cut_check != CutCheck::NotBegun;
+        let has_ended = self.shutdown_check != ShutdownCheck::NotBegun;
         if !is_running || has_ended || self.tasks.is_launch_waiting() || self.resume.may_have_ended(&self.tasks.active)
         {
             return None;
@@ -399,7 +399,7 @@ impl ExecJob {
     pub fn warning(&self, ctx: &JobContext) -> Option<(Timestamp, i32)> {
         let (signum, seconds) = self
             .tasks
-            .outline
+            .step_info
             .as_ref()?
             .warning
             .filter(|_| !self.tasks.was_warned)?;

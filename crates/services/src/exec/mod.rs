@@ -179,7 +179,7 @@ impl Exec {
                 self.nodes.arrive(rank, incarnation, attempts);
                 continue;
             }
-            self.welcome(cx);
+            self.resume_arrived_hosts(cx);
             if let StepEvent::Gone { ranks, is_starting } = &news {
                 self.on_ranks_gone(ranks, *is_starting, cx);
                 continue;
@@ -190,7 +190,7 @@ impl Exec {
                 }
             });
         }
-        self.welcome(cx);
+        self.resume_arrived_hosts(cx);
     }
 
     /// From now on responses wait for the next start request.
@@ -276,7 +276,7 @@ impl Service for Exec {
 
     fn flush(&mut self, cx: &mut Context<Self>) {
         if self.state == ServiceState::Flushing {
-            self.deposit_when_at_rest(cx)
+            self.save_jobs_when_idle(cx)
         } else {
             self.send_batch(cx)
         }

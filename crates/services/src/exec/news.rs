@@ -45,7 +45,8 @@ impl ExecJob {
             news if step.is_main() => self.on_main_news(news, ctx),
             news => {
                 if let StepEvent::Lost { ranks, .. } = &news {
-                    self.queries.excuse(ranks, |query| matches!(query, Query::Usage(..)));
+                    self.queries
+                        .stop_waiting_for(ranks, |query| matches!(query, Query::Usage(..)));
                 }
                 if let Some(usage) = self.added.on_news(step, news, ctx) {
                     self.durable.state.added_usage.get_or_insert_default().add(usage);
@@ -58,9 +59,10 @@ impl ExecJob {
     fn on_main_news(&mut self, news: StepEvent, ctx: &mut JobContext) {
         let step = self.step();
         match news {
-            StepEvent::Opened(outline) => self.on_opened(*outline, ctx),
+            StepEvent::Opened(step_info) => self.on_opened(*step_info, ctx),
             StepEvent::Reached(StepPhase::Started, contribution) => {
-                self.pmi.excuse(step, &self.tasks.ranks, &contribution.idle, ctx.outbox);
+                self.pmi
+                    .stop_waiting_for(step, &self.tasks.ranks, &contribution.idle, ctx.outbox);
                 self.tasks.on_started(&contribution, &mut self.record, ctx.wall_time());
                 if self.tasks.logged.start {
                     self.resume.launch = None;
@@ -130,13 +132,13 @@ impl ExecJob {
         match news {
             // Only the host that writes the file knows whether it has had this piece.
             StepEvent::Output(output) if self.output.is_shared_file(output.stream) => {
-                self.durable.hear(rank, number);
+                self.durable.mark_received(rank, number);
                 let write = Action::Once(Series::Output(rank), number, Box::new(Action::Write(output)));
                 ctx.outbox.send(self.step(), self.output.leader(), write);
             }
             // A request that was served before may still lack its answer.
             StepEvent::Name { local_id, request, .. } => {
-                let is_new = self.durable.hear(rank, number);
+                let is_new = self.durable.mark_received(rank, number);
                 let result = pmi::serve_name(&mut self.durable, &request, is_new);
                 let answer = Action::Once(
                     Series::Name(local_id),
@@ -146,24 +148,24 @@ impl ExecJob {
                 ctx.outbox.send(self.step(), Idset::single(rank.0), answer);
             }
             news => {
-                if self.durable.hear(rank, number) {
+                if self.durable.mark_received(rank, number) {
                     self.on_main_news(news, ctx);
                 }
             }
         }
     }
 
-    fn on_opened(&mut self, outline: StepInfo, ctx: &mut JobContext) {
-        if self.tasks.outline.is_some() {
+    fn on_opened(&mut self, step_info: StepInfo, ctx: &mut JobContext) {
+        if self.tasks.step_info.is_some() {
             return;
         }
-        self.output.open(&outline);
-        self.input.open(&outline);
-        if self.tasks.needs_init_event(&outline) {
-            self.stdio(ctx).2.begin(&outline);
+        self.output.open(&step_info);
+        self.input.open(&step_info);
+        if self.tasks.needs_init_event(&step_info) {
+            self.stdio(ctx).2.begin(&step_info);
         }
         self.tasks
-            .on_opened(outline, self.id.job, &mut self.record, ctx.wall_time());
+            .on_opened(step_info, self.id.job, &mut self.record, ctx.wall_time());
         for action in self.input.take_inherited(ctx.nodes.is_resumable) {
             self.ask(self.tasks.active.clone(), action, Query::Input(None), ctx);
         }
@@ -215,7 +217,7 @@ impl ExecJob {
     }
 
     pub(super) fn write_input(&mut self, piece: Stdin, writer: InputWriter, ctx: &mut JobContext) {
-        if self.tasks.outline.is_none() {
+        if self.tasks.step_info.is_none() {
             return self.input.hold_early(piece, writer);
         }
         let (input, _, mut logs) = self.stdio(ctx);
@@ -332,7 +334,7 @@ impl ExecJob {
         }
         self.resolve_queries(ctx);
         let is_over = self.tasks.active.is_empty() && self.output.file_writer().is_empty() && self.added.is_empty();
-        if is_over && !self.awaits_cut_check(ctx) {
+        if is_over && !self.awaits_shutdown_check(ctx) {
             self.close_after_lease(true, ctx);
         }
     }

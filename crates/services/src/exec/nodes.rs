@@ -121,7 +121,7 @@ impl NodeStates {
         self.hosts.insert(rank, incarnation);
     }
 
-    /// Notes a host that has said it is here. [`Exec::welcome`] must follow before any other notice is taken.
+    /// Notes a host that has said it is here. [`Exec::resume_arrived_hosts`] must follow before any other notice is taken.
     pub fn arrive(&mut self, rank: Rank, incarnation: Incarnation, attempts: Vec<AttemptId>) {
         self.add(rank, incarnation);
         self.arrivals.insert(rank.0);
@@ -191,7 +191,7 @@ impl Exec {
     }
 
     /// Goes on with the jobs of the hosts that have arrived.
-    pub(super) fn welcome(&mut self, cx: &mut Context<Self>) {
+    pub(super) fn resume_arrived_hosts(&mut self, cx: &mut Context<Self>) {
         let arrivals = mem::take(&mut self.nodes.arrivals);
         if arrivals.is_empty() {
             return;

@@ -63,7 +63,7 @@ impl PmiState {
     }
 
     /// Stops waiting for ranks that run no task.
-    pub fn excuse(&mut self, step: StepId, ranks: &Idset, idle: &Idset, outbox: &mut OrderOutbox) {
+    pub fn stop_waiting_for(&mut self, step: StepId, ranks: &Idset, idle: &Idset, outbox: &mut OrderOutbox) {
         self.idle.insert_all(idle);
         self.end_full_barriers(step, ranks, outbox);
     }
@@ -129,7 +129,7 @@ mod tests {
     fn a_barrier_takes_each_rank_once_and_ends_again_for_one_that_missed_its_end() {
         let (step, ranks) = (StepId::main(AttemptId::first(JobId(1))), Idset::below(3));
         let (mut pmi, mut outbox) = (PmiState::default(), OrderOutbox::default());
-        pmi.excuse(step, &ranks, &Idset::single(2), &mut outbox);
+        pmi.stop_waiting_for(step, &ranks, &Idset::single(2), &mut outbox);
         for (rank, data) in [(0, "a"), (0, "a"), (1, "b"), (1, "b")] {
             let contribution = Contribution {
                 barrier: 1,

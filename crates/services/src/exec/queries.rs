@@ -68,7 +68,7 @@ impl<P> Queries<P> {
     }
 
     /// Stops waiting for some ranks, in the queries that `applies` to.
-    pub fn excuse(&mut self, ranks: &Idset, applies: impl Fn(&P) -> bool) {
+    pub fn stop_waiting_for(&mut self, ranks: &Idset, applies: impl Fn(&P) -> bool) {
         for query in self.open.values_mut().filter(|query| applies(&query.purpose)) {
             for (_, waiting) in &mut query.waiting {
                 waiting.remove_all(ranks);
@@ -115,7 +115,7 @@ mod tests {
         queries.ask(vec![(step, Idset::below(3))], Action::Flush, "flush", &mut outbox);
         queries.on_answer(step, 1, Contribution::of(Rank(0)));
         queries.on_answer(StepId { number: 1, ..step }, 1, Contribution::of(Rank(1)));
-        queries.excuse(&Idset::single(2), |_| true);
+        queries.stop_waiting_for(&Idset::single(2), |_| true);
         assert!(queries.pop_complete().is_none());
 
         queries.repeat(&Idset::below(3), &mut outbox);

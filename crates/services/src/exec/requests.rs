@@ -22,7 +22,7 @@ use super::{Exec, durable, not_running};
 use crate::common::{check_job_access, unless_zero};
 
 /// The signals whose default action is not to end a process.
-const HARMLESS: [i32; 9] = [
+const NON_FATAL_SIGNALS: [i32; 9] = [
     0,
     libc::SIGCHLD,
     libc::SIGCONT,
@@ -48,7 +48,7 @@ pub(super) fn methods(methods: &mut Methods<Exec>) {
     methods.answer(
         Access::Anyone,
         |exec: &mut Exec, ExecKill { id, signum }, caller, cx| {
-            exec.for_caller(id, caller, cx, |job, ctx| job.take_signal(signum, ctx))
+            exec.for_caller(id, caller, cx, |job, ctx| job.on_signal(signum, ctx))
         },
     );
     methods.defer(Access::Owner, Exec::reshape);
@@ -66,14 +66,14 @@ pub(super) fn methods(methods: &mut Methods<Exec>) {
     );
     methods.defer(Access::Anyone, |exec: &mut Exec, input: Stdin, caller, cx| {
         exec.once_reattached(input.id, caller, cx, |job, caller, ctx| {
-            job.take_input(input, InputWriter::Plain(caller.clone()), ctx)
+            job.on_input(input, InputWriter::Plain(caller.clone()), ctx)
         })
     });
     methods.defer(
         Access::Anyone,
         |exec: &mut Exec, StdinOnce { writer, number, input }, caller, cx| {
             exec.once_reattached(input.id, caller, cx, move |job, caller, ctx| {
-                job.take_input(input, InputWriter::Numbered(caller.clone(), writer, number), ctx)
+                job.on_input(input, InputWriter::Numbered(caller.clone(), writer, number), ctx)
             })
         },
     );
@@ -212,7 +212,7 @@ impl Exec {
             eof: io.eof,
         };
         let writer = InputWriter::Classic(caller.clone());
-        let taken = self.for_caller(id, caller, cx, |job, ctx| job.take_input(input, writer, ctx));
+        let taken = self.for_caller(id, caller, cx, |job, ctx| job.on_input(input, writer, ctx));
         // To flux-core's commands, a shell that has ended is a service that has gone.
         taken.map_err(|error| {
             if error.errno == Errno::ENOENT {
@@ -285,18 +285,18 @@ impl ExecJob {
         }
     }
 
-    fn take_input(&mut self, piece: Stdin, writer: InputWriter, ctx: &mut JobContext) -> Result<(), Error> {
+    fn on_input(&mut self, piece: Stdin, writer: InputWriter, ctx: &mut JobContext) -> Result<(), Error> {
         self.require_tasks()?;
         self.write_input(piece, writer, ctx);
         Ok(())
     }
 
-    fn take_signal(&mut self, signum: i32, ctx: &mut JobContext) -> Result<Empty, Error> {
+    fn on_signal(&mut self, signum: i32, ctx: &mut JobContext) -> Result<Empty, Error> {
         if !(0..=libc::SIGRTMAX()).contains(&signum) {
             return Err(Error::invalid(format_args!("there is no signal {signum}")));
         }
         match self.stage {
-            ExecStage::Mock(..) if HARMLESS.contains(&signum) => {}
+            ExecStage::Mock(..) if NON_FATAL_SIGNALS.contains(&signum) => {}
             ExecStage::Mock(..) => self.stage = ExecStage::Mock(ctx.now(), WaitStatus(signum)),
             ExecStage::Reading | ExecStage::Waiting(_) | ExecStage::Opening(_) => self.early_signals.push(signum),
             _ => self.signal(signum, ctx),

@@ -107,7 +107,7 @@ impl Exec {
                     .jobs
                     .get(&id)
                     .map_or(OUTPUT_LOG.into(), |job| attempt_key(job.id.number, OUTPUT_LOG));
-                Screen {
+                OutputReader {
                     id,
                     path,
                     caller: caller.clone(),
@@ -162,7 +162,7 @@ fn send_exit(viewer: &Caller<Terminal>, message: &str, status: i32, cx: &mut Con
 }
 
 /// How far one viewer has read the job's output.
-struct Screen {
+struct OutputReader {
     id: JobId,
     path: String,
     caller: Caller<Terminal>,
@@ -171,7 +171,7 @@ struct Screen {
     line: Vec<u8>,
 }
 
-impl Screen {
+impl OutputReader {
     fn index(&self, exec: &Exec) -> Option<usize> {
         exec.viewers
             .0

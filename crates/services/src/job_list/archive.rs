@@ -150,7 +150,7 @@ impl Archive {
         let (mut held, mut stale) = (vec![false; sorted_ids.len()], Vec::new());
         self.counts.reset();
         for index in [&mut self.recent as &mut dyn JobIndex, &mut *self.disk] {
-            index.for_each_summary(&mut |id, queue, result| match sorted_ids.binary_search(&id) {
+            index.for_each_result(&mut |id, queue, result| match sorted_ids.binary_search(&id) {
                 Ok(place) => {
                     held[place] = true;
                     self.counts.adjust(queue, State::Inactive, Some(result), 1);

@@ -84,8 +84,8 @@ fn requeue_by_hand(
 
 pub(super) fn may_requeue(manager: &JobManager, job: &Job, cause: RequeueCause) -> bool {
     // Without a state directory there is no next start, in which the job could run.
-    let has_future = cause != RequeueCause::Shutdown || manager.shutdown.has_statedir();
-    has_future && job.may_requeue(cause, manager.settings.max_requeues)
+    let can_run_later = cause != RequeueCause::Shutdown || manager.shutdown.has_statedir();
+    can_run_later && job.may_requeue(cause, manager.settings.max_requeues)
 }
 
 /// The exception that is stopping a job's tasks so that it can run again.
@@ -179,7 +179,7 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
             // The release that follows this report must not free the node before it is drained.
             manager.exec.defer_reports(id);
             faults::on_launch_fault(manager, id, exception, fault, cx, move |manager, cx| {
-                super::exec::take_deferred_reports(manager, id, cx);
+                super::exec::handle_deferred_reports(manager, id, cx);
             });
         }
         (None, Some(cause)) => fail(manager, id, exception, cause, cx),

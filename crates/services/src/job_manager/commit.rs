@@ -280,7 +280,7 @@ fn on_committed(manager: &mut JobManager, batch: CommitBatch, cx: &mut Cx) {
     manager.journal.publish(&batch, cx);
     for change in &batch.changes {
         if let JournalChange::Event { id, event, .. } = change {
-            manager.follow_up(*id, &event.event, cx);
+            manager.on_event_committed(*id, &event.event, cx);
         }
     }
     for (id, _) in batch.requeued {

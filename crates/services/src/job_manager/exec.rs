@@ -92,7 +92,7 @@ impl ExecLink {
         self.is_paused = is_paused;
     }
 
-    /// Keeps a job's further reports until [`take_deferred_reports`].
+    /// Keeps a job's further reports until [`handle_deferred_reports`].
     pub fn defer_reports(&mut self, id: JobId) {
         self.deferred.entry(id).or_default();
     }
@@ -198,7 +198,7 @@ pub(super) fn methods(topics: &mut Topics) {
             // An outside service leaves the attempt out, which reads as the first.
             let is_stale = |launched: &LaunchedAttempt| attempt != launched.attempt.number;
             if attempt.is_first() || !manager.exec.launched.get(&id).is_some_and(is_stale) {
-                take_report(manager, id, progress, cx);
+                on_report(manager, id, progress, cx);
             }
         }
         Err(error) if manager.exec.link.is_some() => {
@@ -271,13 +271,13 @@ fn start(manager: &mut JobManager, attempt: AttemptId, jobspec: Result<Bytes, Er
 }
 
 /// Ends [`ExecLink::defer_reports`].
-pub(super) fn take_deferred_reports(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
+pub(super) fn handle_deferred_reports(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     for progress in manager.exec.deferred.remove(&id).unwrap_or_default() {
-        take_report(manager, id, progress, cx);
+        on_report(manager, id, progress, cx);
     }
 }
 
-fn take_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: &mut Cx) {
+fn on_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: &mut Cx) {
     if let Some(reports) = manager.exec.deferred.get_mut(&id) {
         return reports.push(progress);
     }
@@ -306,11 +306,11 @@ fn take_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: 
         ),
         ExecProgress::Finish(_) if attempt.has_ended() => {}
         ExecProgress::Finish(finished) => attempts::on_finish(manager, attempt_id, finished, cx),
-        ExecProgress::Release { ranks, last } => take_release(manager, id, &ranks, last, cx),
+        ExecProgress::Release { ranks, last } => on_release(manager, id, &ranks, last, cx),
     }
 }
 
-fn take_release(manager: &mut JobManager, id: JobId, ranks: &str, is_final: bool, cx: &mut Cx) {
+fn on_release(manager: &mut JobManager, id: JobId, ranks: &str, is_final: bool, cx: &mut Cx) {
     let ranks = match ranks.parse() {
         Ok(ranks) => Released::Ranks(Arc::new(ranks)),
         Err(_) if ranks == "all" || is_final => Released::All,

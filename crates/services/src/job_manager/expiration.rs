@@ -87,7 +87,7 @@ fn move_instance_end(manager: &mut JobManager, former: Option<Timestamp>, end: O
         );
         let new = if present == or_never(former) { own } else { present }.min(or_never(end));
         if new != present {
-            impose(
+            set_and_tell_scheduler(
                 manager,
                 id,
                 if new == Timestamp::MAX { Timestamp::ZERO } else { new },
@@ -101,13 +101,13 @@ fn move_instance_end(manager: &mut JobManager, former: Option<Timestamp>, end: O
 pub(super) fn follow_clock_step(manager: &mut JobManager, step: ClockStep, cx: &mut Cx) {
     for id in manager.jobs.select(|job| job.state() == State::Run) {
         if let Some(expiration) = manager.jobs[id].resources().and_then(|resources| resources.expiration) {
-            impose(manager, id, step.apply(expiration), cx);
+            set_and_tell_scheduler(manager, id, step.apply(expiration), cx);
         }
     }
 }
 
 /// Makes a change that the scheduler is told of, but has no say in.
-fn impose(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx: &mut Cx) {
+fn set_and_tell_scheduler(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx: &mut Cx) {
     let request = sched::SchedExpiration {
         id: manager.scheduler.name_of(&manager.jobs[id]),
         expiration,

@@ -130,7 +130,7 @@ fn ask_for_nodes(manager: &mut JobManager, growth: Growth, cx: &mut Cx) {
             }
             other => other,
         };
-        match grown.and_then(|grown| take_nodes(manager, growth.attempt, &grown.added, cx)) {
+        match grown.and_then(|grown| add_granted_nodes(manager, growth.attempt, &grown.added, cx)) {
             Ok((resources, ranks)) => manager.commits.after_commit(move |manager, cx| {
                 resize::tell_exec(manager, growth.attempt.job, resources, growth.caller, cx, |_, _| {
                     Resized { ranks }
@@ -142,7 +142,7 @@ fn ask_for_nodes(manager: &mut JobManager, growth: Growth, cx: &mut Cx) {
 }
 
 /// Gives an attempt the nodes that the scheduler has added, or hands them straight back.
-fn take_nodes(
+fn add_granted_nodes(
     manager: &mut JobManager,
     attempt: AttemptId,
     added: &ResourceSet,

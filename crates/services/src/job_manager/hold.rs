@@ -106,7 +106,7 @@ pub(super) fn check_invariants(manager: &JobManager) -> Result<(), String> {
             && !manager.scheduler.has_request(job.id())
             && !manager.retry_timers.0.contains(&job.id())
             && manager.hold_reason(job, Timestamp::MAX).is_none()
-            && !manager.agenda.contains(&job.id())
+            && !manager.to_advance.contains(&job.id())
     };
     match manager.jobs.iter().find(is_forgotten) {
         Some(job) => Err(format!(

@@ -20,7 +20,7 @@ use super::commit::CommitBatch;
 use super::{Cx, JobManager, Topics, stored};
 
 /// How many jobs of the past are read at a time.
-const PAST_SLICE: usize = 256;
+const BACKLOG_SLICE: usize = 256;
 
 /// One live event in flux-core's form, and its place in the eventlog if it has one.
 type Live = (Option<u32>, JobEvents);
@@ -29,7 +29,7 @@ struct Consumer {
     caller: Caller<EventsJournal>,
     filter: EventsJournal,
     /// While the past is being sent: the jobs that are left, last first, and the events since.
-    past: Option<(Vec<JobId>, Vec<Live>)>,
+    backlog: Option<(Vec<JobId>, Vec<Live>)>,
     /// How many events of each job the past had.
     sent: FxHashMap<JobId, u32>,
 }
@@ -47,7 +47,7 @@ impl Consumer {
     }
 
     fn send_live(&mut self, (index, message): Live, cx: &mut Cx) {
-        match &mut self.past {
+        match &mut self.backlog {
             Some((_, meanwhile)) => meanwhile.push((index, message)),
             None if index.is_some_and(|index| self.sent.get(&message.id).is_some_and(|sent| index < *sent)) => {}
             None => {
@@ -187,25 +187,25 @@ fn consume(
     let mut ids = if filter.full { manager.history.ids() } else { Vec::new() };
     ids.extend(manager.jobs.select(|job| job.is_recorded()));
     ids.reverse();
-    let past = Some((ids, Vec::new()));
+    let backlog = Some((ids, Vec::new()));
     let consumer = Consumer {
         caller: caller.clone(),
         filter,
-        past,
+        backlog,
         sent: FxHashMap::default(),
     };
     manager.journal.consumers.insert(caller.key().clone(), consumer);
-    send_past(manager, caller.key().clone(), cx);
+    send_backlog(manager, caller.key().clone(), cx);
     Ok(())
 }
 
 /// Sends the next jobs of the past, or ends it.
-fn send_past(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
+fn send_backlog(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
     let Some(consumer) = manager.journal.consumers.get_mut(&key) else {
         return;
     };
-    let Some((left, _)) = &mut consumer.past else { return };
-    let ids: Vec<_> = left.drain(left.len().saturating_sub(PAST_SLICE)..).rev().collect();
+    let Some((left, _)) = &mut consumer.backlog else { return };
+    let ids: Vec<_> = left.drain(left.len().saturating_sub(BACKLOG_SLICE)..).rev().collect();
     if ids.is_empty() {
         let reply = JobEvents {
             id: JobId::ANY,
@@ -214,7 +214,7 @@ fn send_past(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
             resources: None,
         };
         cx.reply(&consumer.caller, reply);
-        let (_, meanwhile) = consumer.past.take().unwrap_or_default();
+        let (_, meanwhile) = consumer.backlog.take().unwrap_or_default();
         for live in meanwhile {
             consumer.send_live(live, cx);
         }
@@ -242,6 +242,6 @@ fn send_past(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
             };
             consumer.send(reply, cx);
         }
-        cx.when_drained(&consumer.caller, |manager, cx| send_past(manager, key, cx));
+        cx.when_drained(&consumer.caller, |manager, cx| send_backlog(manager, key, cx));
     });
 }

@@ -2,7 +2,7 @@
 //! The life of a job: how it enters and leaves the table, how it gets events, and the step that each state takes next.
 //!
 //! [`JobManager::post`] changes a job's record and tells the parts. [`JobManager::advance`] then does whatever the new
-//! state calls for, and is safe to repeat. [`JobManager::follow_up`] does the things that must wait for the commit.
+//! state calls for, and is safe to repeat. [`JobManager::on_event_committed`] does the things that must wait for the commit.
 //! A job that another job's event has set free goes on the agenda, so a chain of any length needs no stack.
 
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::jobs::{Job, JobChange};
 use super::{Cx, JobManager, attempts, depend, queue_hosts, shutdown};
 
 /// How many jobs of the agenda one wake-up advances, so that a long chain does not delay other requests.
-const AGENDA_SLICE: usize = 2048;
+const ADVANCES_PER_FLUSH: usize = 2048;
 
 /// A step that a part asks for in `on_transition`, where it can't post events itself.
 pub(super) enum Action {
@@ -187,16 +187,16 @@ impl JobManager {
         self.post(id, Event::Clean, cx);
     }
 
-    pub(super) fn work_through_agenda(&mut self, cx: &mut Cx) {
-        for _ in 0..AGENDA_SLICE {
-            let Some(id) = self.agenda.pop_front() else { return };
+    pub(super) fn advance_queued_jobs(&mut self, cx: &mut Cx) {
+        for _ in 0..ADVANCES_PER_FLUSH {
+            let Some(id) = self.to_advance.pop_front() else { return };
             self.advance(id, cx);
         }
         cx.wake();
     }
 
     /// Takes the steps that had to wait for the commit of an event.
-    pub(super) fn follow_up(&mut self, id: JobId, event: &Event, cx: &mut Cx) {
+    pub(super) fn on_event_committed(&mut self, id: JobId, event: &Event, cx: &mut Cx) {
         match event {
             Event::Submit { .. } => self.enter_queue(id, cx),
             Event::Alloc { .. } | Event::PrologFinish(..) => {

@@ -27,7 +27,7 @@ const EVENT_BYTES: u64 = 128;
 const MAX_ADDED: u64 = 1 << 20;
 
 /// A request up to this size may end jobs whatever the guest has used.
-const BRIEF_BYTES: u64 = 1 << 10;
+const SMALL_REQUEST_BYTES: u64 = 1 << 10;
 
 /// The sums over the active jobs of one user.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -153,8 +153,8 @@ impl UserLimits {
     /// a guest at the limit can still cancel jobs.
     pub fn charge_fatal<R: Rpc>(&mut self, ids: &[JobId], caller: &Caller<R>, jobs: &Jobs) -> Result<(), Error> {
         let is_ending = |job: &Job| job.fatal_exception().is_some();
-        let is_brief = guest_bytes(caller).is_some_and(|bytes| bytes <= BRIEF_BYTES);
-        if is_brief && !ids.iter().all(|&id| jobs.get(id).is_none_or(is_ending)) {
+        let is_small = guest_bytes(caller).is_some_and(|bytes| bytes <= SMALL_REQUEST_BYTES);
+        if is_small && !ids.iter().all(|&id| jobs.get(id).is_none_or(is_ending)) {
             return Ok(());
         }
         self.charge(ids, caller)

@@ -95,7 +95,7 @@ struct JobManager {
     settings: ManagerSettings,
     jobs: jobs::Jobs,
     /// Jobs that may be able to go on, and that are yet to be advanced.
-    agenda: VecDeque<JobId>,
+    to_advance: VecDeque<JobId>,
     /// It exists until the jobs of the last job manager have been read.
     restart: Option<restart::Restart>,
     shutdown: shutdown::ShutdownState,
@@ -134,7 +134,7 @@ impl JobManager {
             owner: setup.owner,
             is_nested: setup.enclosing_job.is_some(),
             jobs: Default::default(),
-            agenda: VecDeque::new(),
+            to_advance: VecDeque::new(),
             restart: Some(restart::Restart::new(setup)),
             shutdown: shutdown::ShutdownState::new(setup),
             limits: limits::UserLimits::new(setup.owner, &settings),
@@ -184,7 +184,7 @@ impl JobManager {
 
     /// Whether no job runs, and none is about to.
     fn is_idle(&self) -> bool {
-        self.jobs.running() == 0 && self.scheduler.unanswered() == 0 && self.agenda.is_empty()
+        self.jobs.running() == 0 && self.scheduler.unanswered() == 0 && self.to_advance.is_empty()
     }
 }
 
@@ -232,7 +232,7 @@ impl Service for JobManager {
         if self.restart.is_some() {
             return;
         }
-        self.work_through_agenda(cx);
+        self.advance_queued_jobs(cx);
         self.plugins.ask_for_priorities(cx);
         scheduler::flush(self, cx);
         self.exec.flush(cx);

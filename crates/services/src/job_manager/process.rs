@@ -63,7 +63,7 @@ impl Process {
             signature: None,
         };
         let tag = cx.to(rank).stream(exec, move |manager, progress, cx| {
-            take_progress(&owner, manager, progress, cx)
+            on_progress(&owner, manager, progress, cx)
         });
         Process {
             rank,
@@ -105,7 +105,7 @@ impl Process {
     }
 
     /// Takes a line of its standard error, and tells whether that belongs in the log.
-    fn take_error_line(&mut self, line: &str) -> bool {
+    fn on_error_line(&mut self, line: &str) -> bool {
         // The script before it may have left its last line open.
         if let Some((before, path)) = line.split_once(SCRIPT_BEGINS) {
             self.script = Some(path.chars().take(LONGEST_QUOTE).collect());
@@ -141,7 +141,7 @@ impl Process {
     }
 }
 
-fn take_progress(
+fn on_progress(
     owner: &impl ProcessOwner,
     manager: &mut JobManager,
     progress: Result<RexecProgress, Error>,
@@ -154,7 +154,7 @@ fn take_progress(
             let output = String::from_utf8_lossy(&bytes);
             for line in output.lines().map(str::trim_end).filter(|line| !line.is_empty()) {
                 let is_logged = match &mut process {
-                    Some(process) if io.stream == "stderr" => process.take_error_line(line),
+                    Some(process) if io.stream == "stderr" => process.on_error_line(line),
                     _ => true,
                 };
                 if is_logged {

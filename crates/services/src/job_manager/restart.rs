@@ -86,14 +86,14 @@ pub(super) fn begin(cx: &mut Cx) {
         {
             restart.restored_from = Some(DumpSource::named(source));
         }
-        match optional(values[0].clone()).and_then(|checkpoint| take_checkpoint(manager, checkpoint)) {
+        match optional(values[0].clone()).and_then(|checkpoint| restore_checkpoint(manager, checkpoint)) {
             Ok(()) => read_ledger(0, Vec::new(), cx),
             Err(error) => cx.fail(error.context("cannot read the job manager's state")),
         }
     });
 }
 
-fn take_checkpoint(manager: &mut JobManager, text: Option<Bytes>) -> Result<(), Error> {
+fn restore_checkpoint(manager: &mut JobManager, text: Option<Bytes>) -> Result<(), Error> {
     let Some(text) = text else { return Ok(()) };
     let checkpoint: ManagerCheckpoint = stored::from_json(&text).map_err(|error| error.context(CHECKPOINT_KEY))?;
     manager.jobs.reserve_id(checkpoint.max_jobid);
@@ -121,7 +121,7 @@ fn read_ledger(offset: u64, mut unread: Vec<u8>, cx: &mut Cx) {
             unread.extend_from_slice(&bytes);
             let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| earlier + newline + 1);
             let whole = if end < size { whole } else { unread.len() };
-            match take_ledger_rows(manager, &unread[..whole]) {
+            match apply_ledger_rows(manager, &unread[..whole]) {
                 Ok(()) if end < size => read_ledger(end, unread.split_off(whole), cx),
                 Ok(()) => read_records(manager, cx),
                 Err(error) => rebuild_ledger(manager, error, cx),
@@ -130,7 +130,7 @@ fn read_ledger(offset: u64, mut unread: Vec<u8>, cx: &mut Cx) {
     );
 }
 
-fn take_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error> {
+fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error> {
     let JobManager {
         restart,
         jobs,

@@ -52,7 +52,7 @@ pub(super) fn methods(topics: &mut Topics) {
             };
             commit::after_write_retry(manager, cx, |manager, cx| {
                 manager.intake.waiting.push_back(batch);
-                take_waiting(manager, cx);
+                admit_waiting(manager, cx);
             });
             Ok(())
         },
@@ -60,7 +60,7 @@ pub(super) fn methods(topics: &mut Topics) {
 }
 
 /// Takes batches until one must wait. They all wait while a plug-in is starting.
-pub(super) fn take_waiting(manager: &mut JobManager, cx: &mut Cx) {
+pub(super) fn admit_waiting(manager: &mut JobManager, cx: &mut Cx) {
     while !manager.intake.is_busy
         && let ready @ (Ok(true) | Err(_)) = manager.plugins.are_ready()
         && let Some(batch) = manager.intake.waiting.pop_front()
@@ -89,7 +89,7 @@ fn validate(manager: &mut JobManager, batch: IncomingBatch, cx: &mut Cx) {
             Err(error) => cx.reject(&batch.caller, error),
         }
         manager.intake.is_busy = false;
-        cx.soon(take_waiting);
+        cx.soon(admit_waiting);
     };
     match manager.plugins.check_ready().and(candidates) {
         Ok(candidates) => {

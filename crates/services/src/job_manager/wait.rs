@@ -85,7 +85,7 @@ impl Waiters {
                 cx.reject(&stream.caller, jobs::unknown(id));
             }
         }
-        self.dismiss_surplus(cx);
+        self.reject_extra_waiters(cx);
     }
 
     pub fn take_reaped(&mut self) -> impl Iterator<Item = JobId> {
@@ -128,7 +128,7 @@ impl Waiters {
     }
 
     /// Fails the latest callers that wait for any job, if there are not enough jobs left for all of them.
-    fn dismiss_surplus(&mut self, cx: &mut Cx) {
+    fn reject_extra_waiters(&mut self, cx: &mut Cx) {
         let unclaimed = (self.waitable - self.for_one.len()).min(self.for_any.len());
         let none_left = || Error::new(Errno::ECHILD, "there are no more waitable jobs");
         for caller in self.for_any.drain(unclaimed..) {
@@ -154,7 +154,7 @@ impl Waiters {
             Some(_) if self.for_one.contains_key(&id) => return refusal("is already being waited for"),
             Some(_) => _ = self.for_one.insert(id, caller.clone()),
         }
-        self.dismiss_surplus(cx);
+        self.reject_extra_waiters(cx);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use ferroflux_format::JobId;
 use ferroflux_wire::proto::job_list::JobInfo;
 use rustc_hash::FxHashMap;
 
-use super::{IndexError, IndexPosition, IndexQuery, JobIndex, SummaryVisitor, result_of};
+use super::{IndexError, IndexPosition, IndexQuery, JobIndex, ResultVisitor, result_of};
 
 /// A [`JobIndex`] that never fails.
 #[derive(Debug, Default)]
@@ -71,7 +71,7 @@ impl JobIndex for MemoryIndex {
         Ok(admitted.take(query.limit).cloned().collect())
     }
 
-    fn for_each_summary(&mut self, visitor: SummaryVisitor<'_>) -> Result<(), IndexError> {
+    fn for_each_result(&mut self, visitor: ResultVisitor<'_>) -> Result<(), IndexError> {
         for job in self.iter() {
             visitor(job.id, job.queue.as_deref(), result_of(job));
         }

@@ -65,7 +65,7 @@ pub struct IndexQuery {
 }
 
 /// Takes the id, queue and result of a job.
-pub type SummaryVisitor<'a> = &'a mut dyn FnMut(JobId, Option<&str>, JobResult);
+pub type ResultVisitor<'a> = &'a mut dyn FnMut(JobId, Option<&str>, JobResult);
 
 /// A set of inactive jobs. A change that fails changes nothing.
 pub trait JobIndex {
@@ -85,7 +85,7 @@ pub trait JobIndex {
     fn latest(&mut self, query: &IndexQuery) -> Result<Vec<JobInfo>, IndexError>;
 
     /// Shows every job to `visitor`, in no particular order.
-    fn for_each_summary(&mut self, visitor: SummaryVisitor<'_>) -> Result<(), IndexError>;
+    fn for_each_result(&mut self, visitor: ResultVisitor<'_>) -> Result<(), IndexError>;
 }
 
 fn result_of(job: &JobInfo) -> JobResult {

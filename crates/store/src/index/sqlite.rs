@@ -13,7 +13,7 @@ use ferroflux_job::JobResult;
 use ferroflux_wire::proto::job_list::JobInfo;
 use rusqlite::{Connection, ErrorCode, Row, params};
 
-use super::{IndexError, IndexPosition, IndexQuery, JobIndex, SummaryVisitor, result_of};
+use super::{IndexError, IndexPosition, IndexQuery, JobIndex, ResultVisitor, result_of};
 
 /// Raised with any change to the schema.
 const SCHEMA_VERSION: u32 = 1;
@@ -173,7 +173,7 @@ impl JobIndex for SqliteIndex {
         select.query_and_then(parameters, read_job)?.collect()
     }
 
-    fn for_each_summary(&mut self, visitor: SummaryVisitor<'_>) -> Result<(), IndexError> {
+    fn for_each_result(&mut self, visitor: ResultVisitor<'_>) -> Result<(), IndexError> {
         let Some(connection) = self.existing()? else {
             return Ok(());
         };

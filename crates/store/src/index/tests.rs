@@ -21,7 +21,7 @@ fn job(id: u64, ended: u64, user: u32, result: JobResult) -> JobInfo {
 
 fn surveyed(index: &mut dyn JobIndex) -> Result<Vec<(JobId, JobResult)>, IndexError> {
     let mut jobs = Vec::new();
-    index.for_each_summary(&mut |id, _, result| jobs.push((id, result)))?;
+    index.for_each_result(&mut |id, _, result| jobs.push((id, result)))?;
     jobs.sort();
     Ok(jobs)
 }

@@ -145,12 +145,12 @@ impl JobInput {
         logs.durable.state.counts.writers.extend(&self.inherited.writers);
     }
 
-    pub fn open(&mut self, outline: &StepInfo) {
-        self.is_accepted = outline.input_path.is_none() && is_built_in(outline);
-        self.task_count = outline.task_count;
-        self.limit = outline.input_limit;
+    pub fn open(&mut self, step_info: &StepInfo) {
+        self.is_accepted = step_info.input_path.is_none() && is_built_in(step_info);
+        self.task_count = step_info.task_count;
+        self.limit = step_info.input_limit;
         // The keys that a user typed at a terminal were meant for the attempt that they saw.
-        if !self.is_accepted || outline.interactive {
+        if !self.is_accepted || step_info.interactive {
             self.inherited.pieces.clear();
         }
     }

@@ -59,9 +59,9 @@ impl<T: Serialize> Serialize for ForEach<'_, T> {
 
 impl Logs<'_> {
     /// Writes the events that come before any data.
-    pub fn begin(&mut self, outline: &StepInfo) {
-        self.begin_output(outline.task_count);
-        if let Some(path) = &outline.input_path {
+    pub fn begin(&mut self, step_info: &StepInfo) {
+        self.begin_output(step_info.task_count);
+        if let Some(path) = &step_info.input_path {
             self.redirect_input(Some(path));
         }
     }

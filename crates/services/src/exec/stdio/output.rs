@@ -47,11 +47,11 @@ impl OutputState {
         self.ranks = ranks.clone();
     }
 
-    pub fn open(&mut self, outline: &StepInfo) {
-        self.sinks = Some(outline.sinks);
-        self.task_count = outline.task_count;
-        self.limit = outline.output_limit.unwrap_or(u64::MAX);
-        if outline.sinks.contains(&Sink::SharedFile) {
+    pub fn open(&mut self, step_info: &StepInfo) {
+        self.sinks = Some(step_info.sinks);
+        self.task_count = step_info.task_count;
+        self.limit = step_info.output_limit.unwrap_or(u64::MAX);
+        if step_info.sinks.contains(&Sink::SharedFile) {
             self.shared_files = SharedFileWriter::Open;
         }
     }

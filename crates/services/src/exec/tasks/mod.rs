@@ -29,7 +29,7 @@ pub(super) struct Tasks {
     pub active: Idset,
     /// The ranks that the job holds because it has grown. It may have been launched on one, and shrunk since.
     pub grown: Idset,
-    pub outline: Option<StepInfo>,
+    pub step_info: Option<StepInfo>,
     /// The tasks of the ranks that have finished.
     pub finished: Vec<StartedTask>,
     /// Whether the tasks have had the signal of `--signal`.
@@ -118,8 +118,8 @@ struct ShellExit {
 }
 
 /// Whether the built-in shell runs the tasks. With another job shell, that shell is the only task of each node.
-pub(super) fn is_built_in(outline: &StepInfo) -> bool {
-    !outline.sinks.contains(&Sink::ExecLog)
+pub(super) fn is_built_in(step_info: &StepInfo) -> bool {
+    !step_info.sinks.contains(&Sink::ExecLog)
 }
 
 /// Adds up the uses that were measured, if there are any.
@@ -145,17 +145,17 @@ impl Tasks {
     }
 
     fn has_built_in_shell(&self) -> bool {
-        self.outline.as_ref().is_none_or(is_built_in)
+        self.step_info.as_ref().is_none_or(is_built_in)
     }
 
-    pub fn needs_init_event(&self, outline: &StepInfo) -> bool {
-        is_built_in(outline) && !self.logged.init
+    pub fn needs_init_event(&self, step_info: &StepInfo) -> bool {
+        is_built_in(step_info) && !self.logged.init
     }
 
-    pub fn on_opened(&mut self, outline: StepInfo, job: JobId, record: &mut PendingRecord, wall_time: Timestamp) {
-        if self.needs_init_event(&outline) {
+    pub fn on_opened(&mut self, step_info: StepInfo, job: JobId, record: &mut PendingRecord, wall_time: Timestamp) {
+        if self.needs_init_event(&step_info) {
             self.logged.init = true;
-            let pty = outline.interactive.then_some(super::terminal::METHOD);
+            let pty = step_info.interactive.then_some(super::terminal::METHOD);
             let (service, leader_rank) = (shell_service(job), Rank::LEADER);
             let init = ShellInit {
                 service,
@@ -166,7 +166,7 @@ impl Tasks {
             };
             record.event(wall_time, "shell.init", &init);
         }
-        self.outline = Some(outline);
+        self.step_info = Some(step_info);
     }
 
     pub fn on_started(&mut self, contribution: &Contribution, record: &mut PendingRecord, wall_time: Timestamp) {
@@ -175,11 +175,11 @@ impl Tasks {
         if !self.active.is_subset(&self.launched) || mem::replace(&mut self.logged.start, true) {
             return;
         }
-        let outline = self
-            .outline
+        let step_info = self
+            .step_info
             .as_ref()
-            .filter(|outline| is_built_in(outline) && self.failure.is_none());
-        if let Some(map) = outline.and_then(|outline| serde_json::from_str(&outline.taskmap).ok()) {
+            .filter(|step_info| is_built_in(step_info) && self.failure.is_none());
+        if let Some(map) = step_info.and_then(|step_info| serde_json::from_str(&step_info.taskmap).ok()) {
             let context = ShellStart {
                 taskmap: WrappedMap { version: 1, map },
             };
@@ -231,11 +231,11 @@ impl Tasks {
         now: Timestamp,
         wall_time: Timestamp,
     ) -> Option<Exception> {
-        let (status, outline) = (task.status?, self.outline.as_ref()?);
+        let (status, step_info) = (task.status?, self.step_info.as_ref()?);
         if !held.ranks().contains(task.broker.0) {
             return None;
         }
-        if is_built_in(outline) && !mem::replace(&mut self.logged.task_exit, true) {
+        if is_built_in(step_info) && !mem::replace(&mut self.logged.task_exit, true) {
             let (signaled, exitcode) = (status.signal().unwrap_or(0), status.exit_code());
             let StartedTask { rank, pid, .. } = task;
             let exit = TaskExit {
@@ -250,10 +250,10 @@ impl Tasks {
             record.event(wall_time, "shell.task-exit", &exit);
         }
         self.exit_timeout.on_exit(task, now);
-        if !outline.exit_on_error || outline.task_count <= 1 || status == WaitStatus::SUCCESS {
+        if !step_info.exit_on_error || step_info.task_count <= 1 || status == WaitStatus::SUCCESS {
             return None;
         }
-        let why = if is_built_in(outline) {
+        let why = if is_built_in(step_info) {
             ", and exit-on-error is set"
         } else {
             ""
@@ -336,11 +336,11 @@ impl Tasks {
 
     /// When the `exit-timeout` ends, if it runs.
     pub fn exit_deadline(&self) -> Option<Timestamp> {
-        let outline = self
-            .outline
+        let step_info = self
+            .step_info
             .as_ref()
-            .filter(|outline| outline.task_count > 1 && !self.active.is_empty())?;
-        Some(self.exit_timeout.trigger()?.since + duration::saturating(outline.exit_timeout?))
+            .filter(|step_info| step_info.task_count > 1 && !self.active.is_empty())?;
+        Some(self.exit_timeout.trigger()?.since + duration::saturating(step_info.exit_timeout?))
     }
 
     /// The exception at that time. It has the status of the task that started the timeout, not of those that are killed.

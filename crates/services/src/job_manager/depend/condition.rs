@@ -49,7 +49,7 @@ impl AwaitedStep {
 
     /// Whether a job has taken the step, given how far it came and, if it is inactive, its outcome. The error says why
     /// it never will. As with `||` in a shell, a job that never ran has not failed.
-    pub fn judge(self, reach: FurthestStage, outcome: Option<&Outcome>) -> Result<bool, &'static str> {
+    pub fn evaluate(self, reach: FurthestStage, outcome: Option<&Outcome>) -> Result<bool, &'static str> {
         match (self, outcome) {
             (AwaitedStep::Start, _) if reach == FurthestStage::Started => Ok(true),
             (_, None) => Ok(false),
@@ -287,7 +287,7 @@ mod tests {
         };
         let verdicts = |reach, outcome: Option<Outcome>| {
             let symbol = |verdict: Result<bool, _>| verdict.map_or('x', |met| if met { 'y' } else { '.' });
-            String::from_iter(AwaitedStep::NAMES.map(|(trigger, _)| symbol(trigger.judge(reach, outcome.as_ref()))))
+            String::from_iter(AwaitedStep::NAMES.map(|(trigger, _)| symbol(trigger.evaluate(reach, outcome.as_ref()))))
         };
         assert_eq!(verdicts(FurthestStage::Allocated, None), ".....");
         assert_eq!(verdicts(FurthestStage::Started, None), "y....");

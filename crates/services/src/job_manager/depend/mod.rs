@@ -143,7 +143,7 @@ impl Dependencies {
     /// Reviews the jobs that wait for one that has started or ended.
     fn review_dependents(&mut self, target: &Job, actions: &mut Actions) {
         for dependent in self.dependents.remove(&target.id()).unwrap_or_default() {
-            let verdict = judge_active(dependent.trigger, target);
+            let verdict = evaluate_active(dependent.trigger, target);
             self.settle_or_wait(target.id(), dependent, verdict, actions);
         }
     }
@@ -230,7 +230,7 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
         match *condition {
             Condition::After(trigger, target) => {
                 user_of(target)?;
-                judge(manager, trigger, target)?;
+                evaluate(manager, trigger, target)?;
             }
             Condition::Singleton if !job.summary.named => return Err(Error::invalid("singleton needs a --job-name")),
             _ => {}
@@ -240,27 +240,27 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
 }
 
 /// Whether `target` has taken the step that `trigger` names. The error is that it never will.
-fn judge(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result<bool, Error> {
+fn evaluate(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result<bool, Error> {
     match (manager.jobs.get(target), manager.history.get(target)) {
-        (Some(job), _) => judge_active(trigger, job),
-        (_, Some(end)) => judge_by(trigger, target, end.reach, Some(&end.outcome)),
+        (Some(job), _) => evaluate_active(trigger, job),
+        (_, Some(end)) => evaluate_stage(trigger, target, end.reach, Some(&end.outcome)),
         _ => Err(jobs::unknown(target)),
     }
 }
 
-fn judge_active(trigger: AwaitedStep, target: &Job) -> Result<bool, Error> {
+fn evaluate_active(trigger: AwaitedStep, target: &Job) -> Result<bool, Error> {
     let outcome = (target.state() == State::Inactive).then(|| target.outcome());
-    judge_by(trigger, target.id(), FurthestStage::of(target), outcome.as_ref())
+    evaluate_stage(trigger, target.id(), FurthestStage::of(target), outcome.as_ref())
 }
 
-fn judge_by(
+fn evaluate_stage(
     trigger: AwaitedStep,
     target: JobId,
     reach: FurthestStage,
     outcome: Option<&Outcome>,
 ) -> Result<bool, Error> {
     trigger
-        .judge(reach, outcome)
+        .evaluate(reach, outcome)
         .map_err(|cause| Error::invalid(format_args!("job {target} {cause}")))
 }
 
@@ -272,7 +272,7 @@ pub(super) fn begin_waits(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     for description in job.dependencies().into_iter().cloned() {
         match Condition::parse(&description) {
             Some(Condition::After(trigger, target)) => {
-                let is_met = judge(manager, trigger, target);
+                let is_met = evaluate(manager, trigger, target);
                 let dependent = Dependent {
                     id,
                     trigger,
@@ -348,5 +348,5 @@ pub(super) fn end_wait(
         }
     };
     manager.post(id, event, cx);
-    manager.agenda.push_back(id);
+    manager.to_advance.push_back(id);
 }

@@ -183,7 +183,7 @@ pub fn on_rank_done(manager: &mut JobManager, attempt: AttemptId, rank: Rank, cx
     };
     held.done.insert(rank.0);
     // The job's next attempt may be waiting for this.
-    manager.agenda.push_back(attempt.job);
+    manager.to_advance.push_back(attempt.job);
     if held.done == held.ranks || held.release == EarlyRelease::AtOnce {
         release_done(manager, attempt, cx);
     } else if let (EarlyRelease::NotYet, Some(delay)) = (&held.release, manager.hooks.settings.release_after) {

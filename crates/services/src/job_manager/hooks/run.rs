@@ -47,7 +47,7 @@ impl ProcessOwner for HookId {
             end_process(manager, *self, Some(exit), cx);
         } else if self.kind == HookKind::Housekeeping {
             // The job's next attempt no longer waits for this node.
-            manager.agenda.push_back(self.attempt.job);
+            manager.to_advance.push_back(self.attempt.job);
         }
     }
 }

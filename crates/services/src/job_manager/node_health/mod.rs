@@ -76,7 +76,7 @@ pub(super) struct NodeHealth {
     owner: UserId,
     is_enabled: bool,
     /// The guest who last accused each node, and when.
-    accusations: BTreeMap<Rank, (UserId, Timestamp)>,
+    guest_evidence: BTreeMap<Rank, (UserId, Timestamp)>,
     /// When each node was last drained from here.
     drained: BTreeMap<Rank, Timestamp>,
     quick_failures: QuickFailures,
@@ -96,7 +96,7 @@ impl NodeHealth {
         NodeHealth {
             owner,
             is_enabled: true,
-            accusations: BTreeMap::new(),
+            guest_evidence: BTreeMap::new(),
             drained: BTreeMap::new(),
             quick_failures: QuickFailures::default(),
             has_timer: false,
@@ -163,7 +163,7 @@ impl NodeHealth {
             let mut guilty = Idset::new();
             for rank in fault.ranks.difference(ranks).ranks() {
                 // A node that was drained for this fault may have been mended and undrained since.
-                if !self.was_drained_around(rank, *time) && self.accuse(now, rank, user) {
+                if !self.was_drained_around(rank, *time) && self.record_evidence(now, rank, user) {
                     guilty.insert(rank.0);
                 }
             }
@@ -187,7 +187,7 @@ impl NodeHealth {
         if self.is_enabled
             && let Some((rank, reason)) = self.quick_failures.on_end(now, attempt, end, running, &mut actions)
         {
-            if self.accuse(now, rank, attempt.user) {
+            if self.record_evidence(now, rank, attempt.user) {
                 actions.push(HealthAction::Drain(self.drain(now, Idset::single(rank.0), reason)));
             } else {
                 actions.push(HealthAction::Warn(format!(
@@ -221,15 +221,15 @@ impl NodeHealth {
     }
 
     /// Records that the jobs of `user` point to a fault of `rank`, and tells whether that is enough to drain it.
-    fn accuse(&mut self, now: Timestamp, rank: Rank, user: UserId) -> bool {
-        let before = self.accusations.insert(rank, (user, now));
+    fn record_evidence(&mut self, now: Timestamp, rank: Rank, user: UserId) -> bool {
+        let before = self.guest_evidence.insert(rank, (user, now));
         user == self.owner || before.is_some_and(|(other, time)| other != user && now.since(time) <= EVIDENCE_LIFETIME)
     }
 
     /// Records that `ranks` are being drained, and returns the order for that.
     pub fn drain(&mut self, now: Timestamp, ranks: Idset, reason: String) -> NodeDrain {
         for rank in ranks.ranks() {
-            self.accusations.remove(&rank);
+            self.guest_evidence.remove(&rank);
             self.drained.insert(rank, now);
         }
         NodeDrain { ranks, reason }

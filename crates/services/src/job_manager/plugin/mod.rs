@@ -193,9 +193,9 @@ fn on_plugins_changed(manager: &mut JobManager, cx: &mut Cx) {
         manager.plugins.send_waits(id, &manager.jobs, cx);
     }
     manager
-        .agenda
+        .to_advance
         .extend(manager.jobs.select(|job| job.state() == State::Priority));
-    submit::take_waiting(manager, cx);
+    submit::admit_waiting(manager, cx);
     manager.plugins.answer_catch_ups(cx);
 }
 
@@ -252,7 +252,7 @@ fn on_dependency_answer(
     let Some(position) = waits.iter().position(|wait| wait.description == description) else {
         return;
     };
-    if answer.as_ref().is_err_and(is_departure) {
+    if answer.as_ref().is_err_and(is_plugin_gone) {
         waits[position].tag = None;
         // Its successor may have said hello already.
         if plugins.registered.values().all(|(sender, _)| sender != asked) {
@@ -265,6 +265,6 @@ fn on_dependency_answer(
 }
 
 /// Whether an error comes from the broker because a plug-in has gone, and not from the plug-in.
-fn is_departure(error: &Error) -> bool {
+fn is_plugin_gone(error: &Error) -> bool {
     [Errno::ENOSYS, Errno::EHOSTUNREACH, Errno::ECONNRESET].contains(&error.errno)
 }

@@ -27,7 +27,7 @@ pub struct PriorityRequests {
     open: FxHashSet<JobId>,
 }
 
-fn is_extreme(urgency: Urgency) -> bool {
+fn is_hold_or_expedite(urgency: Urgency) -> bool {
     [Urgency::HOLD, Urgency::EXPEDITE].contains(&urgency)
 }
 
@@ -35,7 +35,7 @@ impl Plugins {
     /// The priority of a job in the state PRIORITY, unless it must wait for a plug-in.
     pub fn find_priority(&mut self, job: &Job) -> Option<Priority> {
         let is_ready = self.are_ready() == Ok(true);
-        if is_extreme(job.urgency()) || (is_ready && self.priority_service().is_none()) {
+        if is_hold_or_expedite(job.urgency()) || (is_ready && self.priority_service().is_none()) {
             return Some(job.urgency().into());
         }
         if is_ready && job.is_recorded() && self.priority_requests.open.insert(job.id()) {
@@ -98,7 +98,7 @@ fn send_request(manager: &mut JobManager, jobspecs: Vec<(JobId, Result<Bytes, Er
 fn close_requests(manager: &mut JobManager, asked: Vec<(JobId, Option<u32>)>) {
     for (id, _) in asked {
         manager.plugins.priority_requests.open.remove(&id);
-        manager.agenda.push_back(id);
+        manager.to_advance.push_back(id);
     }
 }
 
@@ -109,7 +109,7 @@ pub fn reprioritize(
     cx: &mut Cx,
 ) -> Result<Empty, Error> {
     for (id, priority) in new.jobs {
-        let job = manager.jobs.get(id).filter(|job| !is_extreme(job.urgency()));
+        let job = manager.jobs.get(id).filter(|job| !is_hold_or_expedite(job.urgency()));
         if job.is_some_and(|job| job.state() == State::Sched && job.priority() != Some(priority)) {
             manager.post(id, Event::Priority(priority), cx);
             manager.review_request(id, cx);

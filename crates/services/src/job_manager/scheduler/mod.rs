@@ -32,10 +32,10 @@ pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Owner, ready);
     topics
         .0
-        .keyed::<AllocWhole>(|manager, answer, cx| take_answers(manager, answer.map(|answer| vec![answer]), cx));
+        .keyed::<AllocWhole>(|manager, answer, cx| on_answers(manager, answer.map(|answer| vec![answer]), cx));
     topics
         .0
-        .keyed::<SchedBatch>(|manager, batch, cx| take_answers(manager, batch.map(|batch| batch.answers), cx));
+        .keyed::<SchedBatch>(|manager, batch, cx| on_answers(manager, batch.map(|batch| batch.answers), cx));
 }
 
 fn hello(manager: &mut JobManager, hello: SchedHello, caller: &Caller<SchedHello>, cx: &mut Cx) -> Result<(), Error> {
@@ -159,12 +159,12 @@ fn send_separately(changes: Vec<SchedChange>, generation: u64, cx: &mut Cx) {
     );
 }
 
-fn take_answers(manager: &mut JobManager, answers: Result<Vec<Answer>, Error>, cx: &mut Cx) {
+fn on_answers(manager: &mut JobManager, answers: Result<Vec<Answer>, Error>, cx: &mut Cx) {
     match answers {
         _ if !manager.scheduler.is_ready() => {}
         Ok(answers) => {
             for Answer { id, verdict } in answers {
-                take_answer(manager, id.job, verdict, cx);
+                on_answer(manager, id.job, verdict, cx);
             }
         }
         Err(error) => {
@@ -174,7 +174,7 @@ fn take_answers(manager: &mut JobManager, answers: Result<Vec<Answer>, Error>, c
     }
 }
 
-fn take_answer(manager: &mut JobManager, id: JobId, verdict: AllocResult, cx: &mut Cx) {
+fn on_answer(manager: &mut JobManager, id: JobId, verdict: AllocResult, cx: &mut Cx) {
     match verdict {
         AllocResult::Success {
             resources: Some(resources),
@@ -189,7 +189,7 @@ fn take_answer(manager: &mut JobManager, id: JobId, verdict: AllocResult, cx: &m
                 match stored.and_then(|stored| stored::resources_from_json(&stored.bytes)) {
                     _ if manager.scheduler.generation() != generation => {}
                     Ok(resources) => grant(manager, id, Arc::new(resources), annotations, cx),
-                    Err(error) => take_answers(manager, Err(error.context(format_args!("R of job {id}"))), cx),
+                    Err(error) => on_answers(manager, Err(error.context(format_args!("R of job {id}"))), cx),
                 }
             });
         }
