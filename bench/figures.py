@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MPL-2.0
-"""What a workload yields, and the yardstick that it is held against."""
+"""The measurements of a workload, and the baseline that they are compared with."""
 
 import os
 import statistics

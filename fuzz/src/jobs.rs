@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What describes a job, and what records one.
+//! Fuzz targets for the descriptions and the records of jobs.
 
 use ferroflux_format::eventlog;
 use ferroflux_job::{JobRecord, parse_eventlog};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What comes over sockets: messages, their payloads, and PMI lines.
+//! Fuzz targets for input from sockets: messages, their payloads, and PMI lines.
 
 use ferroflux_pmi::{KeyScope, PmiAction, PmiRequest, Response, Server, ServerConfig, mapping};
 use ferroflux_wire::codec::{self, Decoded, Decoder, SMALL_BYTES};

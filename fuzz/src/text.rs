@@ -136,7 +136,7 @@ pub const ADDRESS: Target = Target {
     },
 };
 
-/// What `flux uri` takes. Nothing is resolved or opened.
+/// Parses an argument of `flux uri`. Nothing is resolved or opened.
 fn address(input: &[u8]) -> bool {
     if let Some(uri) = parse::<Uri>(input) {
         assert!(!uri.to_string().contains(text::is_unsafe));

@@ -30,7 +30,7 @@ pub enum Event {
         /// Its first flags.
         flags: Flags,
     },
-    /// The instance's view of the jobspec changed. The keys are dotted paths.
+    /// The jobspec was updated. The keys are dotted paths. The stored jobspec stays as it was submitted.
     JobspecUpdate(Arc<Object>),
     /// The time at which the job's resources expire changed.
     ResourceUpdate {
@@ -65,27 +65,27 @@ pub enum Event {
         /// The job's annotations at that moment.
         annotations: Option<Arc<Object>>,
     },
-    /// The action described must finish before the job starts.
+    /// A prolog action with this description has started. It must finish before the job starts.
     PrologStart(Arc<str>),
-    /// The prolog action described finished, with this status.
+    /// The prolog action with this description finished, with this status.
     PrologFinish(Arc<str>, WaitStatus),
     /// The job's shells have started.
     Start,
-    /// The job's shells have ended, with this largest status.
+    /// The job's shells have ended. This is the largest of their statuses.
     Finish(WaitStatus),
     /// An extension: the attempt has ended, and another is to follow. It takes the place of `finish`.
     Requeue(Arc<Requeue>),
     /// An extension: the running job has gained or lost nodes.
     Resize(Arc<Resize>),
-    /// The action described must finish before the job's resources are freed.
+    /// An epilog action with this description has started. It must finish before the job's resources are freed.
     EpilogStart(Arc<str>),
-    /// The epilog action described finished, with this status.
+    /// The epilog action with this description finished, with this status.
     EpilogFinish(Arc<str>, WaitStatus),
     /// The execution service has finished with some of the job's ranks.
     Release {
         /// The ranks.
         ranks: Released,
-        /// Whether none is left.
+        /// Whether this is the attempt's last release.
         is_final: bool,
     },
     /// The job has given back its resources.

@@ -88,7 +88,7 @@ pub struct Exception {
     /// An extension: set if the exception ends only the present attempt, and the job is to run again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requeue: Option<RequeueCause>,
-    /// Ours: with `requeue`, the nodes on which the launch failed. Later attempts of the job take that into account.
+    /// An extension: with `requeue`, the nodes on which the launch failed. Later attempts of the job avoid them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_fault: Option<NodeFault>,
 }

@@ -60,7 +60,7 @@ pub struct Requeue {
     /// How many cores it had on them.
     #[serde(default)]
     pub ncores: u64,
-    /// The use that was measured.
+    /// The measured processor time and memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     /// The time before which the next attempt does not ask for resources.
@@ -83,7 +83,7 @@ impl Requeue {
 pub struct NodeFault {
     /// The nodes on which the launch failed.
     pub ranks: Idset,
-    /// Whether the fault is surely theirs. A missing directory, for one, may be the job's own.
+    /// Whether the nodes are certainly at fault. A missing directory, for example, may be the job's own mistake.
     pub is_certain: bool,
     /// Whether it is known that no task of the attempt started on any node.
     pub no_task_started: bool,
@@ -92,8 +92,9 @@ pub struct NodeFault {
 impl JobRecord {
     /// Whether the present attempt may be followed by another, if it ends for `cause`.
     ///
-    /// Attempts that the instance cut short have an allowance of their own, `max_requeues`, so that they use up none of
-    /// the user's retries. Beyond that allowance they count as failures. Requeuing by hand uses up neither.
+    /// Attempts that ended because of a node or a shutdown have an allowance of their own, `max_requeues`, so that they
+    /// use up none of the user's retries. Beyond that allowance they count as failures. Requeuing by hand uses up
+    /// neither.
     pub fn may_requeue(&self, cause: RequeueCause, max_requeues: u16) -> bool {
         if self.state() != State::Run || self.attempt_number() == AttemptNumber::MAX {
             return false;

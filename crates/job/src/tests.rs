@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The fold of [`JobRecord`], on made-up eventlogs.
+//! Tests of how events change a [`JobRecord`], on made-up eventlogs.
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The use that was measured for one task, or for all tasks of an attempt.
+/// The processor time and memory of one task, or of all tasks of an attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// User and system time, summed over the tasks. JSON has it in seconds.
@@ -21,7 +21,7 @@ impl Usage {
         seconds(self.cpu_time)
     }
 
-    /// Adds the use of further tasks.
+    /// Adds the usage of further tasks.
     pub fn add(&mut self, other: Usage) {
         self.cpu_time = self.cpu_time.saturating_add(other.cpu_time);
         self.max_rss = self.max_rss.max(other.max_rss);

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The few fields of a jobspec that listings show (RFC 43), beyond its [`Demand`](crate::Demand).
+//! The fields of a jobspec that listings (RFC 43) and the job manager need, apart from the [`Demand`](crate::Demand)
+//! that the scheduler gets.
+//!
+//! A summary is never stored: it is computed from the jobspec, so a new field needs no migration. To show a field in
+//! listings, add an entry to `wire/src/proto/job_list/fields.rs`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Jobspec, Resource, RetryPolicy, Task, TaskCount, Totals};
 
-/// A job's name, place and size. A size is `None` when only the allocation can tell it.
+/// A job's name, directory, accounts, size and retry policy. A size is `None` when only the allocation can tell it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Summary {
     /// The name that the user gave, or else the base name of the command.
@@ -24,11 +28,11 @@ pub struct Summary {
     pub ncores: Option<u64>,
     /// The number of tasks.
     pub ntasks: Option<u64>,
-    /// How the number of tasks follows from the allocation, when `ntasks` is unknown: see [`Summary::tasks_given`].
+    /// The tasks on each node, if the job asks for them that way. See [`Summary::tasks_given`].
     pub tasks_per_node: Option<u64>,
-    /// Likewise.
+    /// The tasks on each core, if the job asks for them that way.
     pub tasks_per_core: Option<u64>,
-    /// Likewise, if the job has one kind of slot and one program.
+    /// The tasks in each slot, if the job has one kind of slot and one program.
     pub tasks_per_slot: Option<u64>,
     /// Whether its tasks are the brokers of an instance, as with `flux batch` and `flux alloc`.
     #[serde(default)]
@@ -104,6 +108,7 @@ impl Summary {
             bank: system.bank.clone(),
             project: system.project.clone(),
             nnodes: total(Resource::NODE),
+            // A whole node comes with all its cores, which may be more than the request names.
             ncores: total(Resource::CORE).filter(|_| !Totals::of(resources).whole_nodes),
             ntasks: None,
             tasks_per_node: tasks_per(Resource::NODE),

@@ -50,7 +50,7 @@ pub struct GuestLimits {
     /// The most bytes that a guest may write to the namespace of one job.
     #[serde(deserialize_with = "bytes")]
     pub namespace_writes: u64,
-    /// The most bytes that all jobs of one guest may keep in their namespaces. By default it follows the disk's size.
+    /// The most bytes that all jobs of one guest may keep in their namespaces. The default depends on the disk's size.
     #[serde(deserialize_with = "some_bytes")]
     pub stored_output: Option<u64>,
 }

@@ -87,7 +87,7 @@ impl<R: Rpc> Caller<R> {
         self.charge.as_ref().map_or(Ok(()), |charge| charge.raise_to(bytes()))
     }
 
-    /// The caller's identity, which a disconnect names.
+    /// The caller's identity. [`super::Service::disconnect`] gets the same value when the caller goes.
     pub fn sender(&self) -> &Sender {
         &self.key.sender
     }
@@ -114,7 +114,7 @@ impl<R: Rpc> Caller<R> {
         !self.flags.contains(Flags::NO_RESPONSE)
     }
 
-    /// Whether a deferred request is listed as open until its last response.
+    /// Whether the context keeps this request in its table of open requests, when it is deferred.
     pub(crate) fn is_tracked(&self) -> bool {
         self.wants_response() && self.key.tag != Matchtag::NONE
     }

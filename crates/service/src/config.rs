@@ -169,7 +169,7 @@ impl Config {
         self.separated.as_deref()
     }
 
-    /// A warning for each key that is taken and has no effect.
+    /// A warning for each key that is accepted but has no effect.
     pub fn warnings(&self) -> Vec<String> {
         let Some(keys) = self.peer_keys() else {
             return Vec::new();

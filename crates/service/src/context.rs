@@ -22,10 +22,10 @@ use super::{CallKey, Caller, Effect, Phase, Work, WorkResult};
 type Once<S, T> = Box<dyn FnOnce(&mut S, T, &mut Context<S>)>;
 type Repeated<S> = Box<dyn FnMut(&mut S, Message, &mut Context<S>)>;
 
-/// The function that takes the responses to a request.
+/// The function that handles the responses to a request.
 enum Continuation<S> {
     Once(Once<S, Message>),
-    /// `None` while the function runs, so that it can forget its own stream.
+    /// It is `None` while the function runs, so that the function can call [`Context::forget`] on its own stream.
     Stream(Option<Repeated<S>>),
 }
 
@@ -117,7 +117,7 @@ impl<S: 'static> Context<S> {
         }
     }
 
-    /// Calls the nearest service that has the topic; see [`Dispatch::call`].
+    /// Sends a request to the first broker on the way to rank 0 that serves its topic; see [`Dispatch::call`].
     pub fn call<R: Rpc>(
         &mut self,
         request: R,
@@ -126,7 +126,7 @@ impl<S: 'static> Context<S> {
         self.to(Target::Any).call(request, then)
     }
 
-    /// Opens a stream from the nearest service that has the topic; see [`Dispatch::stream`].
+    /// Opens a stream, routed as [`Context::call`] is; see [`Dispatch::stream`].
     pub fn stream<R: Rpc>(
         &mut self,
         request: R,
@@ -135,7 +135,7 @@ impl<S: 'static> Context<S> {
         self.to(Target::Any).stream(request, each)
     }
 
-    /// Sends to the nearest service that has the topic; see [`Dispatch::send`].
+    /// Sends a request with no continuation, routed as [`Context::call`] is; see [`Dispatch::send`].
     pub fn send<R: Rpc>(&mut self, request: R) {
         self.to(Target::Any).send(request);
     }
@@ -285,7 +285,8 @@ impl<S: 'static> Context<S> {
         self.effects.push(Effect::Fail(cause.to_string()));
     }
 
-    /// Makes the broker exit with an error, after an orderly stop: this service is stopped in its turn, and running jobs are kept.
+    /// Makes the broker exit with an error, after an orderly stop. The services stop in the usual order, and running
+    /// jobs are kept.
     pub fn halt(&mut self, cause: impl Display) {
         self.effects.push(Effect::Halt(cause.to_string()));
     }
@@ -303,7 +304,7 @@ impl<S: 'static> Context<S> {
         }
     }
 
-    /// Whether the caller of a deferred request that has had no last response has disconnected.
+    /// Whether the caller of a deferred request has disconnected. It is valid only before the request's last response.
     pub(super) fn has_left<R: Rpc>(&self, caller: &Caller<R>) -> bool {
         caller.is_tracked() && !self.open.contains_key(caller.key())
     }
@@ -338,7 +339,8 @@ impl<S: 'static> Context<S> {
         }
     }
 
-    /// Runs the timers that are due, but not those that they set, so that a service can yield with a timer.
+    /// Runs the timers that are due. Timers that they set wait for the next flush, so a service can yield by setting
+    /// one.
     pub(super) fn run_timers(&mut self, service: &mut S) {
         let (now, newest) = (self.now, self.timers_set);
         while let Some(entry) = self.timers.first_entry()

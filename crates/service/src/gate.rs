@@ -47,8 +47,9 @@ impl<S: Service> Gate<S> {
             if let Err(error) = ready.and_then(|()| handler(service, &caller, cx)) {
                 cx.reject(&caller, error);
             }
-            // The caller's disconnect overtook this request. The request still takes effect, as it would have without
-            // the gate. The disconnect is repeated, or a stream that the handler has just opened would stay for ever.
+            // The caller disconnected while its request was held. The request still takes effect, as it would have
+            // without the gate. The disconnect is repeated, since a stream that the handler has just opened would
+            // otherwise never end.
             if has_left {
                 service.disconnect(caller.sender(), cx);
             }

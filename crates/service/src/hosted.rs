@@ -70,7 +70,7 @@ impl<S: Service> Hosted<S> {
         }
     }
 
-    /// Measures the time that the request takes, since it cannot be predicted. Services never see this real clock.
+    /// Serves a guest's request, and charges the guest for the time that it took. Services never see this real clock.
     fn serve_guest(&mut self, (request, charge): ChargedRequest) {
         let (user, began) = (request.cred.userid, Instant::now());
         self.cx.charge = charge;

@@ -45,7 +45,7 @@ impl<S: 'static, T: 'static> Join<S, T> {
         let join = Join(Rc::clone(&self.0));
         move |service, result, cx| {
             let mut state = join.0.borrow_mut();
-            // After a timeout the results have been handed over, and a late one has no place.
+            // After a timeout the results have been passed on already, so a late one is dropped.
             let Some(place) = state.results.get_mut(index) else {
                 return;
             };

@@ -32,7 +32,8 @@ pub(super) type Handler<S> = Box<dyn Fn(&mut S, Message, &mut Context<S>)>;
 /// The topics of the service `S`.
 pub struct Methods<S> {
     pub(super) requests: FxHashMap<&'static str, (Access, Handler<S>)>,
-    /// By method alone, since an outside service may go by any name (RFC 32).
+    /// The handlers of responses with no matchtag. The key is the method without the service's name, since an outside
+    /// service may have any name (RFC 32).
     pub(super) keyed: FxHashMap<&'static str, Handler<S>>,
     pub(super) events: FxHashMap<&'static str, Handler<S>>,
 }
@@ -67,7 +68,8 @@ impl<S: 'static> Methods<S> {
         handler: impl Fn(&mut S, R, &Caller<R>, &mut Context<S>) -> Result<(), Error> + 'static,
     ) {
         self.serve(access, move |service, request, caller, cx| {
-            // Nothing would bound such a request of a guest, or end it when the guest goes.
+            // A guest's request that wrongly asks for no response is dropped. Nothing would limit the number of those,
+            // or end them when the guest disconnects.
             if !caller.wants_response() && R::MODE != Mode::NoReply && !caller.cred().is_owner() {
                 return Ok(());
             }
@@ -101,7 +103,7 @@ impl<S: 'static> Methods<S> {
         self.requests.insert(R::TOPIC, (access, Box::new(checked)));
     }
 
-    /// Takes the responses to requests of type `R` that were sent with no matchtag (see [`Mode::Keyed`]).
+    /// Handles the responses to requests of type `R` that were sent with no matchtag (see [`Mode::Keyed`]).
     pub fn keyed<R: Rpc>(&mut self, handler: impl Fn(&mut S, Result<R::Reply, Error>, &mut Context<S>) + 'static) {
         let method = R::TOPIC.split_once('.').map_or("", |(_, method)| method);
         self.keyed.insert(
@@ -110,7 +112,7 @@ impl<S: 'static> Methods<S> {
         );
     }
 
-    /// Takes the events of type `E` that the owner publishes.
+    /// Handles the events of type `E` that the owner publishes.
     pub fn event<E: Event>(&mut self, handler: impl Fn(&mut S, E, &mut Context<S>) + 'static) {
         let checked = move |service: &mut S, message: Message, cx: &mut Context<S>| {
             if message.cred.is_owner() {

@@ -22,7 +22,7 @@ pub enum Phase {
     Stop,
 }
 
-/// Slow work that a module has run on another thread; see [`super::Context::offload`].
+/// Slow work that a module wants done on another thread; see [`super::Context::offload`].
 pub struct Work(
     pub(super) u64,
     pub(super) Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>,
@@ -71,7 +71,7 @@ pub enum Effect {
 pub struct Interface {
     /// Each request topic, and who may call it.
     pub topics: Vec<(&'static str, Access)>,
-    /// The topics of the events that it takes.
+    /// The topics of the events that it subscribes to.
     pub events: Vec<&'static str>,
 }
 
@@ -90,7 +90,7 @@ pub trait Module {
     /// Tells the module where it runs, before any input. The topics that it returns never change.
     fn attach(&mut self, rank: Rank) -> Interface;
 
-    /// Takes one input.
+    /// Handles one input.
     fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>);
 
     /// Runs the timers that are due and ends the batch. Called after inputs, and at the deadline.

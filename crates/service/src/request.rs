@@ -20,7 +20,7 @@ pub fn is_disconnect(message: &Message) -> bool {
     message.method() == DISCONNECT
 }
 
-/// The size of a topic and of the hops that other programs have pushed.
+/// The size of a message's topic, and of the route frames that outside programs have added.
 pub fn address_bytes(message: &Message) -> usize {
     let hops = message
         .route

@@ -24,7 +24,7 @@ const MAX_HELD: usize = 256 << 20;
 const REQUEST_BYTES: usize = 2 << 10;
 /// A guest gets at most `1 / SHARE_DIVISOR` of the service's time.
 const SHARE_DIVISOR: u32 = 4;
-/// How far a guest may get ahead of that share before being throttled, so that a short burst is not.
+/// A guest is throttled only when `within_share_at` is further ahead than this, so a short burst is served at once.
 const BURST_ALLOWANCE: Duration = Duration::from_millis(200);
 /// The longest wait that one request can cause. Its measured time is too high if the process was stopped meanwhile.
 const MAX_COST: Duration = Duration::from_secs(10);
@@ -73,7 +73,8 @@ pub(super) type ChargedRequest = (Message, Option<Arc<Charge>>);
 #[derive(Default)]
 struct GuestShare {
     held: Arc<AtomicUsize>,
-    /// When the guest's use of time will be back within the share. Each request moves it on by `SHARE_DIVISOR` times its cost.
+    /// When the guest's use of time will be back within the share. Each request adds `SHARE_DIVISOR` times its
+    /// duration.
     within_share_at: Timestamp,
     queue: VecDeque<ChargedRequest>,
 }
@@ -93,7 +94,8 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    /// Takes a request of a guest, or one that another service makes for a guest. That service has charged the memory.
+    /// Decides when to serve a guest's request, and charges its memory. A request that another service makes for a
+    /// guest is not charged, since that service has charged the original.
     pub fn admit(&mut self, request: Message, now: Timestamp) -> Admission {
         let user = request.cred.userid;
         let (share, size) = (

@@ -24,7 +24,7 @@ pub enum Ranks {
 /// Where a module runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
-    /// In the broker's loop, where a message costs no wake-up and slow work delays everyone.
+    /// In the broker's loop. Messages need no switch of threads, but slow work delays the whole broker.
     Loop,
     /// On a thread of its own, where it is also built.
     Thread,
@@ -49,7 +49,7 @@ pub struct ModuleSpec {
     pub arguments: &'static [&'static str],
     /// The top-level configuration tables that it reads. A table that nothing reads is refused.
     pub tables: &'static [&'static str],
-    /// The attributes that `-S` may set for it. One that nothing takes is refused.
+    /// The attributes that `-S` may set for it. An attribute that nothing reads is refused.
     pub attributes: &'static [&'static str],
     /// The attributes that it reads at each use, so that `flux setattr` may change them.
     pub live_attributes: &'static [&'static str],

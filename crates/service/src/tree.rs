@@ -79,7 +79,7 @@ impl Tree {
             .collect()
     }
 
-    /// The child of `from` that `to` is, or is below.
+    /// The child of `from` whose subtree contains `to`.
     pub fn child_toward(&self, from: Rank, to: Rank) -> Option<Rank> {
         self.path_to_root(to).find(|&rank| self.parent(rank) == Some(from))
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What several services say in the same way.
+//! Helpers that several services share.
 
 use ferroflux_format::{JobId, Timestamp, UserId};
 use ferroflux_wire::{Cred, Error};

@@ -34,7 +34,7 @@ pub const MODULES: &[ModuleSpec] = &[
     resource::MODULE,
     // The job manager.
     job_manager::MODULE,
-    // What users read of jobs.
+    // Queries about jobs.
     job_info::MODULE,
     job_list::MODULE,
     // Submission.

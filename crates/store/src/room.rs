@@ -122,7 +122,7 @@ impl Writer {
             disk.set_reserve(0)?;
         }
         let hollowed = self.restart_log().and_then(|()| self.punch_garbage());
-        // What is left of the reserve may make the room for a copy.
+        // The reserve is not refilled yet, since a copying collection may need that space.
         self.reserve_due = self.log_size() + SHORT_LOG;
         hollowed
     }

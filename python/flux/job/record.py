@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MPL-2.0
-"""What the KVS keeps of a job: its keys and its output."""
+"""The record of a job in the KVS: its keys and its output."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _look_up(flux_handle: Flux, jobid: JobID, keys: list[str]) -> dict[str, Any]
 
 
 class JobOutput(NamedTuple):
-    """What the tasks of a job wrote, and the messages of its shell. Bytes that are not UTF-8 read as U+FFFD."""
+    """The output of a job's tasks, and the messages of its shell. Bytes that are not UTF-8 read as U+FFFD."""
 
     stdout: str
     stderr: str

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MPL-2.0
-"""What is up, down, allocated and free, as `flux resource list` shows it."""
+"""The resources that are up, down, allocated and free, as `flux resource list` shows them."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ class SchedResourceList:
 
     @property
     def up(self) -> ResourceSet:
-        """What is not down."""
+        """The resources that are not down."""
         return self.all - self.down
 
     @property
     def free(self) -> ResourceSet:
-        """What is up, and not allocated."""
+        """The resources that are up, and not allocated."""
         return self.all.diff(self.down, self.allocated)
 
 

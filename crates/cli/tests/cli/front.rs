@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What holds for `flux` as a whole: its options, outside commands, suggestions, pipes, colour and generated files.
+//! The `flux` command as a whole: its options, outside commands, suggestions, pipes, colour and generated files.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What follows from the size of a request: its version, its totals and its number of tasks.
+//! The version, the totals and the number of tasks that are derived from the size of a request.
 
 use ferroflux_jobspec::{Demand, Jobspec, Slots, Summary, shape};
 

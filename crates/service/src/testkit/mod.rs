@@ -62,7 +62,7 @@ pub struct Rig<S> {
     pub kvs: FakeKvs,
     /// The lines that the service has logged.
     pub log: Vec<String>,
-    /// Why the service has failed or has halted the broker. The test fails unless it takes this.
+    /// Why the service has failed or has halted the broker. A test that expects this must `take` it, or it fails.
     pub failure: Option<String>,
     hosted: Hosted<S>,
     finished: Vec<Phase>,
@@ -161,7 +161,7 @@ impl<S: Service> Rig<S> {
         }
     }
 
-    /// Does what the broker would, and returns the input that follows from it at once.
+    /// Carries out an effect as the broker would. Returns the input that results at once, if there is one.
     fn carry_out(&mut self, effect: Effect) -> Option<Input> {
         match effect {
             Effect::Send(message) => return self.route(message).map(Input::Message),

@@ -16,7 +16,7 @@ impl ExecJob {
         !(self.resources.ranks().is_disjoint(ranks) && self.tasks.ranks.is_disjoint(ranks))
     }
 
-    /// Takes the news that some ranks can't be reached for now.
+    /// Starts waiting for those of `ranks` that the job needs, which can't be reached for now.
     pub(super) fn on_ranks_gone(&mut self, ranks: &Idset, is_starting: bool, ctx: &mut JobContext) {
         let needed = match self.stage {
             ExecStage::Opening(_) => self.resources.ranks().clone(),
@@ -35,7 +35,7 @@ impl ExecJob {
         self.resume.wait_for(missed, ctx.now(), is_starting);
     }
 
-    /// Takes the news that some ranks can be reached. Their hosts have dropped all orders so far.
+    /// Resumes the job on ranks that can be reached again. Their hosts may have missed any earlier order.
     pub(super) fn on_ranks_back(&mut self, ranks: &Idset, ctx: &mut JobContext) {
         let awaited = self.resume.away().union(&self.resume.replaying());
         self.resume.stop_waiting(ranks);
@@ -51,8 +51,9 @@ impl ExecJob {
         if self.output.file_writer().is_disjoint(ranks) {
             self.resume_hosts(&self.tasks.active.union(&awaited).intersection(ranks), ctx);
         } else {
-            // The writer of the shared files may have missed output of any node, so all of them repeat theirs. Answers
-            // that are on their way would wrongly say that the writes so far are done.
+            // The host that writes the shared files is back. It may have missed output of any node, so all nodes resend
+            // theirs. Queries that are still open are dropped, since their answers would wrongly say that all output is
+            // written.
             self.output.reopen_shared_files();
             self.queries
                 .remove(|query| matches!(query, Query::Room(_) | Query::FilesClosed));
@@ -95,11 +96,12 @@ impl ExecJob {
         ctx.outbox.send(self.step(), ranks, Action::Limit(limit));
     }
 
-    /// Gives up the nodes that have been away for too long, and tells the hosts of a new time limit.
+    /// Gives up the nodes that have been away for too long, and tells the hosts if the time limit has changed.
     pub(super) fn advance_absences(&mut self, ctx: &mut JobContext) {
         let deadline = |absence: &_| ctx.nodes.deadline(absence, self.durable.lease, ctx.settings);
         if let Some(overdue) = self.resume.overdue(ctx.now(), deadline) {
-            // The deadline has allowed for the lease, unless the instance is ending and can't wait for it.
+            // The absence's deadline already includes the lease, so there is nothing more to wait for. If the instance
+            // is ending the deadline may be earlier, and the next attempt of the job then waits for the lease.
             self.lose_nodes(&overdue.ranks, overdue.since, ctx.now(), ctx);
         }
         if matches!(self.stage, ExecStage::Running) && self.resume.told_expiration != self.expiration() {
@@ -108,7 +110,7 @@ impl ExecJob {
         }
     }
 
-    /// Takes the news that some ranks are lost for good.
+    /// Handles the permanent loss of some ranks, or of their shell hosts.
     pub(super) fn on_loss(&mut self, ranks: &Idset, cause: &Loss, ctx: &mut JobContext) {
         let Loss::Host(why) = cause else {
             return self.lose_nodes(ranks, ctx.now(), Timestamp::MAX, ctx);
@@ -117,10 +119,11 @@ impl ExecJob {
         self.report_loss(ranks, |place| Exception::fatal(EXEC, format!("on {place}: {why}")), ctx);
     }
 
-    /// Makes a job that was taken up after a restart wait for its lease, because a host is lost.
+    /// After the loss of a shell host, makes a job that was reattached after a restart wait for its lease to run out.
     ///
-    /// Tasks die with their host, so there is usually no need. But a launched instance may have been restarted on other
-    /// nodes, whose new hosts report the same loss while the old ones still run. Such an instance has the shortest lease.
+    /// Tasks die with their host, so usually no wait is needed. But an instance that a launcher started may have been
+    /// restarted on other nodes. Its new hosts report the same loss, while the tasks on the old nodes still run. Such
+    /// an instance is recognized by having the shortest lease.
     pub(super) fn await_short_lease(&mut self) {
         if let Some(since) = self
             .resume
@@ -151,7 +154,8 @@ impl ExecJob {
         );
     }
 
-    /// Ends the job for the loss of some ranks, unless none of them is critical.
+    /// Raises an exception for the loss of some ranks. It is fatal unless the job has named its critical ranks, and
+    /// none of them is lost.
     fn report_loss(&mut self, ranks: &Idset, describe: impl FnOnce(String) -> Exception, ctx: &mut JobContext) {
         let newly_lost = ranks
             .intersection(self.resources.ranks())
@@ -193,7 +197,7 @@ impl ExecJob {
         self.raise(raised, ctx);
     }
 
-    /// Waits for nothing more from some ranks. If they come back, their tasks of this job are killed.
+    /// Stops waiting for some ranks for good. If they come back, their tasks of this job are killed.
     pub(super) fn give_up_ranks(&mut self, ranks: &Idset, ctx: &mut JobContext) {
         self.tasks.active.remove_all(ranks);
         self.added.give_up_ranks(ranks, ctx);

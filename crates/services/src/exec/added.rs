@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Tasks that are added to a running job (RFC 8). Their output and status go to whoever asked for them, and are no
-//! part of the job's. Their use is.
+//! Tasks that are added to a running job (RFC 8). Their output and status go to the client that asked for them, and are
+//! not recorded with the job. Their processor time and memory count toward the job's usage.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ use super::pmi::{self, PmiState};
 use super::start::for_hosts;
 use super::tasks::total_usage;
 
-/// The query number of a step's input. One piece is under way at a time, and the job's own queries begin at 1.
+/// The query number for an added step's input. One number is enough, since one piece is sent at a time. The job's own
+/// queries begin at 1.
 pub(super) const INPUT_QUERY: u32 = 0;
 
 /// The steps of a job other than that of its jobspec.
@@ -32,11 +33,11 @@ struct AddedStep {
     active: Idset,
     pmi: PmiState,
     names: Names,
-    /// `None` once it has disconnected.
+    /// The client that asked for the step, or `None` once it has disconnected.
     caller: Option<Caller<RunTasks>>,
     status: WaitStatus,
     has_failed: bool,
-    /// The writer of the last piece of input, and the ranks that have not taken it.
+    /// The request that sent the last piece of input, and the ranks that have not accepted that piece yet.
     writer: Option<(Caller<TasksInput>, Idset)>,
 }
 
@@ -47,7 +48,7 @@ impl AddedStep {
         }
     }
 
-    /// Kills the tasks, whose status is `status` whatever they do.
+    /// Kills the step's tasks. The step ends with `status`, however they exit.
     fn fail(&mut self, id: StepId, note: String, status: WaitStatus, ctx: &mut JobContext) {
         if !self.has_failed {
             self.has_failed = true;
@@ -105,7 +106,7 @@ impl AddedSteps {
         Ok(())
     }
 
-    /// Takes news of a step, and gives the use of the tasks that it says have finished.
+    /// Handles an event of an added step. If it reports finished tasks, their usage is returned.
     pub fn on_news(&mut self, id: StepId, news: StepEvent, ctx: &mut JobContext) -> Option<Usage> {
         let step = self.0.get_mut(&id)?;
         let mut usage = None;
@@ -166,7 +167,7 @@ impl AddedSteps {
         usage
     }
 
-    /// Fails the steps that have tasks on ranks from which nothing more will be heard.
+    /// Fails the steps that have tasks on ranks that the job has given up.
     pub fn give_up_ranks(&mut self, ranks: &Idset, ctx: &mut JobContext) {
         for (&id, step) in self.0.iter_mut().filter(|(_, step)| !step.active.is_disjoint(ranks)) {
             let lost = step.active.intersection(ranks);
@@ -178,7 +179,7 @@ impl AddedSteps {
         self.answer_callers(ctx);
     }
 
-    /// Kills the steps of one caller, or of all.
+    /// Kills the steps that `sender` asked for, or all steps if it is `None`.
     pub fn kill_steps_of(&mut self, sender: Option<&Sender>, outbox: &mut OrderOutbox) {
         for (&id, step) in &mut self.0 {
             if step
@@ -191,7 +192,7 @@ impl AddedSteps {
         }
     }
 
-    /// Answers for the input that has been taken, and for the steps that have ended.
+    /// Answers the callers whose input has been accepted, or whose step has ended.
     fn answer_callers(&mut self, ctx: &mut JobContext) {
         for step in self.0.values_mut() {
             if let Some((writer, _)) = step.writer.take_if(|(_, waiting)| waiting.is_disjoint(&step.active)) {
@@ -274,7 +275,8 @@ impl ExecJob {
             };
             ctx.outbox.send(id, ranks.clone(), action);
         }
-        // Their files are written by their own nodes only, so none is kept open for others.
+        // In an added step each node writes only its own output files, so the first need not keep any open for the
+        // others.
         ctx.outbox.send(id, ranks.lowest(1), Action::Close);
         let step = AddedStep {
             active: ranks.clone(),

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The barrier at which flux-core's job shell, when a job names it, waits for those on the job's other nodes.
+//! The start barrier of flux-core's job shell, for a job that uses that shell. Each shell waits here for those on the
+//! job's other nodes.
 
 use std::collections::BTreeMap;
 
@@ -19,11 +20,12 @@ struct Enter {
 json_body!(Enter);
 rpc!(Enter => Empty, "job-exec.shell-barrier");
 
-/// The shells of a job that wait. If one of a job's shells fails, the others are ended.
+/// The shells of a job that are waiting at the barrier. If one of a job's shells fails, the others are ended.
 #[derive(Default)]
 pub(super) struct ShellBarrier(BTreeMap<Rank, Caller<Enter>>);
 
-/// The shell says that it wants no response, and waits for one all the same.
+/// Answers a shell. flux-core's shell marks its request as wanting no response but waits for one, so that response is
+/// built by hand.
 fn answer(shell: &Caller<Enter>, result: Result<Payload, Error>, cx: &mut Context<Exec>) {
     if shell.key().tag == Matchtag::NONE {
         cx.emit(Message::response(
@@ -53,7 +55,7 @@ pub(super) fn methods(methods: &mut Methods<Exec>) {
 }
 
 impl Exec {
-    /// Gives the shells that may go on.
+    /// Adds a shell to the barrier. Returns all shells if it was the last, and otherwise none.
     fn enter_barrier(
         &mut self,
         id: JobId,

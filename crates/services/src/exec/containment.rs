@@ -30,7 +30,7 @@ impl CgroupSettings {
     }
 }
 
-/// Which of the instance owner's jobs get one.
+/// Which of the instance owner's jobs get a cgroup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum OwnerJobs {
@@ -79,7 +79,7 @@ impl CgroupNeeds {
             is_guest,
             ..CgroupNeeds::default()
         };
-        // Few jobspecs have the word, and the others are not parsed unless the site limits every job.
+        // A text search avoids parsing the many jobspecs that ask for no memory, unless the site limits every job.
         let text = jobspec.get();
         if (settings.cgroup.memory_per_core.is_some() || text.contains(Resource::MEMORY))
             && let Ok(Jobspec { resources }) = serde_json::from_str(text)
@@ -114,7 +114,8 @@ impl CgroupNeeds {
 
     pub fn containment(self, resources: &ResourceSet, settings: &ExecSettings) -> Option<Box<Containment>> {
         let rule = match settings.cgroup.owner_jobs {
-            // If the IMP has left the configuration since the job began, the empty path fails to run.
+            // If `exec.imp` was removed from the configuration since the job began, the path is empty and the launch
+            // fails.
             _ if self.is_guest => Rule::Guest {
                 imp: settings.imp.clone().unwrap_or_default(),
             },

@@ -92,8 +92,8 @@ impl ManagerLink {
         self.caller = None;
     }
 
-    /// Takes the request of a new job manager. It is first told again of the start and of the `cause` of the job's end,
-    /// since its predecessor may not have recorded them.
+    /// Attaches the start request of a new job manager. The start and the `cause` of the job's end are sent again
+    /// first, since the old job manager may not have recorded them.
     pub fn reconnect(
         &mut self,
         caller: &Caller<Start>,

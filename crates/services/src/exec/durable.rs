@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The saved form of a running attempt: the state that neither its eventlogs nor its hosts can tell again.
+//! The saved state of a running attempt: whatever can't be recovered from its eventlogs or its hosts.
 //!
-//! [`Durable`] is the only home of that state, so there is no copy to keep in step. A reload hands it to the next
+//! That state is kept only in [`Durable`], so there is no second copy to keep consistent. A reload hands it to the next
 //! service with the job. For a restart it is stored under the key `exec` of the job's directory, from before the launch
 //! until the end is stored. The key is written in the same transactions as the job's output, so it says exactly which
 //! output is stored.
@@ -38,7 +38,8 @@ pub(super) fn cause_key(job: JobId) -> Key {
 pub(super) struct Cause {
     #[serde(flatten)]
     pub raised: Raised,
-    /// Added at the attempt's end, for a service that has to repeat the finish.
+    /// Why the job can't run again. It is added when the attempt ends, so that a restarted service reports the same
+    /// finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub no_rerun: Option<NoRerun>,
     /// Likewise.
@@ -57,7 +58,7 @@ pub(super) struct Durable {
     /// The host of each rank at the launch. It is empty, and nothing is stored, if the instance is not resumable.
     #[serde(with = "pairs", skip_serializing_if = "is_default")]
     hosts: BTreeMap<Rank, Incarnation>,
-    /// The number of the last news that was taken from each rank.
+    /// The number of the last numbered event that was received from each rank.
     #[serde(with = "pairs", skip_serializing_if = "is_default")]
     heard: BTreeMap<Rank, u64>,
     /// The PMI names with their ports.
@@ -83,14 +84,14 @@ pub(super) struct DurableState {
     pub lost: Idset,
     /// The ranks that the job no longer waits for. If one comes back, its tasks are killed.
     pub abandoned: Idset,
-    /// The greatest wait status so far. It is set from the start on.
+    /// The greatest wait status so far. It is `None` until the attempt has started.
     pub status: Option<WaitStatus>,
     /// The number of the last step that was added.
     pub last_step: u32,
-    /// If the job was given time back: the expiration in its R, and the later one that applies in its place.
+    /// If the time limit was extended for a delay: the expiration in the job's R, and the later one that replaces it.
     #[serde(rename = "expirations")]
     pub extension: (Option<Timestamp>, Option<Timestamp>),
-    /// The use of the added steps that have ended. The hosts keep that of the main step.
+    /// The usage of the added steps that have ended. The hosts keep that of the main step.
     #[serde(skip_serializing_if = "is_default")]
     pub added_usage: Option<Usage>,
     /// Whether some tasks were given up without proof that they have stopped.
@@ -109,7 +110,7 @@ pub(super) struct StdioCounts {
     pub written: [u64; 2],
     /// The bytes of input.
     pub read: u64,
-    /// The number of the last piece from each writer that numbers its input.
+    /// For each client that numbers its input, the number of its last piece.
     pub writers: BTreeMap<u64, u64>,
 }
 
@@ -155,13 +156,13 @@ impl Durable {
         Ok(whole)
     }
 
-    /// Notes the hosts that the attempt is about to be launched on, and gives the operation that creates the key.
+    /// Records the hosts that the attempt is about to be launched on, and returns the operation that creates the key.
     pub fn create(&mut self, job: JobId, hosts: BTreeMap<Rank, Incarnation>) -> Option<Op> {
         self.hosts = hosts;
         self.is_stored().then(|| Op::put(key(job), json_line(self)))
     }
 
-    /// Gives the operation that stores the changes, if there are any. It must join the transaction that has the job's
+    /// Returns the operation that stores the changes, if there are any. It must be in the same transaction as the job's
     /// output so far.
     pub fn take_changes(&mut self, job: JobId) -> Option<Op> {
         if !self.changes.is_changed {
@@ -188,7 +189,7 @@ impl Durable {
         ))
     }
 
-    /// Gives the operation that removes the key, if it exists. Nothing is stored after that.
+    /// Returns the operation that removes the key, if it exists. Nothing is stored after that.
     pub fn remove(&mut self, job: JobId) -> Option<Op> {
         self.changes = Changes::default();
         let hosts = mem::take(&mut self.hosts);
@@ -215,7 +216,7 @@ impl Durable {
         self.heard.get(&rank).copied().unwrap_or(0)
     }
 
-    /// Notes numbered news from a rank, and tells whether it is new.
+    /// Records that the event `number` has come from a rank. Returns false if it is a duplicate.
     pub fn mark_received(&mut self, rank: Rank, number: u64) -> bool {
         let is_new = number > self.heard(rank);
         if is_new {

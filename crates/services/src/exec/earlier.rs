@@ -24,7 +24,7 @@ pub(super) const HAS_RUN_KEY: &str = "exec.has-run";
 
 #[derive(Default)]
 pub(super) struct Inheritance {
-    /// The input of the last attempt that reached this service, which includes that of the ones before it.
+    /// The standard input of the latest earlier attempt that this service started. It includes that of the ones before.
     pub input: Option<InheritedInput>,
     /// Whether a task of an earlier attempt may have run. Its output files are then kept.
     pub has_run: bool,
@@ -71,7 +71,7 @@ impl Inheritance {
             _ => Ok(Bytes::new()),
         };
         let (events, cause, had_run, input, writers) = (next()?, next()?, next()?, next()?, next()?);
-        // An attempt that ended before it got here, as for a failed prolog, has no eventlog.
+        // An attempt that ended before its start request, such as one whose prolog failed, has no execution eventlog.
         if self.input.is_none() && !events.is_empty() {
             self.input = Some(InheritedInput::parse(
                 &input,

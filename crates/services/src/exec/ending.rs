@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Ending tasks, for an exception or a shrink.
 //!
-//! Tasks first get a signal that they can catch, and are then killed again and again. Meanwhile the ranks that have no
-//! task left are released. A node whose tasks outlast all kills is drained.
+//! Tasks first get a signal that they can catch, and then the kill signal at intervals. Meanwhile the ranks that have
+//! no task left are released. A node whose tasks survive every kill is drained.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub(super) struct Termination {
     since: Timestamp,
     kills: u32,
     next_kill: Option<Timestamp>,
-    /// The requests that are answered when these ranks have no task.
+    /// The shrink requests that wait, each with the ranks whose tasks must end before it is answered.
     #[serde(skip)]
     shrinks: Vec<(Idset, Caller<Reshape>)>,
 }
@@ -62,7 +62,8 @@ impl Termination {
     }
 }
 
-/// The check whether a job has failed only because the whole instance was told to end; see [`ExecJob::awaits_shutdown_check`].
+/// The progress of the check whether a job failed only because the instance got `SIGTERM`; see
+/// [`ExecJob::awaits_shutdown_check`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum ShutdownCheck {
     #[default]
@@ -119,7 +120,8 @@ impl ExecJob {
         caller: &Caller<Reshape>,
         ctx: &mut JobContext,
     ) -> Result<(), Error> {
-        // A shrink that ends the job is refused. It would pass for completed, since no ended task counts.
+        // A shrink that would end the job is refused. The job would seem to have completed, since the status of removed
+        // tasks is ignored.
         let (id, removed) = (self.id.job, self.resources.ranks().difference(resources.ranks()));
         let critical = self
             .durable
@@ -154,7 +156,7 @@ impl ExecJob {
 
     pub(super) fn advance_termination(&mut self, ctx: &mut JobContext) {
         if self.tasks.active.is_empty() && !self.busy_ranks().is_subset(&self.termination.ranks) {
-            // The tasks that were added to a job end with its own.
+            // Once the jobspec's tasks have ended, the added steps are ended too.
             self.terminate_ranks(self.busy_ranks(), ctx.settings.term_signal, ctx);
         }
         if self.termination.next_kill.is_some_and(|time| time <= ctx.now()) {
@@ -186,7 +188,7 @@ impl ExecJob {
             self.release_idle_ranks(ctx);
         }
         if !self.resume.is_in_sync() {
-            // A node that is away has had no signal, so these kills don't count against it.
+            // A node that is away has not received these signals, so they must not count toward draining it.
             self.termination.reset_count(ctx.now());
         }
         self.termination.count_kill(ctx.now(), ctx.settings);
@@ -218,10 +220,11 @@ impl ExecJob {
         }
     }
 
-    /// Tells whether the finish must wait, to learn if the job has failed by itself.
+    /// Returns whether the finish must wait for the shutdown check, and begins that check for a failed job that may run
+    /// again.
     ///
     /// At the end of an allocation a launcher such as Slurm sends `SIGTERM` to every process, so tasks die before the
-    /// instance begins its shutdown. A job that may run again must then count as cut short, and not as failed.
+    /// instance begins its shutdown. Such a job must be requeued for the shutdown, and must not count as failed.
     pub(super) fn awaits_shutdown_check(&mut self, ctx: &mut JobContext) -> bool {
         let status = self.durable.state.status.unwrap_or_default();
         if !self.may_rerun || self.ended_by.is_some() || status == WaitStatus::SUCCESS {

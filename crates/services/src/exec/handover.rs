@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Starting and stopping the service with no job lost (RFC 32).
 //!
-//! The tasks belong to the hosts, and run on through a reload. The service that stops has the relay hold their
-//! notices, brings its writes to an end and leaves its jobs with the relay. Its successor takes them from there, and
-//! the job manager repeats its start requests after the hello. A job is handed over with its `Durable`, which is all
-//! that a restart would have, and with the parts that a restart would rebuild from the news that hosts repeat.
+//! The tasks belong to the hosts, and keep running through a reload. The old service tells the relay to buffer their
+//! notices, finishes its writes, and saves its jobs in the relay. The new service loads them from there, and the job
+//! manager repeats its start requests after the hello. A job is handed over with its `Durable`, which is all that a
+//! restart would have, and with the parts that a restart would rebuild from the events that the hosts resend.
 
 use ferroflux_service::Context;
 use ferroflux_wire::proto::exec::SERVICE;
@@ -19,7 +19,7 @@ use super::job::ExecJob;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ServiceState {
     Serving,
-    /// The last notices are on their way.
+    /// The relay has been told to pause, and its last notices are still to arrive.
     Pausing,
     /// The last writes are under way.
     Flushing,
@@ -57,14 +57,15 @@ impl Exec {
         Ok(())
     }
 
-    /// Introduces the service to a job manager that knows nothing of it.
+    /// Sends the hello of RFC 32 to the job manager.
     pub(super) fn say_hello(&mut self, cx: &mut Context<Self>) {
         cx.call(
             ExecHello {
                 service: SERVICE.into(),
             },
             |exec, result, cx| match result {
-                // A job manager that is loaded later says so, and gets another hello.
+                // `ENOSYS` means that no job manager is loaded. One that starts later publishes `Started`, and gets
+                // another hello.
                 Err(error) if error.errno != Errno::ENOSYS => {
                     exec.refusal = Some(error.context("the job manager refuses this execution service"));
                     exec.hand_over(cx);
@@ -80,7 +81,7 @@ impl Exec {
         cx.send(PauseNotices);
     }
 
-    /// Leaves the jobs with the relay, once none of them waits for a response from the KVS.
+    /// Saves the jobs in the relay and stops, once none of them waits for a response from the KVS.
     pub(super) fn save_jobs_when_idle(&mut self, cx: &mut Context<Self>) {
         for id in self.job_ids(|_| true) {
             self.with_job(id, cx, |job, ctx| {
@@ -90,7 +91,8 @@ impl Exec {
         }
         self.outbox.0.append(&mut self.idle_orders);
         self.send_batch(cx);
-        // An instance that keeps its jobs does not wait for a disk that may be full. Its next start needs no deposit.
+        // An instance that ends with its jobs left running does not wait for writes, since the disk may be full. Its
+        // next start reads the jobs from the KVS, and not from the relay.
         if !self.nodes.keeps_jobs && !self.jobs.values().all(|job| job.can_be_handed_over()) {
             return;
         }

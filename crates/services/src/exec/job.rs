@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! One attempt of a job, from its start request to its final release.
 //!
-//! A [`ExecJob`] is made of parts that own their state, and it only passes events among them: `start` launches it, `news`
-//! follows its tasks, `ending` stops them, and `absence` deals with nodes that are away.
+//! An [`ExecJob`] is made of parts that own their state, and it only passes events among them: `start` launches it,
+//! `news` follows its tasks, `ending` stops them, and `absence` deals with nodes that are away.
 //!
-//! Every deadline is kept as a time, and one timer serves the earliest. So a job is plain data, which a service that
-//! is reloaded can hand to its successor.
+//! Every deadline is stored as a time, and one timer is set for the earliest. So a job is plain data, which the service
+//! can hand to its successor when it is reloaded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,13 +56,13 @@ pub(super) struct ExecJob {
     pub stage: ExecStage,
     /// The signal that its tasks are ended with, once it has had a fatal exception.
     pub ended_by: Option<i32>,
-    /// That exception.
+    /// That fatal exception.
     pub cause: Option<Cause>,
     /// The ranks that were released ahead of the others.
     pub released: Idset,
     /// The signals that came before its launch.
     pub early_signals: Vec<i32>,
-    /// The use of all its steps, once they have ended.
+    /// The usage of all its steps, once they have ended.
     pub usage: Option<Usage>,
     pub durable: Durable,
     pub record: PendingRecord,
@@ -96,9 +96,9 @@ pub(super) enum ExecStage {
     Running,
     /// It is a mock job that will finish at this time, with this status.
     Mock(Timestamp, WaitStatus),
-    /// It is over, but for tasks on a lost node whose lease has not run out.
+    /// It has ended, except that tasks on a lost node may run until their lease runs out.
     AwaitingLease {
-        /// Whether this service has followed its tasks, and has their results.
+        /// Whether this service received its tasks' events, and so has their results.
         was_followed: bool,
     },
     /// The end of its record is being written.
@@ -170,7 +170,7 @@ impl ExecJob {
         (&mut self.input, &mut self.output, logs)
     }
 
-    /// Takes a start request for an attempt that is known, after a reload of this service or of the job manager.
+    /// Handles a repeated start request for this attempt, after a reload of this service or of the job manager.
     pub fn adopt(&mut self, request: &Start, manager: &Caller<Start>, ctx: &mut JobContext) {
         self.set_expiration(request.resources.expiration);
         let cause = self
@@ -181,7 +181,7 @@ impl ExecJob {
             .reconnect(manager, self.durable.state.status.is_some(), cause, ctx.cx);
     }
 
-    /// The time limit on the wall clock: that of R, unless the job was given time back.
+    /// When the time limit ends, on the wall clock. It is the expiration in R, unless the limit was extended.
     pub fn expiration(&self) -> Option<Timestamp> {
         match self.durable.state.extension {
             (recorded @ Some(_), extended) if recorded == self.resources.expiration => extended,
@@ -198,13 +198,14 @@ impl ExecJob {
         }
     }
 
-    /// Gives the job back some time in which it could not run.
+    /// Extends the time limit by a delay during which the job could not run.
     fn extend_limit(&mut self, delay: Duration) {
         self.durable.state.extension = (self.resources.expiration, self.expiration().map(|time| time + delay));
         self.durable.mark_changed();
     }
 
-    /// Leaves the job the time that it had before the wall clock jumped. The job manager does the same to the job's R.
+    /// Moves the expiration with a jump of the wall clock, so the job keeps its remaining time. The job manager does
+    /// the same to R.
     pub fn follow_clock_step(&mut self, step: ClockStep) {
         if let (Some(recorded), Some(effective)) = (self.resources.expiration, self.expiration()) {
             Arc::make_mut(&mut self.resources).expiration = Some(step.apply(recorded));
@@ -213,7 +214,8 @@ impl ExecJob {
         }
     }
 
-    /// Tells the job manager of the start. A short job that waited long for it, as for a prolog, gets that time back.
+    /// Tells the job manager of the start. If the delay since the allocation, as for a prolog, is over
+    /// `max-start-delay-percent` of the time limit, the limit is extended by that delay.
     pub fn announce_start(&mut self, ctx: &mut JobContext) {
         if let (Some(allocated), Some(expiration)) = (self.resources.starttime, self.expiration()) {
             let (delay, limit) = (ctx.wall_time().since(allocated), expiration.since(allocated));
@@ -260,7 +262,8 @@ impl ExecJob {
         self.raise(Exception::fatal(Exception::TIMEOUT, "the time limit was reached"), ctx);
     }
 
-    /// Ends an attempt that has no task left, as soon as the tasks that it has given up have surely stopped.
+    /// Ends an attempt that has no task left. If it gave up tasks on a lost node, it first waits for their lease to run
+    /// out.
     pub fn close_after_lease(&mut self, was_followed: bool, ctx: &mut JobContext) {
         if self.lost_tasks.deadline(ctx.now()).is_some() {
             let has_succeeded = self.ended_by.is_none() && self.durable.state.status == Some(WaitStatus::SUCCESS);
@@ -268,7 +271,7 @@ impl ExecJob {
                 self.stage = ExecStage::AwaitingLease { was_followed };
                 return;
             }
-            // Such a job does not run again, so it need not wait.
+            // A job that succeeded or was canceled does not run again, so it need not wait.
             self.durable.state.tasks_may_run = true;
         }
         if was_followed {
@@ -356,7 +359,8 @@ impl ExecJob {
         self.record.is_dirty() || self.durable.is_changed()
     }
 
-    /// Does all that is due, and sets the timer for the next deadline. It is called after every event of the job.
+    /// Takes every step that is due, and sets the timer for the next deadline. It is called after every event of the
+    /// job.
     pub fn advance(&mut self, ctx: &mut JobContext) {
         let now = ctx.now();
         if let Some(delay) = self.tasks.take_launch_delay(now) {
@@ -382,8 +386,8 @@ impl ExecJob {
         self.set_timer(ctx);
     }
 
-    /// When the job is to be ended, on the steady clock. No limit is kept here while the tasks that are left can't be
-    /// reached: they may have ended in time, and their hosts keep the limit themselves.
+    /// When the job is to be ended, on the steady clock. It is `None` while the remaining tasks can't be reached: they
+    /// may have ended in time, and their hosts enforce the limit themselves.
     fn time_limit(&self, ctx: &JobContext) -> Option<Timestamp> {
         let is_running = self.ended_by.is_none() && matches!(self.stage, ExecStage::Running | ExecStage::Mock(..));
         // The check for a shutdown begins only when all tasks have ended.

@@ -22,8 +22,9 @@ pub(super) const SHORTEST: Duration = Duration::from_secs(5);
 /// The time that a host gets to pause the tasks once their lease has run out.
 const MARGIN: Duration = Duration::from_secs(1);
 
-/// The lease where a node may be away for `node_timeout`. It is longer by the two renewal periods that the last contact
-/// can lag, so a node that comes back in time has paused nothing. Where nodes are never given up there is none.
+/// The length of the lease, if a node may be away for `node_timeout`. The last contact can be two renewal periods old,
+/// so the lease is longer by that much, and a node that comes back in time has paused nothing. It is `None` if the
+/// timeout is infinite.
 pub(super) fn duration(node_timeout: Duration) -> Option<Duration> {
     let lease = node_timeout.checked_add((node_timeout / 8).max(Duration::from_secs(2)))?;
     Some(lease.max(SHORTEST))
@@ -34,7 +35,7 @@ pub(super) fn surely_paused(lease: Duration, lost_at: Timestamp) -> Timestamp {
     lost_at + lease + MARGIN
 }
 
-/// Whether, and from when on, the tasks that an attempt has given up are known to have stopped.
+/// The time by which the tasks that an attempt gave up on lost nodes are certain to be paused.
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct LostTasks {
     paused_by: Option<Timestamp>,

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The execution service, `job-exec` (RFC 32), on rank 0.
 //!
-//! It has the shell hosts of a job's nodes start its tasks, by way of the relays, and follows them to their end. It
-//! keeps the job's time limit, and writes its guest namespace. A mock job ends here, on a timer.
+//! It sends *orders* through the relays to the shell *hosts* of a job's nodes, which start the tasks. The hosts send
+//! back *notices*, each with one event of a step, its `news`. A *step* is a set of tasks: those of the jobspec, or some
+//! that were added later. The service enforces the job's time limit, and writes its guest namespace. A mock job reaches
+//! no host, and ends on a timer.
 //!
-//! In a resumable instance jobs outlive this service, and any broker: see `durable` and `resume`. Each attempt of a job
-//! is a new `Job` here. `start` keeps an attempt from starting twice, and `lease` keeps two from overlapping.
+//! In a *resumable* instance, jobs survive a restart of this service and of any broker: see `durable` and `resume`.
+//! Each attempt of a job is a new [`ExecJob`]. `start` keeps an attempt from starting twice, and `lease` keeps two from
+//! overlapping.
 
 mod absence;
 mod added;
@@ -81,7 +84,7 @@ struct Exec {
     /// Who last sent a start request.
     manager: Option<Sender>,
     outbox: OrderOutbox,
-    /// The orders that are not worth a message of their own.
+    /// Orders that are not urgent. They go with the next message, or after [`LINGER`].
     idle_orders: Vec<Order>,
     is_lingering: bool,
     nodes: NodeStates,
@@ -90,7 +93,7 @@ struct Exec {
     last_method: Option<(Arc<RawValue>, RunMethod)>,
     watches_brokers: bool,
     state: ServiceState,
-    /// Why the service is stopping, if it was not told to.
+    /// The error with which the job manager refused the hello, and for which the service is stopping.
     refusal: Option<Error>,
     started: u64,
     viewers: terminal::Viewers,
@@ -193,7 +196,7 @@ impl Exec {
         self.resume_arrived_hosts(cx);
     }
 
-    /// From now on responses wait for the next start request.
+    /// Forgets the job manager. Each job keeps its responses until the next one repeats the start request.
     fn forget_manager(&mut self) {
         self.manager = None;
         for job in self.jobs.values_mut() {

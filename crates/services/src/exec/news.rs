@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Passing the news of a job's hosts to its parts, and closing a job whose tasks are over. A host may repeat any news
-//! but output, and output that may be repeated is numbered.
+//! Passes the events from a job's hosts to its parts, and closes a job whose tasks have ended.
+//!
+//! A host may send an event twice. Most events can safely be handled again. Those that can't, such as output, carry a
+//! number by which duplicates are dropped.
 
 use std::mem;
 
@@ -21,14 +23,14 @@ use super::record::CreditRequest;
 use super::stdio::InputWriter;
 use super::tasks::total_usage;
 
-/// The purposes for which a job asks its hosts.
+/// The reason for a query to a job's hosts, which says what to do once all have answered.
 pub(super) enum Query {
-    /// The tasks have taken a piece of input. One from an earlier attempt has no writer.
+    /// Waits for the tasks to accept a piece of input. Input from an earlier attempt has no writer to answer.
     Input(Option<InputWriter>),
     Tasks(Caller<ListTasks>),
-    /// With the use that added steps had reported when it was asked.
+    /// Asks for the job's usage. It holds the usage of the added steps that had ended when it was asked.
     Usage(Caller<GetUsage>, Option<Usage>),
-    /// The shared files have room for more from this host.
+    /// Waits for the shared files to be flushed, before this host gets credit to send more output.
     Room(CreditRequest),
     FilesClosed,
 }
@@ -124,19 +126,20 @@ impl ExecJob {
         }
     }
 
-    /// Takes news that may have been taken before.
+    /// Handles a numbered event, which may be a duplicate.
     fn on_numbered_news(&mut self, rank: Rank, number: u64, news: StepEvent, ctx: &mut JobContext) {
         if self.resume.will_repeat(rank) {
             return;
         }
         match news {
-            // Only the host that writes the file knows whether it has had this piece.
+            // A duplicate is passed on too, since only the host that writes the file knows whether it has written this
+            // piece.
             StepEvent::Output(output) if self.output.is_shared_file(output.stream) => {
                 self.durable.mark_received(rank, number);
                 let write = Action::Once(Series::Output(rank), number, Box::new(Action::Write(output)));
                 ctx.outbox.send(self.step(), self.output.leader(), write);
             }
-            // A request that was served before may still lack its answer.
+            // A duplicate is answered again, since the first answer may have been lost.
             StepEvent::Name { local_id, request, .. } => {
                 let is_new = self.durable.mark_received(rank, number);
                 let result = pmi::serve_name(&mut self.durable, &request, is_new);
@@ -174,10 +177,10 @@ impl ExecJob {
         }
     }
 
-    /// Takes a failure that a host reports.
+    /// Handles a failure that a host reports.
     ///
     /// If a node is or may be to blame, the tasks are ended at once, but the exception waits until every rank has said
-    /// whether it started any. Only a job of which none started goes back to the queue with no option.
+    /// whether it started any. A job is requeued without its user's permission only if no task started.
     fn on_failure(&mut self, note: String, exit_code: u8, blame: Blame, ctx: &mut JobContext) {
         let status = WaitStatus::exited(exit_code);
         let exception = Exception {
@@ -240,7 +243,7 @@ impl ExecJob {
         }
     }
 
-    /// Asks some hosts of the main step.
+    /// Sends a query to some hosts of the main step.
     pub(super) fn ask(&mut self, ranks: Idset, action: Action, query: Query, ctx: &mut JobContext) {
         let ranks = ranks.difference(&self.durable.state.abandoned);
         self.queries.ask(vec![(self.step(), ranks)], action, query, ctx.outbox);
@@ -283,8 +286,8 @@ impl ExecJob {
         }
     }
 
-    /// Goes on as if every query had been answered, at the end of the job or of this service. The hosts still do what
-    /// they were told.
+    /// Closes every open query without waiting for answers, at the end of the job or of this service. The hosts still
+    /// carry out the orders.
     pub(super) fn drop_queries(&mut self, ctx: &mut JobContext) {
         self.resolve_queries(ctx);
         let is_running = !self.tasks.active.is_empty();
@@ -301,13 +304,14 @@ impl ExecJob {
         }
     }
 
-    /// When the tasks that are left have run too long after the exit that started the `exit-timeout`.
+    /// When the `exit-timeout` ends the remaining tasks, if it is running.
     pub(super) fn exit_deadline(&self) -> Option<Timestamp> {
         let deadline = self.tasks.exit_deadline()?;
         (self.ended_by.is_none() && !self.resume.may_have_ended(&self.tasks.active)).then_some(deadline)
     }
 
-    /// Does all that is due for a running job, and closes it when its tasks are over and their output is written.
+    /// Takes every step that is due for a running job, and closes it when its tasks have ended and their output is
+    /// written.
     pub(super) fn advance_tasks(&mut self, ctx: &mut JobContext) {
         if let Some((_, signum)) = self.warning(ctx).filter(|(time, _)| *time <= ctx.now()) {
             self.tasks.was_warned = true;
@@ -339,10 +343,11 @@ impl ExecJob {
         }
     }
 
-    /// Ends the output, and records the tasks with their use and their status.
+    /// Ends the output, and records the usage and the status of each task.
     pub(super) fn record_results(&mut self, ctx: &mut JobContext) {
         if self.cgroup_needs.is_guest && self.tasks.ranks.len() > 1 {
-            // Whatever the guest's shell has claimed, it has no more files to write.
+            // The guest's shell is not trusted to have said whether it has shared files, so it is always told to close
+            // them.
             ctx.outbox.send(self.step(), self.tasks.ranks.lowest(1), Action::Close);
         }
         self.drop_queries(ctx);

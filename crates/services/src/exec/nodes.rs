@@ -20,19 +20,20 @@ use super::{Exec, ExecSettings, lease};
 
 /// The default of `exec.node-timeout` where a broker can come back.
 const NODE_TIMEOUT: Duration = Duration::from_secs(300);
-/// The default elsewhere. The brokers of an instance that is being killed don't all go at the same moment.
+/// The default where no broker can come back. It is not zero, since the brokers of an instance that is being killed
+/// don't all go at the same moment.
 const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The least time that a shell host gets to start.
 const HOST_START_TIMEOUT: Duration = Duration::from_secs(20);
 /// The most that an instance which is ending waits for a node.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
-/// The most that it waits for a lease to run out, so that the job can run again at the next start.
+/// The most that an ending instance waits for a lease to run out, so that the job can run again at the next start.
 const SHUTDOWN_LEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a node may be away before its jobs fail.
 #[derive(Clone, Copy)]
 pub struct NodeTimeout {
-    /// `None` if nothing outlives a broker.
+    /// The timeout if none is configured, or `None` if the instance is not resumable.
     default: Option<Duration>,
 }
 
@@ -121,7 +122,8 @@ impl NodeStates {
         self.hosts.insert(rank, incarnation);
     }
 
-    /// Notes a host that has said it is here. [`Exec::resume_arrived_hosts`] must follow before any other notice is taken.
+    /// Records a host that has announced itself. [`Exec::resume_arrived_hosts`] must follow before any other notice is
+    /// handled.
     pub fn arrive(&mut self, rank: Rank, incarnation: Incarnation, attempts: Vec<AttemptId>) {
         self.add(rank, incarnation);
         self.arrivals.insert(rank.0);
@@ -135,7 +137,7 @@ impl NodeStates {
         self.node_timeout.under(settings)
     }
 
-    /// When absent ranks are given up, by a job whose tasks have `lease`.
+    /// When a job whose tasks have `lease` gives up the ranks of an absence. It is `None` while there is no limit.
     pub fn deadline(&self, absence: &Absence, lease: Option<Duration>, settings: &ExecSettings) -> Option<Timestamp> {
         let (since, timeout) = (absence.since, self.timeout(settings));
         let mut deadline = match self.running_since {
@@ -143,7 +145,7 @@ impl NodeStates {
             Some(running) => since.max(running) + timeout.max(HOST_START_TIMEOUT),
             None => Timestamp::MAX,
         };
-        // The job could not run again before its lease ends, so until then its node may as well come back.
+        // The job can't run again before its lease ends, so giving up the node earlier would gain nothing.
         let lease_end = lease.map_or(Timestamp::ZERO, |lease| lease::surely_paused(lease, since));
         deadline = deadline.max(lease_end);
         if let Some(ending) = self.ending_since {
@@ -158,7 +160,7 @@ impl NodeStates {
 }
 
 impl Exec {
-    /// Starts the clock for the nodes that are still to join, once the instance runs.
+    /// Waits for the instance's quorum. The timeout of nodes that have not joined yet runs from then.
     pub(super) fn await_quorum(&mut self, cx: &mut Context<Self>) {
         if self.nodes.is_resumable {
             cx.call(StateWait, |exec, _, cx| {
@@ -190,7 +192,7 @@ impl Exec {
         }
     }
 
-    /// Goes on with the jobs of the hosts that have arrived.
+    /// Resumes the jobs on the hosts that have announced themselves.
     pub(super) fn resume_arrived_hosts(&mut self, cx: &mut Context<Self>) {
         let arrivals = mem::take(&mut self.nodes.arrivals);
         if arrivals.is_empty() {
@@ -208,7 +210,7 @@ impl Exec {
         self.forget_ended_attempts(cx);
     }
 
-    /// Has the hosts that have arrived kill and forget the attempts that ended while they were away.
+    /// Tells the hosts that have arrived to kill and forget the attempts that ended while they were away.
     fn forget_ended_attempts(&mut self, cx: &mut Context<Self>) {
         let mut unknown = mem::take(&mut self.nodes.known_attempts);
         unknown.retain(|id, _| !self.is_following(*id));
@@ -234,7 +236,7 @@ impl Exec {
         });
     }
 
-    /// Whether an attempt will itself tell its hosts when to forget it.
+    /// Whether this service still has the attempt, and so will tell its hosts to forget it when it ends.
     fn is_following(&self, id: AttemptId) -> bool {
         let is_open = |stage: &ExecStage| !matches!(stage, ExecStage::Released);
         self.jobs

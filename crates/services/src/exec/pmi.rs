@@ -26,7 +26,7 @@ pub(super) struct PmiState {
 }
 
 impl PmiState {
-    /// Takes the entry of some ranks into a barrier of a step that runs on `ranks`. An error is fatal to the step.
+    /// Records that some ranks have entered a barrier of a step that runs on `ranks`. An error is fatal to the step.
     pub fn enter(
         &mut self,
         step: StepId,
@@ -88,7 +88,7 @@ impl PmiState {
     }
 }
 
-/// Barriers have numbers only where the order may have to be repeated.
+/// The order to leave a barrier. In an instance that is not resumable `number` is 0, and the order is never repeated.
 fn leave(number: u64, data: Bytes) -> Action {
     let action = Action::LeaveBarrier(data);
     if number > 0 {
@@ -106,7 +106,7 @@ pub(super) fn parse_name_request(line: &str) -> Result<NameRequest, i32> {
     }
 }
 
-/// Serves such a line for the main step. One that is not new has had its effect, and only lacks its answer.
+/// Serves a name request of the main step. A duplicate has taken effect already, so it is only answered.
 pub(super) fn serve_name(durable: &mut Durable, line: &str, is_new: bool) -> Result<String, i32> {
     match parse_name_request(line)? {
         NameRequest::Publish { service, port } if !is_new => {

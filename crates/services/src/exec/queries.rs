@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Orders that the hosts of a job answer, each with the purpose `P` that waits for all answers.
+//! Queries: orders that each host answers. A query's purpose `P` is handed back once all hosts have answered.
 
 use std::collections::BTreeMap;
 
@@ -85,7 +85,7 @@ impl<P> Queries<P> {
         }
     }
 
-    /// Removes a query that waits for no rank, and gives it with the tasks that were listed.
+    /// Removes a query that all ranks have answered, and returns its purpose with the tasks that they listed.
     pub fn pop_complete(&mut self) -> Option<(P, ListedTasks)> {
         let is_complete = |query: &OpenQuery<P>| query.waiting.iter().all(|(_, ranks)| ranks.is_empty());
         let (_, query) = self.open.extract_if(.., |_, query| is_complete(query)).next()?;

@@ -213,7 +213,7 @@ impl Exec {
         };
         let writer = InputWriter::Classic(caller.clone());
         let taken = self.for_caller(id, caller, cx, |job, ctx| job.on_input(input, writer, ctx));
-        // To flux-core's commands, a shell that has ended is a service that has gone.
+        // flux-core's commands expect `ENOSYS` from a shell that has ended, since its service is then gone.
         taken.map_err(|error| {
             if error.errno == Errno::ENOENT {
                 Error {
@@ -242,7 +242,7 @@ impl Exec {
         Ok(())
     }
 
-    /// The relays report the loss of nodes that run tasks. That of a node which a job has grown by is found here.
+    /// Watches for the loss of nodes that jobs have grown by. The relays report only the loss of nodes that run tasks.
     pub(super) fn watch_grown_jobs(&mut self, cx: &mut Context<Self>) {
         let grown_by = |job: &ExecJob| match job.stage {
             ExecStage::Running => job.tasks.grown.clone(),

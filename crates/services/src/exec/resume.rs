@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Which hosts of a job are away, and which are repeating their news after they came back.
+//! Which hosts of a job are away, and which are resending their events after they came back.
 //!
-//! Messages to or from a node may be lost when it goes away. When it is back its host is resumed: it repeats all news
-//! that is not known to be stored, and is sent again the orders that still matter.
+//! Messages to or from a node may be lost when it goes away. When it is back its host is resumed: it resends all events
+//! that are not known to be stored, and gets the orders that still matter again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::context::OrderOutbox;
 
 /// How many signals are kept for nodes that are away.
 const MAX_MISSED_SIGNALS: usize = 64;
-/// A timer that is later than this shows that the broker itself was stalled.
+/// If a timer fires later than this after its deadline, the broker itself was stalled.
 const STALL: Duration = Duration::from_millis(500);
 
 /// The state of one job's hosts in a resumable instance.
@@ -28,7 +28,7 @@ pub(super) struct ResumeState {
     pub spooling: Idset,
     /// The time limit that the hosts know of.
     pub told_expiration: Option<Timestamp>,
-    /// When this service took the job up after a restart, if it did.
+    /// When this service reattached the job after a restart, if it did.
     pub reattached_at: Option<Timestamp>,
     absences: Vec<Absence>,
     replays: BTreeMap<Rank, Replay>,
@@ -45,7 +45,7 @@ pub(super) struct Absence {
     pub is_starting: bool,
 }
 
-/// The answer to a [`Resume`], until it is complete.
+/// A host's resending of its events, which a [`Resume`] asks for. `round` tells it from the answer to an earlier one.
 #[derive(Serialize, Deserialize)]
 struct Replay {
     round: u32,
@@ -63,7 +63,7 @@ impl ResumeState {
         self.replays.keys().copied().collect()
     }
 
-    /// Whether no host is away or still repeating its news.
+    /// Whether no host is away or still resending its events.
     pub fn is_in_sync(&self) -> bool {
         self.absences.is_empty() && self.replays.is_empty()
     }
@@ -74,7 +74,8 @@ impl ResumeState {
             && active.is_subset(&self.away().union(&self.replaying()).union(&self.spooling))
     }
 
-    /// Whether the news that a rank sends now will be repeated. It must be ignored then, since it may follow a gap.
+    /// Whether a rank has been told to resend its events and has not begun. Its events are ignored until then, since
+    /// some before them may be missing.
     pub fn will_repeat(&self, rank: Rank) -> bool {
         self.replays.get(&rank).is_some_and(|replay| !replay.has_begun)
     }
@@ -111,7 +112,7 @@ impl ResumeState {
         self.replays.retain(|rank, _| !ranks.contains(rank.0));
     }
 
-    /// Has the hosts of `ranks` repeat their news. Those in `may_launch` launch the job if they don't know it.
+    /// Tells the hosts of `ranks` to resend their events. Those in `may_launch` launch the job if they don't know it.
     pub fn send_resume(&mut self, step: StepId, ranks: &Idset, may_launch: Idset, outbox: &mut OrderOutbox) {
         self.last_round = self.last_round.wrapping_add(1);
         let round = self.last_round;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::containment::CgroupSettings;
 
-/// The kills that follow each other at the plain `kill-timeout`, before those that `max-kill-count` counts.
+/// How many kills are sent at intervals of `kill-timeout`, before those that `max-kill-count` counts.
 const EARLY_KILLS: u32 = 4;
 const LONGEST_KILL_DELAY: Duration = Duration::from_secs(300);
 
@@ -86,7 +86,8 @@ impl ExecSettings {
         }
     }
 
-    /// How long to wait for tasks that have been killed `kills` times, over `elapsed`. `None` gives them up.
+    /// The delay until the next kill, for tasks that have survived `kills` of them over `elapsed`. `None` means to give
+    /// up.
     pub fn next_kill(&self, kills: u32, elapsed: Duration) -> Option<Duration> {
         let (plain, doublings) = (self.kill_timeout.0, kills.saturating_sub(EARLY_KILLS + 1));
         let delay = plain

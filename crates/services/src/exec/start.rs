@@ -212,8 +212,8 @@ impl Exec {
 }
 
 impl ExecJob {
-    /// Decides whether the attempt starts, goes on, or is over. Only what is stored counts: the flag `reattach` merely
-    /// says that the attempt may have started.
+    /// Decides whether the attempt is launched, is resumed, or has ended. Only the stored keys decide that: the flag
+    /// `reattach` merely says that the attempt may have started.
     fn decide_start(
         &mut self,
         request: &Start,
@@ -316,14 +316,15 @@ impl ExecJob {
         }
     }
 
-    /// Has the relays keep the lease of a step. It must follow each order that starts or resumes the step's tasks.
+    /// Tells the relays to renew the lease of a step. It must follow each order that starts or resumes the step's
+    /// tasks.
     pub(super) fn send_lease(&self, step: StepId, ranks: &Idset, ctx: &mut JobContext) {
         if let Some(lease) = self.durable.lease {
             ctx.outbox.send(step, ranks.clone(), Action::Lease(lease));
         }
     }
 
-    /// Begins the record of a job that waits, once all its hosts are known or it has been ended.
+    /// Writes the first events of a job that waits for its nodes, once all its hosts are known or it has been ended.
     pub(super) fn open(&mut self, ctx: &mut JobContext) {
         let ExecStage::Waiting(launch) = &self.stage else {
             return;
@@ -384,7 +385,7 @@ impl ExecJob {
         }
     }
 
-    /// Takes up an attempt that an earlier broker has left to its hosts.
+    /// Resumes an attempt that was launched before the broker restarted, and whose tasks its hosts may still run.
     fn reattach(&mut self, saved: &[u8], events: &[u8], launch: Option<Arc<Launch>>, ctx: &mut JobContext) {
         let job = self.id.job;
         self.record.create_namespace(job, self.userid);
@@ -430,7 +431,8 @@ impl ExecJob {
         }
     }
 
-    /// Ends an attempt whose tasks can't be followed. Nothing proves that they have stopped but the end of their lease.
+    /// Ends an attempt whose hosts are not known. Its tasks are certain to have stopped only when their lease has run
+    /// out.
     fn give_up(&mut self, why: String, ctx: &mut JobContext) {
         self.durable.state.status = Some(WaitStatus(libc::SIGKILL));
         self.durable.lease = self.new_lease(ctx);
@@ -484,7 +486,7 @@ impl ExecJob {
     }
 }
 
-/// R as hosts need it.
+/// R without its `scheduling` key, which the hosts don't need.
 pub(super) fn for_hosts(resources: &ResourceSet) -> Bytes {
     let json = match resources.scheduling {
         Some(_) => serde_json::to_vec(&resources.without_scheduling()),

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The terminal of an interactive job, in the form in which flux-core's `flux job attach` and `flux alloc` expect it.
 //!
-//! It only translates: what the terminal shows is the output of task 0, and keys and sizes go on as our own requests.
+//! This file only translates. The terminal shows the output of task 0, and keystrokes and window sizes become our own
+//! requests.
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use ferroflux_format::eventlog::{self, RawEntry};
@@ -26,7 +27,7 @@ pub(super) const METHOD: &str = "terminal";
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Terminal {
-    /// Its responses are what the terminal shows, and then how the job has ended.
+    /// Its responses are the terminal's output, and then how the job has ended.
     Attach {
         winsize: WindowSize,
     },
@@ -61,7 +62,7 @@ impl Viewers {
 pub(super) fn methods(methods: &mut Methods<Exec>) {
     methods.defer(Access::Anyone, |_, request: Terminal, caller, cx| {
         let (id, caller) = (job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?, caller.clone());
-        // A job may end before its user has attached, and then only the list still knows whose it was.
+        // The job's user is looked up in job-list, since the job may have ended and left this service already.
         cx.call(
             ListId {
                 id,
@@ -102,7 +103,7 @@ impl Exec {
                 resize(winsize, cx);
                 self.viewers.0.push(caller.clone());
                 cx.reply(caller, json!({"type": "attach"}));
-                // Offsets hold within the output of one attempt.
+                // The path names the attempt, since an offset is valid only in the output of one.
                 let path = self
                     .jobs
                     .get(&id)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Who may use a queue: `allow-user` and `allow-group` (RFC 33). The instance owner is bound like anyone else.
+//! Who may use a queue: `allow-user` and `allow-group` (RFC 33). These apply to the instance owner too.
 //!
-//! The user database may be slow, so it is asked on another thread, and its answers are kept for a while.
+//! The user database may be slow, so it is asked on another thread, and its answers are cached.
 
 use std::time::Duration;
 
@@ -26,7 +26,8 @@ struct UserAccount {
 pub(super) struct Accounts(FxHashMap<UserId, UserAccount>);
 
 impl Accounts {
-    /// Checks that the queue `name` admits a user, whose account has been looked up if it is restricted.
+    /// Checks that the queue `name` admits a user. If the queue is restricted, the user's account must have been looked
+    /// up.
     fn check(&self, user: UserId, queue: &Queue, name: Option<&str>) -> Result<(), Error> {
         let Some(admitted) = &queue.access else { return Ok(()) };
         let account = self.0.get(&user);
@@ -43,7 +44,7 @@ impl Accounts {
         })
     }
 
-    /// Of some users and the queues that they ask for, the users whose accounts must be looked up first.
+    /// The users in `requests` who ask for a restricted queue, and whose accounts are not in the cache.
     pub fn uncached_users<'a>(
         &self,
         policies: &Policies,

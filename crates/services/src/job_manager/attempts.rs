@@ -93,7 +93,8 @@ pub(super) fn interruption(job: &Job) -> Option<&Arc<Exception>> {
     job.attempt()?.interruption.as_ref()
 }
 
-/// Takes a fatal exception. It ends only the present attempt if the job may run again for `cause`, and else the job.
+/// Handles a fatal exception. It ends only the present attempt if the job may run again for `cause`, and otherwise the
+/// job.
 pub(super) fn fail(manager: &mut JobManager, id: JobId, exception: Exception, cause: RequeueCause, cx: &mut Cx) {
     let Some(job) = manager.jobs.get(id) else { return };
     if exception.kind != Exception::CANCEL && may_requeue(manager, job, cause) {
@@ -150,7 +151,7 @@ fn post_requeue(
     manager.post(id, Event::Requeue(Arc::new(requeue)), cx);
 }
 
-/// Takes a fatal exception from the execution service, which is stopping the tasks by itself.
+/// Handles a fatal exception from the execution service, which is already stopping the tasks.
 pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raised, cx: &mut Cx) {
     let Raised { exception, fault, cut } = raised;
     let exception = Exception {
@@ -165,7 +166,8 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
         return;
     }
     if interruption(job).is_some() || job.will_run_again() {
-        // It crossed our decision to run the job again, which stands.
+        // The job manager has already decided to run the job again. That decision stands, so this exception is not
+        // fatal.
         let exception = Exception {
             severity: Severity::CRITICAL,
             ..exception
@@ -190,7 +192,7 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
     }
 }
 
-/// Takes the end of an attempt's tasks, and posts `finish` or `requeue`.
+/// Handles the end of an attempt's tasks, and posts `finish` or `requeue`.
 pub(super) fn on_finish(manager: &mut JobManager, attempt: AttemptId, finished: Finished, cx: &mut Cx) {
     let id = attempt.job;
     let Finished {
@@ -254,8 +256,9 @@ pub(super) fn on_release_without_finish(manager: &mut JobManager, id: JobId, cx:
     }
 }
 
-/// Follows the `free` of a requeued attempt. Its keys move in the same transaction, so that the next attempt finds none
-/// of them: the execution service takes the absence of an execution eventlog as proof that an attempt has not started.
+/// Prepares the next attempt after the `free` of a requeued one. The old attempt's keys move in the same transaction,
+/// so that the next finds none of them: to the execution service, a missing execution eventlog proves that an attempt
+/// has not started.
 pub(super) fn prepare_next(manager: &mut JobManager, ended: AttemptId, cx: &mut Cx) {
     let id = ended.job;
     let archived = |key: &str| id.kvs_key(&attempt_key(ended.number, key));

@@ -54,7 +54,7 @@ pub(super) fn prepare(
     });
 }
 
-/// Puts the changed job before the site's plug-ins, and gives `then` their verdict.
+/// Asks the site's plug-ins to validate the changed job, and passes their answer to `then`.
 pub(super) fn validate(
     manager: &mut JobManager,
     changed: Candidate,

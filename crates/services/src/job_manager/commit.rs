@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Writes events to the KVS.
 //!
-//! One transaction is under way at a time, and the changes that happen meanwhile make up the next. So the KVS always holds a
-//! state that the job manager has been in. If a transaction fails, its new jobs are refused, and the rest of it is
-//! tried again until the disk has room: every second, and whenever a request needs to know.
+//! One transaction is under way at a time, and the changes that happen meanwhile make up the next. So the KVS always
+//! holds a state that the job manager has been in. If a transaction fails, its new jobs are refused, and the rest of it
+//! is tried again until the disk has room: every second, and whenever a request that writes arrives.
 //!
-//! A job that has filled the disk can be purged only after its end is recorded. So a transaction that finds no room, and
-//! has events of a job that a fatal exception is ending, is tried once more from the store's reserve.
+//! A job that has filled the disk can be purged only after its end is recorded. So a transaction that finds no room,
+//! and has events of a job that a fatal exception is ending, is tried once more from the store's reserve.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -29,7 +29,8 @@ use super::receipt::ReceiptKey;
 use super::{Cx, JobManager, corrupt_keys, ledger, queue, stored};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// The events of so many jobs fit in the smallest reserve. A transaction that did not would hold up every purge.
+/// The most jobs that one request may cancel on a full disk. Their events fit in the smallest reserve. A transaction
+/// that did not fit would block every purge.
 const MOST_CANCELED_WHEN_FULL: usize = 256;
 
 type Continuation = Box<dyn FnOnce(&mut JobManager, &mut Cx)>;
@@ -48,23 +49,24 @@ pub(super) struct CommitBatch {
     pub records: Vec<NewRecord>,
     pub receipts: Vec<(ReceiptKey, Receipt)>,
     pub changes: Vec<JournalChange>,
-    /// Writes that follow from no event. They come before the events' own, so that they can't undo a later `alloc`.
+    /// Writes that belong to no event. They come before the events' writes, so that removing an old R can't remove a
+    /// newer one.
     pub ops: Vec<Op>,
     /// Waitable jobs whose results were taken.
     pub reaped: Vec<JobId>,
-    /// Attempts of which housekeeping holds other ranks than before.
+    /// Attempts for which the ranks in housekeeping have changed.
     pub housekeeping: BTreeSet<AttemptId>,
     /// Jobs that have gone back to the queue, each with the writes that move its keys. Those come last, since the keys
     /// may be written in this same transaction.
     requeued: Vec<(JobId, Vec<Op>)>,
     submissions: Vec<(Caller<SubmitJobs>, Submitted)>,
-    /// They answer the requests that made the changes.
+    /// The replies to the requests that made the changes.
     replies: Vec<PendingReply>,
     continuations: Vec<Continuation>,
 }
 
 impl CommitBatch {
-    /// Records, receipts and requeues never come without a change or a submission.
+    /// `records`, `receipts` and `requeued` need no check, since they never come without a change or a submission.
     fn is_empty(&self) -> bool {
         self.changes.is_empty()
             && self.ops.is_empty()
@@ -148,7 +150,7 @@ impl Commits {
         self.next.requeued.push((id, ops));
     }
 
-    /// Has the ledger record which ranks housekeeping now holds after an attempt.
+    /// Makes the next transaction record in the ledger which of an attempt's ranks are in housekeeping.
     pub fn note_housekeeping(&mut self, attempt: AttemptId) {
         self.next.housekeeping.insert(attempt);
     }
@@ -175,7 +177,7 @@ impl Commits {
         self.retry.is_some()
     }
 
-    /// Fails for as long as the KVS does.
+    /// Returns the error of the last transaction, if it failed.
     pub fn check_writable(&self) -> Result<(), Error> {
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -192,7 +194,7 @@ impl Commits {
         }
     }
 
-    /// Does not wait out the delay before a failed transaction is tried again.
+    /// Lets a failed transaction be tried again without the usual delay.
     pub fn retry_now(&mut self, cx: &mut Cx) {
         if let Some(timer) = self.retry.take() {
             cx.cancel(timer);
@@ -276,7 +278,7 @@ fn on_committed(manager: &mut JobManager, batch: CommitBatch, cx: &mut Cx) {
     if manager.commits.failure.take().is_some() {
         cx.log(Level::Warning, "jobs can be recorded again");
     }
-    // Followers hear first, so that whoever is answered below finds the listings up to date.
+    // The journal is sent first, so that a client which is answered below finds the listings up to date.
     manager.journal.publish(&batch, cx);
     for change in &batch.changes {
         if let JournalChange::Event { id, event, .. } = change {
@@ -349,7 +351,7 @@ fn refuse_new_jobs(manager: &mut JobManager, error: &Error, cx: &mut Cx) {
         cx.reject(&caller, error.clone());
     }
     let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
-    // The last goes first, so that no job is left depending on one that has gone.
+    // They are removed in reverse order, so that no job is left depending on one that has gone.
     for &id in refused.iter().rev() {
         manager.remove_job(id, JobChange::RolledBack, cx);
     }
@@ -377,10 +379,11 @@ fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
     }
 }
 
-/// Neighbouring events of one job make one append, and all appends share one buffer.
+/// Adds the writes for `changes` to `ops`. Consecutive events of one job make one append, and all appends share one
+/// buffer.
 ///
-/// An R that has a graph may take seconds to write, which the broker's loop must not spend. Each such R is returned
-/// with the index in `ops` that is kept for it.
+/// An R with a graph may take seconds to encode, which is too long for the broker's loop. It gets a placeholder in
+/// `ops`, and is returned with the placeholder's index, to be encoded on another thread.
 fn write_changes(changes: &[JournalChange], ops: &mut Vec<Op>) -> Vec<(usize, JobId, Arc<ResourceSet>)> {
     let mut graphs = Vec::new();
     let mut lines = Vec::with_capacity(80 * changes.len());

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Requests that act on active jobs: exceptions, signals, urgency (RFC 30) and memos. A guest reaches only their own.
+//! Requests that act on active jobs: exceptions, signals, urgency (RFC 30) and memos. A guest may act only on their own
+//! jobs.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -91,7 +92,8 @@ fn raise_for_caller<R: Rpc>(
         manager.commits.check_writable()?;
         manager.limits.charge(ids, caller)?;
     }
-    // A second fatal exception ends a job that is being stopped for a retry, so that their number is bounded.
+    // A job that is already being stopped for a retry is ended by a second fatal exception. That bounds the number of
+    // exceptions.
     let is_retryable = exception.is_fatal() && exception.kind != Exception::CANCEL;
     let (retried, others): (Vec<JobId>, Vec<JobId>) = ids.iter().partition(|&&id| {
         let job = &manager.jobs[id];
@@ -106,7 +108,8 @@ fn raise_for_caller<R: Rpc>(
     Ok(())
 }
 
-/// Each job gets the exception before any of them ends, so that none is failed by its dependency on another.
+/// Raises an exception on several jobs. All get it before any is advanced, so that none fails for its dependency on
+/// another.
 pub(super) fn raise_on_each(manager: &mut JobManager, ids: &[JobId], exception: Exception, cx: &mut Cx) {
     let exception = Arc::new(exception);
     for &id in ids {

@@ -41,7 +41,7 @@ pub(super) struct ExecLink {
     due: VecDeque<AttemptId>,
     /// Whether `due` is held back.
     is_paused: bool,
-    /// The reports of the jobs for which a decision is being made.
+    /// The reports that wait, for each job, while the job manager decides whether to drain its nodes.
     deferred: BTreeMap<JobId, Vec<ExecProgress>>,
     /// The jobspec that was sent last. A sweep of jobs shares it.
     last_jobspec: Option<Arc<RawValue>>,
@@ -179,7 +179,7 @@ impl ExecLink {
 /// Whether the last job manager may have sent a job's start request, judging by its eventlog alone.
 ///
 /// The `start` event may have been lost, so the answer is yes unless the log shows that the request can't have been
-/// sent: a prolog still holds it up, or the attempt has been wound up without it.
+/// sent: a prolog is still running, or the attempt went on to its epilog or requeue without starting.
 fn may_have_been_launched(job: &Job) -> bool {
     let Some(attempt) = job
         .attempt()
@@ -270,7 +270,7 @@ fn start(manager: &mut JobManager, attempt: AttemptId, jobspec: Result<Bytes, Er
     }
 }
 
-/// Ends [`ExecLink::defer_reports`].
+/// Handles the reports that [`ExecLink::defer_reports`] has kept, and stops deferring.
 pub(super) fn handle_deferred_reports(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     for progress in manager.exec.deferred.remove(&id).unwrap_or_default() {
         on_report(manager, id, progress, cx);

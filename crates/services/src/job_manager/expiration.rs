@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::{Cx, JobManager};
 use crate::common::unless_zero;
 
-/// How soon the resource service is followed again after it has gone.
+/// The delay before the resource service's journal is requested again, after its stream has ended.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The context of a `resource-update` event.
@@ -45,9 +45,9 @@ pub(super) fn set(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx
     });
 }
 
-/// Follows the end of this instance's time, which the enclosing instance may move.
+/// Watches this instance's own expiration, which the enclosing instance may change.
 pub(super) fn follow_instance_end(cx: &mut Cx) {
-    // The journal begins with the past, and an empty response ends that.
+    // The journal first sends its history, and then an empty response. Only the events after that are new.
     let (mut end, mut is_live) = (None, false);
     cx.stream(Journal, move |manager, response, cx| {
         let Ok(JournalEvents { events, resources }) = response else {
@@ -71,8 +71,8 @@ pub(super) fn follow_instance_end(cx: &mut Cx) {
     });
 }
 
-/// A job that was to end with the instance gets as much of its own time limit as there now is, and no job is left with
-/// more time than the instance.
+/// Updates the running jobs after the instance's expiration has changed. A job that was to end with the instance now
+/// gets as much of its own time limit as fits. No job may end later than the instance.
 fn move_instance_end(manager: &mut JobManager, former: Option<Timestamp>, end: Option<Timestamp>, cx: &mut Cx) {
     let or_never = |time: Option<Timestamp>| time.unwrap_or(Timestamp::MAX);
     for id in manager.jobs.select(|job| job.state() == State::Run) {
@@ -97,7 +97,7 @@ fn move_instance_end(manager: &mut JobManager, former: Option<Timestamp>, end: O
     }
 }
 
-/// Leaves each running job the time that it had before the wall clock jumped.
+/// Moves each running job's expiration with a jump of the wall clock, so that it keeps its remaining time.
 pub(super) fn follow_clock_step(manager: &mut JobManager, step: ClockStep, cx: &mut Cx) {
     for id in manager.jobs.select(|job| job.state() == State::Run) {
         if let Some(expiration) = manager.jobs[id].resources().and_then(|resources| resources.expiration) {
@@ -106,7 +106,7 @@ pub(super) fn follow_clock_step(manager: &mut JobManager, step: ClockStep, cx: &
     }
 }
 
-/// Makes a change that the scheduler is told of, but has no say in.
+/// Changes a job's expiration. The scheduler is told, but its answer is ignored.
 fn set_and_tell_scheduler(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx: &mut Cx) {
     let request = sched::SchedExpiration {
         id: manager.scheduler.name_of(&manager.jobs[id]),

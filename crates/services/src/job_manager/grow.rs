@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Adds nodes to a running job (RFC 8).
 //!
-//! The grown job must pass the checks on a submission of that size: its queue's switch, access and limits, the
-//! `require-instance` validator and the site's plug-ins. Only then is the scheduler asked. [`resize`](super::resize)
-//! records the change.
+//! The grown job must pass the checks on a submission of that size: that its queue is enabled, the queue's access and
+//! limits, the `require-instance` validator and the site's plug-ins. Only then is the scheduler asked.
+//! [`resize`](super::resize) records the change.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ fn refuse(manager: &mut JobManager, growth: &Growth, error: Error, cx: &mut Cx) 
     cx.reject(&growth.caller, error);
 }
 
-/// Puts the grown job before the site's plug-ins.
+/// Checks the grown job, and asks the site's plug-ins to validate it.
 fn validate(manager: &mut JobManager, growth: Growth, jobspec: Result<Bytes, Error>, cx: &mut Cx) {
     let candidate = match jobspec.and_then(|jobspec| check_grown(manager, &growth, &jobspec)) {
         Ok(candidate) => candidate,
@@ -87,7 +87,8 @@ fn check_grown(manager: &JobManager, growth: &Growth, jobspec: &[u8]) -> Result<
     }
     let mut jobspec = stored::jobspec_from_json(jobspec)?;
     let nodes = held.node_count() as u64 + u64::from(growth.nnodes);
-    // If the request has no such form, the scheduler says why the job cannot grow.
+    // If the request can't be written as a number of like nodes, it is left alone, and the scheduler will refuse it
+    // with the cause.
     if let Some(grown) = Resource::on_nodes(&jobspec.resources, &held, nodes, |vertex| vertex.kind == Resource::NODE) {
         jobspec.resources = vec![grown];
     }
@@ -141,7 +142,7 @@ fn ask_for_nodes(manager: &mut JobManager, growth: Growth, cx: &mut Cx) {
     });
 }
 
-/// Gives an attempt the nodes that the scheduler has added, or hands them straight back.
+/// Adds the nodes that the scheduler has granted to an attempt, or frees them if it can't have them.
 fn add_granted_nodes(
     manager: &mut JobManager,
     attempt: AttemptId,

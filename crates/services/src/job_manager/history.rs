@@ -85,7 +85,8 @@ pub(super) struct HistoryPage {
     /// Each with whether the results of its jobs wait to be reaped.
     #[serde(rename = "fates")]
     ends: Vec<(JobEnd, bool)>,
-    /// For each job: its id and its time in microseconds, each less that of the job before, and an index into `ends`.
+    /// For each job: its id and its time in microseconds, each as the difference from the job before, and an index into
+    /// `ends`.
     jobs: Vec<(i64, i64, usize)>,
 }
 
@@ -142,7 +143,8 @@ impl History {
         self.insert(id, time, end);
     }
 
-    /// Adds the jobs of a page. It shows `each` their ids, and their results if those wait to be reaped.
+    /// Adds the jobs of a page. It calls `each` with every id, and with the result if `flux job wait` has not taken
+    /// that yet.
     pub fn add_page(&mut self, page: HistoryPage, mut each: impl FnMut(JobId, Option<&Outcome>)) -> Result<(), Error> {
         let share = |(end, has_result): (JobEnd, bool)| (self.ends.intern(end.into()), has_result);
         let ends: Vec<_> = page.ends.into_iter().map(share).collect();
@@ -163,7 +165,7 @@ impl History {
         }
     }
 
-    /// The older the job, the less this costs.
+    /// Removes a job. The search begins at the oldest, which a purge removes first.
     pub fn remove(&mut self, id: JobId) {
         if self.by_id.remove(&id).is_some()
             && let Some(position) = self.order.iter().position(|(other, _)| *other == id)

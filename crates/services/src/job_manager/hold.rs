@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Whether a pending job may ask the scheduler for resources, and if not, why.
 //!
-//! [`JobManager::hold_reason`] is the only gate, and listings and `flux job explain` show its answer. Whoever lifts a
-//! hold must advance the job or call [`JobManager::review_requests`]; `check_invariants` finds a job that was missed.
+//! To add a reason, add a variant and its text to `Hold` in `wire/src/proto/job_manager/hold.rs`, and return it from
+//! [`JobManager::hold_reason`]. Listings and `flux job explain` then show it. `docs/user/troubleshooting.md` lists the
+//! reasons.
+//!
+//! `hold_reason` is asked again only when a job is advanced or reviewed. So code that sets or lifts a hold must advance
+//! the job or call [`JobManager::review_requests`]. `check_invariants` finds a job whose hold was lifted without that.
 
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::{Priority, State};
@@ -47,8 +51,8 @@ pub(super) fn methods(topics: &mut Topics) {
 }
 
 impl JobManager {
-    /// Why a pending job may not ask for resources at the wall time `now`. Of several reasons, it gives the one that is
-    /// most particular to the job.
+    /// Why a pending job may not ask for resources at the wall time `now`. A reason of the job's own comes before one
+    /// of its queue or of the instance.
     fn hold_reason(&self, job: &Job, now: Timestamp) -> Option<Hold> {
         match job.state() {
             State::New | State::Depend if job.has_dependencies() => {
@@ -80,7 +84,7 @@ impl JobManager {
         self.shutdown.hold(job).or_else(|| self.queues.hold(job.queue()))
     }
 
-    /// Makes, reorders or withdraws a job's request to the scheduler, as its hold and its priority call for.
+    /// Makes, reorders or withdraws a job's request to the scheduler, to match its present hold and priority.
     pub(super) fn review_request(&mut self, id: JobId, cx: &mut Cx) {
         let Some(job) = self.jobs.get(id) else { return };
         let hold = self.hold_reason(job, cx.wall_time());

@@ -25,8 +25,8 @@ use super::interner::Interner;
 pub(super) struct Job {
     id: JobId,
     jobspec_size: u32,
-    /// The latest attempt for which the KVS is ready: the submission is committed, and for a later attempt so is the
-    /// `free` that moved the keys of the one before.
+    /// The latest attempt that may ask for resources. The first may once the submission is committed. A later one may
+    /// once the `free` of the attempt before is committed, which moves that attempt's keys away.
     committed_attempt: Option<AttemptNumber>,
     record: JobRecord,
 }
@@ -34,14 +34,14 @@ pub(super) struct Job {
 /// The order in which jobs were submitted. A restart keeps it.
 pub(super) type Arrival = (Timestamp, JobId);
 
-/// The change of which each part's `on_transition` is told. The job is in the table during that call.
+/// A change to a job, which each part gets in `on_transition`. The job is in the table during that call.
 #[derive(Clone, Copy)]
 pub(super) enum JobChange<'a> {
     /// The job has entered the table: in the state NEW if it was just submitted, or in any state at a restart.
     Added,
     /// The job has had an event, which is not committed yet.
     Posted(&'a Event, Transition),
-    /// A `jobspec-update` event has replaced this request.
+    /// A `jobspec-update` event has changed the job's request. This is the former one.
     Updated(&'a RequestParts),
     /// The job leaves the table, because its `clean` event is committed.
     Retired,
@@ -131,7 +131,7 @@ impl Deref for Job {
 #[derive(Default)]
 pub(super) struct Jobs {
     by_id: BTreeMap<JobId, Box<Job>>,
-    /// How many of them are not pending.
+    /// How many of them are in RUN or CLEANUP, or have an end that is not committed yet.
     running: usize,
     /// The largest id of any job so far, inactive and purged ones included.
     max_id: JobId,

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Streams of the committed events of all jobs: ours, with a message for each commit, and flux-core's.
+//! Streams of the committed events of all jobs. *Followers* get our form, with a message for each commit, and
+//! *consumers* get flux-core's.
 //!
-//! flux-core's begins with the past, which is read from the KVS as fast as the listener takes it. Events that are
-//! committed meanwhile are held back, and then sent without the events that the past already had.
+//! flux-core's stream begins with a backlog of earlier events, which is read from the KVS as fast as the consumer takes
+//! it. Events that are committed meanwhile are buffered, and then sent unless the backlog included them.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,7 @@ use rustc_hash::FxHashMap;
 use super::commit::CommitBatch;
 use super::{Cx, JobManager, Topics, stored};
 
-/// How many jobs of the past are read at a time.
+/// How many jobs of the backlog are read at a time.
 const BACKLOG_SLICE: usize = 256;
 
 /// One live event in flux-core's form, and its place in the eventlog if it has one.
@@ -28,9 +29,9 @@ type Live = (Option<u32>, JobEvents);
 struct Consumer {
     caller: Caller<EventsJournal>,
     filter: EventsJournal,
-    /// While the past is being sent: the jobs that are left, last first, and the events since.
+    /// While the backlog is being sent: the jobs that are left, in reverse order, and the buffered live events.
     backlog: Option<(Vec<JobId>, Vec<Live>)>,
-    /// How many events of each job the past had.
+    /// How many events of each job the backlog had.
     sent: FxHashMap<JobId, u32>,
 }
 
@@ -199,7 +200,7 @@ fn consume(
     Ok(())
 }
 
-/// Sends the next jobs of the past, or ends it.
+/// Sends the next jobs of the backlog. After the last, it sends the end marker and the buffered events.
 fn send_backlog(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
     let Some(consumer) = manager.journal.consumers.get_mut(&key) else {
         return;

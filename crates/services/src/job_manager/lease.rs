@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The resources that the scheduler has given to each attempt and not had back.
+//! The resources that the scheduler has allocated to each attempt, and that are not freed yet.
 //!
-//! Leases are kept apart from the jobs, since ranks go back one by one, and housekeeping keeps some after their job is
-//! inactive or has begun its next attempt.
+//! Allocations are kept apart from the jobs, since ranks are freed one by one, and housekeeping keeps some after their
+//! job is inactive or has begun its next attempt.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,12 +24,12 @@ pub(super) struct Lease {
     priority: Priority,
     userid: UserId,
     t_submit: Timestamp,
-    /// The resources that the scheduler has not had back.
+    /// The resources that have not been returned to the scheduler.
     held: Arc<ResourceSet>,
-    /// Ranks of `held` that are free, but wait for the others because the scheduler takes back only all at once.
+    /// Ranks of `held` that are no longer used, but wait for the others because the scheduler has no partial release.
     #[serde(skip)]
     idle: Idset,
-    /// Ranks that it has had back.
+    /// The ranks that have been returned to the scheduler.
     returned: Idset,
 }
 
@@ -42,7 +42,7 @@ impl Lease {
         &self.held
     }
 
-    /// The ranks that have not been given back.
+    /// The ranks that the job or housekeeping still uses.
     pub fn in_use(&self) -> Idset {
         self.held.ranks().difference(&self.idle)
     }
@@ -123,7 +123,7 @@ impl Leases {
     /// Adds the part of a lease that housekeeping held before a restart. The attempt may still hold the rest.
     pub fn restore(&mut self, attempt: AttemptId, part: Lease) -> Result<(), Error> {
         match self.0.get_mut(&attempt) {
-            // Both parts list the same amounts above the nodes, so those must not be added up.
+            // Both parts list the same shared resources above the node level, so a union is taken to count them once.
             Some(lease) => lease.join(&part.held, ResourceSet::union),
             None => {
                 self.0.insert(attempt, part);

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The ledger: one KVS value that lists every job, and how each inactive one ended.
+//! The ledger: one KVS value that lists every job, and how each inactive one ended. It has a row of JSON on each line.
 //!
-//! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs. It
-//! adds only three things to them: which results have been reaped, which ranks housekeeping holds, and which batch made
-//! which jobs. If it is missing, as after a restore, it is rebuilt from them. It has a row of JSON on each line. It is
-//! rewritten once most of it is out of date, or once many jobs have rows of their own, which are slow to read.
+//! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs. Only
+//! three things in it are not in them: which results `flux job wait` has taken (*reaped*), which ranks are in
+//! housekeeping, and which batch made which jobs. If it is missing, as after a restore, it is rebuilt from the
+//! eventlogs.
+//!
+//! It is rewritten once most of it is out of date, or once many jobs have rows of their own, which are slow to read.
 
 use std::borrow::Cow;
 
@@ -77,7 +79,7 @@ pub(super) struct JobLedger {
 }
 
 impl JobLedger {
-    /// Has the next transaction write all of it.
+    /// Makes the next transaction rewrite the whole ledger.
     pub fn invalidate(&mut self) {
         self.is_invalid = true;
     }

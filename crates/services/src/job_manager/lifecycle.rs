@@ -2,8 +2,9 @@
 //! The life of a job: how it enters and leaves the table, how it gets events, and the step that each state takes next.
 //!
 //! [`JobManager::post`] changes a job's record and tells the parts. [`JobManager::advance`] then does whatever the new
-//! state calls for, and is safe to repeat. [`JobManager::on_event_committed`] does the things that must wait for the commit.
-//! A job that another job's event has set free goes on the agenda, so a chain of any length needs no stack.
+//! state calls for, and is safe to repeat. [`JobManager::on_event_committed`] does the things that must wait for the
+//! commit. A job that another job's event has unblocked is queued in `to_advance`, so a long chain of dependencies
+//! causes no recursion.
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use super::hooks::{self, HookKind};
 use super::jobs::{Job, JobChange};
 use super::{Cx, JobManager, attempts, depend, queue_hosts, shutdown};
 
-/// How many jobs of the agenda one wake-up advances, so that a long chain does not delay other requests.
+/// How many queued jobs one flush advances, so that a long chain of dependencies does not delay other requests.
 const ADVANCES_PER_FLUSH: usize = 2048;
 
 /// A step that a part asks for in `on_transition`, where it can't post events itself.
@@ -118,8 +119,8 @@ impl JobManager {
         }
     }
 
-    /// Posts an exception as it is, so a fatal one ends the job for good. [`attempts::fail`] lets it run again if it may.
-    /// An exception that names no user is the instance owner's.
+    /// Posts an exception and advances the job. A fatal one ends the job for good: use [`attempts::fail`] to allow a
+    /// retry. An exception that names no user gets the instance owner.
     pub(super) fn raise(&mut self, id: JobId, mut exception: Exception, cx: &mut Cx) {
         exception.userid.get_or_insert(self.owner);
         if exception.requeue == Some(RequeueCause::Shutdown) {
@@ -154,8 +155,8 @@ impl JobManager {
         }
     }
 
-    /// Waits until the scheduler, the execution service and the site's hooks are through with a job. Then it becomes
-    /// inactive, or goes back to the queue if its attempt has ended with `requeue`.
+    /// Advances a job in CLEANUP. Once the scheduler, the execution service and the site's hooks have finished with it,
+    /// it becomes inactive, or goes back to the queue if its attempt has ended with `requeue`.
     fn clean_up(&mut self, id: JobId, cx: &mut Cx) {
         let job = &self.jobs[id];
         self.scheduler.review(job, false);

@@ -1,13 +1,21 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Every limit on users and queues.
+//! Enforces the limits on jobs: a queue's on the size and the duration of each, and a guest's on the number and the
+//! data of their active jobs. The service `kvs` enforces the limits on a guest's output and namespace writes.
 //!
-//! A limit that refuses a job is a check in [`UserLimits::check_submission`]. If it needs a count for each user, that is a
-//! field of [`UserTotals`], which [`UserLimits::on_transition`] keeps. A limit that makes a job wait keeps its count in the
-//! same way, and gives a `Hold` to [`JobManager::hold_reason`](super::JobManager::hold_reason).
+//! A job's data is its jobspec without the environment, plus each request by which its user adds to its eventlog or its
+//! annotations. A restart forgets those additions.
 //!
-//! Today a queue limits the size and the duration of each job, and a guest may have only so many active jobs and so
-//! much data in them. A job counts for its jobspec without the environment, and for each request by which its user
-//! adds to its eventlog or its annotations. A restart forgets those additions.
+//! # Adding a limit
+//!
+//! The setting is a field of [`GuestLimits`], which [`UserLimits`] already gets. A count for each user is a field of
+//! [`UserTotals`], which [`UserLimits::on_transition`] keeps. The instance owner is not counted.
+//!
+//! A limit that refuses a job is a check in [`UserLimits::check_submission`].
+//!
+//! A limit that makes a job wait is also a reason in [`hold`](super::hold). A hold only keeps a job from asking for
+//! resources, and the scheduler may grant all requests that it has at once. So a limit on running jobs must count the
+//! user's jobs that have asked, as well as those that run. When that count falls, the user's next job must be advanced:
+//! `on_transition` can ask for that through an [`Action`](super::lifecycle::Action), as dependencies do.
 
 use ferroflux_format::{JobId, UserId, size};
 use ferroflux_jobspec::Demand;
@@ -20,13 +28,13 @@ use rustc_hash::FxHashMap;
 use super::jobs::{Job, JobChange, Jobs};
 use super::{JobManager, ManagerSettings, access, check_count};
 
-/// The size of an event, besides the request that made it.
+/// The bytes that a guest is charged for an event, on top of the size of the request that made it.
 const EVENT_BYTES: u64 = 128;
 
 /// The most that a guest may add to one job, since every reader of its keys goes through its eventlog.
 const MAX_ADDED: u64 = 1 << 20;
 
-/// A request up to this size may end jobs whatever the guest has used.
+/// A request up to this size may cancel jobs even if the guest is at the limit.
 const SMALL_REQUEST_BYTES: u64 = 1 << 10;
 
 /// The sums over the active jobs of one user.
@@ -39,7 +47,7 @@ struct UserTotals {
 pub(super) struct UserLimits {
     owner: UserId,
     guest_limits: GuestLimits,
-    /// For each guest that has active jobs. No limit binds the instance owner.
+    /// The totals of each guest that has active jobs. The limits on guests do not apply to the instance owner.
     users: FxHashMap<UserId, UserTotals>,
     /// The bytes that a guest has added to a job, for the jobs that have any.
     added: FxHashMap<JobId, u64>,
@@ -98,7 +106,7 @@ impl UserLimits {
         }
     }
 
-    /// Checks that a new job passes no limit of its queue or of its user.
+    /// Checks that a new job is within the limits of its queue and of its user.
     pub fn check_submission(&self, policies: &Policies, job: &NewJob) -> Result<(), Error> {
         check_queue_limits(policies, &job.demand)?;
         if job.userid == self.owner {
@@ -124,7 +132,8 @@ impl UserLimits {
         Err(Error::new(Errno::EDQUOT, cause))
     }
 
-    /// Counts a request that adds an event to each of some active jobs of the caller's, if the caller is a guest.
+    /// Charges a guest for a request that adds an event to each of the jobs `ids`. It fails if that exceeds a limit.
+    /// The instance owner is not charged.
     pub fn charge<R: Rpc>(&mut self, ids: &[JobId], caller: &Caller<R>) -> Result<(), Error> {
         let user = caller.cred().userid;
         let (Some(bytes), Some(mut totals)) = (guest_bytes(caller), self.users.get(&user).copied()) else {
@@ -149,8 +158,8 @@ impl UserLimits {
         Ok(())
     }
 
-    /// Like [`UserLimits::charge`], for a fatal exception. A brief one is free unless every job is ending already, so that
-    /// a guest at the limit can still cancel jobs.
+    /// Like [`UserLimits::charge`], for a fatal exception. A small request is free unless every job is ending already,
+    /// so that a guest at the limit can still cancel jobs.
     pub fn charge_fatal<R: Rpc>(&mut self, ids: &[JobId], caller: &Caller<R>, jobs: &Jobs) -> Result<(), Error> {
         let is_ending = |job: &Job| job.fatal_exception().is_some();
         let is_small = guest_bytes(caller).is_some_and(|bytes| bytes <= SMALL_REQUEST_BYTES);
@@ -171,7 +180,7 @@ impl UserLimits {
     }
 }
 
-/// The bytes that a request counts for, if it is a guest's.
+/// The bytes that a request is charged for each job, if it is a guest's.
 fn guest_bytes<R: Rpc>(caller: &Caller<R>) -> Option<u64> {
     caller.guest_size().map(|size| size as u64 + EVENT_BYTES)
 }

@@ -14,7 +14,7 @@
 //! | A limit on a user or a queue | [`limits`] |
 //! | Another reason for a job to wait | [`hold`] |
 //! | A rule for when a job runs again | [`attempts`] |
-//! | A field of a job | [`ferroflux_job::JobRecord`] |
+//! | A field of a job in listings | nothing here: see `wire/src/proto/job_list/fields.rs` |
 //! | A count or an index over jobs | a part with an `on_transition`, which [`lifecycle`] calls |
 
 mod access;
@@ -94,9 +94,9 @@ struct JobManager {
     is_nested: bool,
     settings: ManagerSettings,
     jobs: jobs::Jobs,
-    /// Jobs that may be able to go on, and that are yet to be advanced.
+    /// Jobs that may have been unblocked, and that the next flush advances.
     to_advance: VecDeque<JobId>,
-    /// It exists until the jobs of the last job manager have been read.
+    /// The state of the restart, until the jobs of the last job manager have been read.
     restart: Option<restart::Restart>,
     shutdown: shutdown::ShutdownState,
 
@@ -306,7 +306,7 @@ impl Service for JobManager {
     }
 }
 
-/// Fails `check_invariants` unless a part's running count equals a fresh one.
+/// Compares a count that a part keeps with the same count recomputed, for `check_invariants`.
 fn check_count<T: PartialEq + std::fmt::Debug>(name: &str, kept: T, recomputed: T) -> Result<(), String> {
     if kept == recomputed {
         Ok(())

@@ -41,7 +41,7 @@ pub struct ProcessExit {
     pub is_broker_away: bool,
 }
 
-/// Where the job manager keeps a [`Process`], and how it takes the end of that process.
+/// The owner of a [`Process`], which says where the job manager keeps it and handles its end.
 pub trait ProcessOwner: Clone + Display + 'static {
     fn process<'a>(&self, manager: &'a mut JobManager) -> Option<&'a mut Process>;
 
@@ -76,7 +76,7 @@ impl Process {
         }
     }
 
-    /// For a process that has gone with its broker. Tells whether it had started.
+    /// Forgets the id of a process that has gone with its broker, and returns whether it had started.
     pub fn forget_pid(&mut self) -> bool {
         self.pid.take().is_some()
     }
@@ -104,9 +104,9 @@ impl Process {
         cx.forget(self.tag);
     }
 
-    /// Takes a line of its standard error, and tells whether that belongs in the log.
+    /// Handles a line of its standard error, and returns whether to log it.
     fn on_error_line(&mut self, line: &str) -> bool {
-        // The script before it may have left its last line open.
+        // The marker need not begin the line, since the previous script's output may lack its last newline.
         if let Some((before, path)) = line.split_once(SCRIPT_BEGINS) {
             self.script = Some(path.chars().take(LONGEST_QUOTE).collect());
             self.last_error_line.clear();

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The switches of the queues (RFC 33): whether each takes jobs and schedules them. Also waiting for them to empty.
+//! The two switches of each queue (RFC 33): *enabled* queues accept jobs, and *started* ones schedule them. This file
+//! also serves `flux queue drain` and `flux queue idle`.
 //!
-//! The switches are kept under flux-core's key and in its form, so they travel in a dump.
+//! The switches are stored under flux-core's key and in its form, so a dump carries them between the two.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,14 +50,14 @@ struct Switches {
 struct QueueEntry {
     parent: Option<String>,
     now: Switches,
-    /// How a restart will find them.
+    /// The switches as they are saved for a restart. A change with `nocheckpoint` is not among them.
     saved: Switches,
 }
 
 #[derive(Default)]
 pub(super) struct Queues {
     by_name: BTreeMap<String, QueueEntry>,
-    /// The saved switches of queues that are not configured, in an instance that is only looked at.
+    /// In recovery mode, the saved switches of queues that are not configured.
     unconfigured: Vec<Switches>,
     draining: Vec<Caller<Drain>>,
     idling: Vec<Caller<Idle>>,
@@ -93,7 +94,7 @@ impl Queues {
         }
     }
 
-    /// Takes the switches of a checkpoint, and with `stop` stops the queues that it has as started.
+    /// Restores the switches from a checkpoint. With `stop`, the queues that were started are stopped.
     pub fn restore(&mut self, checkpoint: ManagerCheckpoint, stop: bool) {
         for mut saved in checkpoint.queue {
             if stop && saved.start {
@@ -107,7 +108,7 @@ impl Queues {
         }
     }
 
-    /// Keeps the switches that a checkpoint has for other queues than these, so that the next one has them too.
+    /// Keeps a checkpoint's switches for queues that are not configured, so that the next checkpoint has them too.
     pub fn preserve_unconfigured(&mut self, checkpoint: &ManagerCheckpoint) {
         let others = checkpoint
             .queue
@@ -192,7 +193,7 @@ impl Queues {
         }
     }
 
-    /// Answers `flux queue drain` and `flux queue idle`, if their time has come.
+    /// Answers `flux queue drain` if no job is active, and `flux queue idle` if none runs.
     pub fn answer_waiters(&mut self, active_jobs: usize, is_idle: bool, cx: &mut Cx) {
         if active_jobs == 0 {
             for caller in self.draining.drain(..) {

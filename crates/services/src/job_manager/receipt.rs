@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The jobs that the latest batches with a ticket made, for submitters whose answer a restart has lost.
+//! Receipts, by which a submitter learns which jobs were created when a restart has lost the answer to its batch.
 //!
-//! A receipt enters the ledger in the transaction that records its jobs, so a batch that has none has no job. Only the
-//! latest receipts are kept. A question about a ticket as old as one that was dropped gets an error, not a guess.
+//! The submitter gives each batch a *ticket*, and the *receipt* lists that batch's job ids. It enters the ledger in the
+//! transaction that records the jobs, so a batch with no receipt has no job. Only the latest receipts are kept. A
+//! ticket that is as old as a dropped one gets an error, since its batch may or may not have been accepted.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub(super) type ReceiptKey = (Ticket, UserId);
 
 pub(super) struct Receipts {
     owner: UserId,
-    /// Without a `statedir` no submitter comes back.
+    /// Whether receipts are kept. Without a `statedir` no job survives a restart, so nobody would ask for one.
     are_wanted: bool,
     kept: BTreeMap<ReceiptKey, Receipt>,
     size: usize,
@@ -51,7 +52,8 @@ impl Receipts {
         self.are_wanted && !self.is_from_future(key, now)
     }
 
-    /// Guests' tickets from the far future would push out all others for good.
+    /// Whether a guest's ticket is dated too far ahead. The oldest receipts are dropped first, so such tickets would
+    /// displace all others.
     fn is_from_future(&self, (Ticket(time, _), user): ReceiptKey, now: Timestamp) -> bool {
         user != self.owner && time > now + CLOCK_SKEW
     }
@@ -110,7 +112,7 @@ pub(super) fn methods(topics: &mut Topics) {
                 "the ticket is from the future: a clock is wrong",
             ));
         }
-        // An empty receipt shuts out a batch that is still on its way.
+        // If the batch has not arrived, an empty receipt is stored. The batch is then refused if it arrives later.
         let receipt = manager.receipts.look_up(key)?;
         manager.receipts.keep(key, receipt);
         manager

@@ -29,7 +29,7 @@ pub(super) fn unsupported(cause: &str) -> Error {
     Error::new(Errno::ENOTSUP, cause)
 }
 
-/// Whether a job has given its address, as an instance does once its brokers have found each other.
+/// Whether a job has a `uri` memo, which a nested instance posts once its brokers have found each other.
 pub(super) fn has_address(job: &Job) -> bool {
     job.annotations().and_then(|all| all.get("user")?.get("uri")).is_some()
 }

@@ -30,7 +30,7 @@ use super::lifecycle::Actions;
 use super::queue::{CHECKPOINT_KEY, ManagerCheckpoint};
 use super::{Cx, JobManager, expiration, plugin, queue_hosts, restored, stored};
 
-/// A job's directory is so many levels below `job`.
+/// How many levels below `job` a job's directory is.
 pub(super) const DIRECTORY_DEPTH: usize = 4;
 /// How many bytes of the ledger, and how many records, are held at a time. A jobspec may hold files of many megabytes.
 const LEDGER_PORTION: u64 = if cfg!(test) { 100 } else { 1 << 20 };
@@ -331,7 +331,7 @@ fn finish(manager: &mut JobManager, cx: &mut Cx) {
     for id in ids {
         manager.advance(id, cx);
     }
-    // This has a ledger that was rebuilt written now, and not with the next job.
+    // This forces a transaction, so that a rebuilt ledger is written now and not with the next job.
     manager.commits.after_commit(|_, _| {});
     cx.done();
     cx.publish(Started);
@@ -377,7 +377,7 @@ fn restore_leases(manager: &mut JobManager, housekeeping: BTreeMap<AttemptId, Le
     }
 }
 
-/// Runs the plug-ins, and again the hooks that were cut short, once the instance's brokers are there.
+/// Starts the plug-ins and reruns the interrupted hooks, once the instance has its quorum.
 fn resume_programs(manager: &JobManager, cx: &mut Cx) {
     if manager.is_nested {
         expiration::follow_instance_end(cx);
@@ -390,7 +390,7 @@ fn resume_programs(manager: &JobManager, cx: &mut Cx) {
     }
 }
 
-/// A key that does not exist is no error.
+/// Turns the error for a missing key into `None`.
 fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.errno == Errno::ENOENT => Ok(None),

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The first start after a restore, when the records may be older than the events on the nodes.
+//! The first start after a dump is restored, when the records may be out of date.
 //!
 //! A job that was running at the dump may have ended since, so it is reported as lost and is never started again. A job
 //! that was waiting may have run since, if the instance went on after the dump. Only its administrator can tell, so the
-//! queues are stopped. All of this is one transaction with the removal of the key that tells of the restore.
+//! queues are stopped. All of this is one transaction with the removal of the key that marks the restore.
 
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_job::{AttemptId, Event, Exception, State};
@@ -31,7 +31,7 @@ pub(super) fn finish_restore(manager: &mut JobManager, source: DumpSource, hosts
             .add_op(Op::put(id.kvs_key(CAUSE_KEY), stored::to_json(&exception)));
         manager.post(id, Event::Exception(exception.clone().into()), cx);
     }
-    // So it must not be handed the jobs before the causes are committed.
+    // The execution service must not get the jobs before those causes are committed.
     manager.exec.set_paused(true);
     manager
         .commits

@@ -24,7 +24,7 @@ pub fn policies(config: &Config) -> Result<Policies, Error> {
 
 pub(super) struct ManagerSettings {
     pub policies: Policies,
-    /// The size from which a job must be an instance, which a job may not grow to.
+    /// The size from which a job must be a nested instance. An ordinary job may not grow to that size.
     pub instance_threshold: Option<InstanceThreshold>,
     pub guest_limits: GuestLimits,
     pub inactive_age_limit: Option<Duration>,
@@ -97,7 +97,7 @@ impl TryFrom<Vec<String>> for CommandLine {
 }
 
 impl PerilogTable {
-    /// Without a command, it is the script that the IMP runs as root under the hook's name.
+    /// Builds the hook. If it has no command, the IMP runs the script of the hook's name as root.
     fn into_hook(self, kind: HookKind, imp: Option<&str>) -> Result<Hook, Error> {
         let is_prolog = kind == HookKind::Prolog;
         let through_imp = || Some(vec![imp?.to_owned(), "run".to_owned(), kind.to_string()]);

@@ -35,7 +35,7 @@ pub(super) struct ShutdownState {
     phase: ShutdownPhase,
     /// Whether there is a state directory, from which a later start takes up the jobs.
     has_statedir: bool,
-    /// Whether the running jobs are to run on without the broker: it has said so, or only looks at them.
+    /// Whether the running jobs are left running when the broker ends. That is so on request, and in recovery mode.
     keeps_all_jobs: bool,
     /// When the allocation of a nested instance ends, if it does.
     allocation_end: Option<Timestamp>,
@@ -99,8 +99,8 @@ impl ShutdownState {
         is_over
     }
 
-    /// No job starts in an instance that is ending. The end of the allocation comes a moment before the shutdown, and
-    /// a job that it has requeued would use up its attempts in that moment.
+    /// Holds every job once the instance is ending. A nested instance's allocation ends just before its shutdown. Jobs
+    /// that were requeued for that are held from then on, or they would use up their attempts before the shutdown.
     pub fn hold(&self, job: &Job) -> Option<Hold> {
         let is_about_to_end = self.is_allocation_over || self.is_end_expected;
         let is_ending = !self.is_open() || (is_about_to_end && !job.attempt_number().is_first());
@@ -173,14 +173,14 @@ fn end_jobs(manager: &mut JobManager, cx: &mut Cx) {
 
 pub(super) fn begin_stop(manager: &mut JobManager, cx: &mut Cx) {
     manager.shutdown.phase = ShutdownPhase::Stopping;
-    // With no new allocations, the events that are still to be committed come to an end.
+    // Without the scheduler no job starts, so the remaining events can all be committed.
     scheduler::forget(manager, cx);
     if manager.restart.is_some() {
         cx.done();
     }
 }
 
-/// Ends the present phase if nothing that can still happen remains to be waited for.
+/// Ends the present phase once its jobs and writes are done, or can no longer be.
 pub(super) fn finish_phase(manager: &mut JobManager, cx: &mut Cx) {
     let is_written = manager.commits.is_idle();
     match manager.shutdown.phase {
@@ -198,7 +198,8 @@ pub(super) fn finish_phase(manager: &mut JobManager, cx: &mut Cx) {
     }
 }
 
-/// Only a script that has run to its end is told to wait for its jobs. One that was cut short may have been waiting.
+/// The message about jobs that the shutdown has canceled. It advises `flux queue drain` only if the script ran to its
+/// end, since one that was interrupted may have been waiting already.
 fn left_behind(count: usize, has_script_finished: bool) -> String {
     let (jobs, them) = if count == 1 {
         ("job was", "it")

@@ -59,7 +59,7 @@ pub(super) fn methods(topics: &mut Topics) {
     );
 }
 
-/// Takes batches until one must wait. They all wait while a plug-in is starting.
+/// Admits the waiting batches in order, until one needs an outside answer. All wait while a plug-in is starting.
 pub(super) fn admit_waiting(manager: &mut JobManager, cx: &mut Cx) {
     while !manager.intake.is_busy
         && let ready @ (Ok(true) | Err(_)) = manager.plugins.are_ready()

@@ -40,7 +40,8 @@ impl Topics<'_> {
         });
     }
 
-    /// Like [`Topics::command`], for a request whose handler decides whether a disk that fails refuses it.
+    /// Like [`Topics::command`], for a request that may cancel jobs. Its handler decides whether a failing disk refuses
+    /// it.
     pub fn cancellation<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
             let caller = caller.clone();
@@ -57,7 +58,7 @@ impl Topics<'_> {
         });
     }
 
-    /// Like [`Topics::command`], for a request that makes room, and so is taken when the disk is full.
+    /// Like [`Topics::command`], for a request that frees disk space, and so is accepted when the disk is full.
     pub fn removal<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
             let reply = handler(manager, request, caller, cx)?;

@@ -2,8 +2,8 @@
 //! Updates a job's jobspec (RFC 21): all of a request, or none of it. J is never changed.
 //!
 //! A pending job is checked again as if it were submitted. The time limit of a running job may be changed only by the
-//! instance owner, and only if the scheduler agrees. The owner may also pass a queue's limits, after which the job's
-//! user may update it no more.
+//! instance owner, and only if the scheduler agrees. The owner may also exceed a queue's limits, after which the job's
+//! user may no longer update it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,7 +52,7 @@ impl PendingUpdate {
 /// The result of an update.
 struct Revision {
     request: RequestParts,
-    /// Whether the owner has passed a limit.
+    /// Whether the owner has exceeded a limit, so that the job gets the flag `immutable`.
     immutable: bool,
     /// The new end of a running job's time; zero for none.
     expiration: Option<Timestamp>,
@@ -127,7 +127,7 @@ fn begin(manager: &mut JobManager, request: Update, caller: &Caller<Update>, cx:
     Ok(())
 }
 
-/// Puts an update before the site's plug-ins.
+/// Checks an update, and asks the site's plug-ins to validate it.
 fn validate(manager: &mut JobManager, mut update: PendingUpdate, jobspec: Result<Bytes, Error>, cx: &mut Cx) {
     let (revision, candidate) = match jobspec.and_then(|jobspec| revise(manager, &mut update, jobspec, cx.wall_time()))
     {
@@ -188,7 +188,7 @@ fn revise(
     if summary.retry.retries > job.summary().retry.retries && !is_owner {
         limits::check_more_attempts(manager, job.userid(), &demand)?;
     }
-    // More time is more than the queue has agreed to, so it must still be open to the job's user.
+    // A guest who asks for more time must still be allowed to submit to the queue.
     let or_endless = |demand: &Demand| demand.duration.unwrap_or(Duration::MAX);
     if or_endless(&demand) > or_endless(job.demand()) && !is_owner {
         access::check_queue(manager, job.userid(), demand.queue.as_deref())?;

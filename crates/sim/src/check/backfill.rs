@@ -251,7 +251,7 @@ mod tests {
 
     use super::*;
 
-    /// What is found if a job passes one that needs both cores of a node, of which one is busy for 10 seconds.
+    /// The checker's results when a job overtakes one that needs both cores of a node. One core is busy for 10 seconds.
     fn pass(until: u64) -> Vec<Result<(), String>> {
         let core = |number, until| {
             let children = Children {

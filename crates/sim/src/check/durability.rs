@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What was acknowledged is kept. What was not is kept whole or not at all.
+//! Checks that an acknowledged write is kept, and that any other is kept whole or not at all.
 
 use std::fmt::Display;
 

@@ -57,7 +57,7 @@ impl File for Unsynced<Arc<dyn File>> {
         self.0.read_at(buffer, offset)
     }
 
-    /// What was written earlier reaches the disk now, so only the last record is ever at risk.
+    /// Syncs the earlier writes first, so that a crash can lose only the last record.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.0.sync()?;
         self.0.write_at(bytes, offset)

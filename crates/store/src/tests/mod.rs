@@ -18,7 +18,7 @@ use ferroflux_wire::proto::kvs::{EntryKind, Key, PRIMARY};
 use crate::disk::MemoryDisk;
 use crate::{OWNER, StoreOptions, View, Writer, path};
 
-/// What a key is, in a plain map from keys.
+/// An entry of the reference model, which is a plain map from keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Plain {
     Value(Vec<u8>),
@@ -56,7 +56,7 @@ fn get(writer: &Writer, key: impl Into<Key>) -> String {
     String::from_utf8(writer.view().get(&key.into(), OWNER).unwrap().into()).unwrap()
 }
 
-/// All that a namespace holds.
+/// Every entry of a namespace.
 fn contents(view: &View, namespace: &str) -> Map {
     let (mut map, mut directories) = (Map::new(), vec![String::new()]);
     let key = |path: &str| Key::new(namespace.to_owned(), path);

@@ -201,7 +201,7 @@ impl World {
         assert_eq!(contents(&self.follower, PRIMARY), self.map);
     }
 
-    /// What was acknowledged must be there afterwards. What was not may be there, but only whole.
+    /// Crashes the store. Acknowledged writes must survive. Any other may survive, but only whole.
     fn crash(&mut self, ops: Option<Vec<Op>>, life: u32, mut luck: u64) {
         self.check_roots();
         self.disk.fail_after(Some(if ops.is_some() { life % 4 } else { life }));

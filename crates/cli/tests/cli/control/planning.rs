@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the scheduler is told of the nodes that jobs have left, and how it takes Fluxion's module arguments.
+//! The scheduler's forecasts for nodes in an epilog or in housekeeping, and Fluxion's module arguments.
 
 use serde_json::json;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a cgroup holds a job to.
+//! The limits that a cgroup enforces on a job.
 
 use super::on_site;
 use crate::harness::assert_mentions;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What needs a guest's real signature: dependencies in private mode, and the terms that bear on scheduling.
+//! Privacy tests that need a guest's real signature: dependencies in private mode, and settings that affect scheduling.
 
 use super::on_site;
 use crate::harness::assert_mentions;

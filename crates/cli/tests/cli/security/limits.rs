@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a guest can make the services hold, and what private mode hides.
+//! The limits on a guest's use of the services, and the answers that private mode hides.
 
 use std::time::Duration;
 

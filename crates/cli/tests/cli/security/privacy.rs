@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a guest learns of the jobs of other users, by default and in private mode.
+//! Which facts about other users' jobs a guest can see, by default and in private mode.
 
 use ferroflux_format::{JobId, Rank};
 use ferroflux_wire::proto::module::ListTopics;

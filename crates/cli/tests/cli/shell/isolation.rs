@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What one job does to the shell host, which all jobs of a node share, harms no other.
+//! One job cannot harm another through the shell host, which all jobs of a node share.
 
 use super::{FUNCTIONS, cluster};
 use crate::harness::{assert_mentions, outside};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What tasks are started, where, and with what around them.
+//! Which tasks are started, on which nodes, and in which environment.
 
 use super::{cluster, machine};
 use crate::harness::assert_mentions;

@@ -17,7 +17,7 @@ fn apply(flux: &mut Client, ops: impl IntoIterator<Item = Op>) {
     .unwrap();
 }
 
-/// All that a watch gives, and the error that ends it.
+/// The values that a watch yields, and the error that ends it.
 fn drain(flux: &mut Client, mut watch: Watch) -> (Vec<String>, Errno) {
     let mut values = Vec::new();
     loop {

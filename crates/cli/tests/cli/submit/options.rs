@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the options make of a jobspec, and what is refused.
+//! The jobspec that each submission option produces, and the options that are refused.
 
 use serde_json::{Value, json};
 

@@ -23,12 +23,13 @@ use crate::exec::durable::Durable;
 use crate::exec::record::PendingRecord;
 use crate::exec::tasks::is_built_in;
 
-/// The input log keeps this much. The tasks get all of it.
+/// The most input that the input log keeps. The tasks get the input beyond that too.
 pub(super) const RECORDED_INPUT: u64 = 10 << 20;
-/// The last number of this many writers is remembered, so that a piece which they send again is recorded once. The
-/// hosts keep the tasks from getting any writer's input twice.
+/// For this many writers the number of the last piece is kept, so that a piece that is sent again is recorded once. The
+/// hosts drop duplicates for the tasks, whatever the number of writers.
 const MAX_WRITERS: usize = 16;
-/// The series of the pieces that come from earlier attempts. Other series are random numbers or times.
+/// Input pieces are numbered within a series. This series is for those from earlier attempts. The others are named by a
+/// random number or a time.
 const INHERITED_SERIES: u64 = 0;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -41,7 +42,7 @@ pub(in crate::exec) struct JobInput {
     own_series: Option<(u64, u64)>,
     /// The input of earlier attempts, until it is sent to the tasks.
     inherited: InheritedInput,
-    /// Input that came before the outline, which says whether it is accepted.
+    /// Input that came before the `StepInfo`, which says whether input is accepted.
     #[serde(skip)]
     early: Vec<(Stdin, InputWriter)>,
 }
@@ -50,7 +51,7 @@ pub(in crate::exec) struct JobInput {
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::exec) struct InheritedInput {
     pieces: Vec<InputPiece>,
-    /// The number of the last piece that each writer has in there.
+    /// For each writer, the number of its last piece among them.
     writers: BTreeMap<u64, u64>,
 }
 
@@ -149,7 +150,7 @@ impl JobInput {
         self.is_accepted = step_info.input_path.is_none() && is_built_in(step_info);
         self.task_count = step_info.task_count;
         self.limit = step_info.input_limit;
-        // The keys that a user typed at a terminal were meant for the attempt that they saw.
+        // Keys that a user typed at a terminal were meant for that attempt, so they are not repeated.
         if !self.is_accepted || step_info.interactive {
             self.inherited.pieces.clear();
         }
@@ -178,7 +179,7 @@ impl JobInput {
         mem::take(&mut self.early)
     }
 
-    /// Records a piece of input, and gives the order that passes it to the tasks. `EFBIG` is fatal to the job.
+    /// Records a piece of input, and returns the order that passes it to the tasks. `EFBIG` is fatal to the job.
     pub fn accept(
         &mut self,
         piece: Stdin,
@@ -207,7 +208,7 @@ impl JobInput {
             numbering.is_some_and(|(writer, number)| writers.get(&writer).is_some_and(|last| *last >= number))
         };
         if is_among(&self.inherited.writers) {
-            // The writer has missed an earlier attempt's answer. The tasks have had the piece with the inherited input.
+            // The writer is resending a piece that an earlier attempt took. The tasks got it with the inherited input.
             return Ok(Action::Input {
                 tasks: None,
                 data: Bytes::new(),
@@ -262,7 +263,7 @@ impl JobInput {
     }
 }
 
-/// Orders need numbers only where they may be repeated.
+/// Numbers an order so that hosts can drop duplicates. Only a resumable instance sends an order twice.
 fn numbered(action: Action, series: u64, number: u64, is_resumable: bool) -> Action {
     if is_resumable {
         Action::Once(Series::Input(series), number, Box::new(action))

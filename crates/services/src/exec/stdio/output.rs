@@ -16,7 +16,7 @@ pub(in crate::exec) struct OutputState {
     step: StepId,
     /// The ranks that the job was launched on. The first is the leader, which writes the files that all share.
     ranks: Idset,
-    /// Known from the outline on.
+    /// Where standard output and standard error go. It is `None` until the `StepInfo` has come.
     sinks: Option<[Sink; 2]>,
     task_count: u32,
     limit: u64,
@@ -106,7 +106,7 @@ impl OutputState {
         }
     }
 
-    /// Tells of an exception in the file that standard error goes to, which may be all that the user reads.
+    /// Reports an exception in the file that standard error goes to, since the user may read nothing else.
     pub fn note_exception(&self, exception: &Exception, outbox: &mut OrderOutbox) {
         if self.sinks.is_none() || matches!(self.sink(Stream::Stderr), Sink::SharedFile | Sink::LocalFiles) {
             let colon = if exception.note.is_empty() { "" } else { ": " };
@@ -164,7 +164,7 @@ impl OutputState {
         self.shared_files = SharedFileWriter::None;
     }
 
-    /// Forgets the order to close them, which their writer may have missed.
+    /// Marks the shared files as open again, since their writer may have missed the order to close them.
     pub fn reopen_shared_files(&mut self) {
         self.shared_files = SharedFileWriter::Open;
     }

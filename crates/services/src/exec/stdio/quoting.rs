@@ -33,7 +33,7 @@ pub(super) fn quote(text: &str, out: &mut Vec<u8>) {
 
 /// How many bytes at the start need no escape.
 fn plain_length(bytes: &[u8]) -> usize {
-    // Sets the top bit of the first byte that is below `bound`. What it sets after that byte means nothing.
+    // Sets the top bit of the first byte that is below `bound`. The bits of later bytes may be wrong, and are not used.
     let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word & (ONES << 7);
     let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
     let (words, tail) = bytes.as_chunks::<8>();

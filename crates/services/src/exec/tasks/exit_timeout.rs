@@ -19,8 +19,8 @@ pub(super) struct ExitTimeout {
     first_exit: Option<StartedTask>,
     first_failure: Option<StartedTask>,
     started: Option<FirstExit>,
-    /// Since when tasks have been in a PMI barrier while another has exited. It is unset if the barrier ends after all,
-    /// which a process that the task left behind can bring about.
+    /// Since when some tasks have waited in a PMI barrier after another exited. It is cleared if the barrier completes,
+    /// as it can when the task left a process behind.
     blocked_since: Option<Timestamp>,
 }
 
@@ -36,7 +36,7 @@ impl ExitTimeout {
     pub fn new(jobspec: &RawValue) -> ExitTimeout {
         let has_option =
             |jobspec: serde_json::Value| !jobspec["attributes"]["system"]["shell"]["options"][OPTION].is_null();
-        // Few jobspecs have the word, and the others are not parsed.
+        // A text search avoids parsing the many jobspecs that lack the option.
         let is_explicit = jobspec.get().contains(OPTION) && serde_json::from_str(jobspec.get()).is_ok_and(has_option);
         ExitTimeout {
             is_explicit,
@@ -73,7 +73,8 @@ impl ExitTimeout {
         self.blocked_since = is_blocked.then(|| self.blocked_since.unwrap_or(now));
     }
 
-    /// Why and since when the timeout runs, if it does. A task that has failed takes the blame from one that has not.
+    /// The exit that started the timeout, if it is running. If any task has failed, the first of those is named
+    /// instead.
     pub fn trigger(&self) -> Option<FirstExit> {
         let blocked = || {
             Some(FirstExit {

@@ -20,14 +20,15 @@ use serde_json::value::RawValue;
 use super::job::EXEC;
 use super::record::PendingRecord;
 
-/// The main step of a job. After a restart the hosts tell all of this again.
+/// The main step of a job. It is not saved, since after a restart the hosts report all of it again.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Tasks {
     /// The ranks that the job was launched on.
     pub ranks: Idset,
     /// Those of them that have neither finished nor been lost.
     pub active: Idset,
-    /// The ranks that the job holds because it has grown. It may have been launched on one, and shrunk since.
+    /// The ranks that the job has grown by. One of them may also be in `ranks`, if the job gave it up and then got it
+    /// back.
     pub grown: Idset,
     pub step_info: Option<StepInfo>,
     /// The tasks of the ranks that have finished.
@@ -48,7 +49,7 @@ pub(super) struct Tasks {
     waiting_since: Option<Timestamp>,
 }
 
-/// Which events the execution eventlog has, of those that come once.
+/// Which of the events that occur only once are in the execution eventlog already.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Logged {
     pub init: bool,
@@ -82,7 +83,7 @@ struct ShellInit {
     size: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pty: Option<&'static str>,
-    /// Set with `pty`, since the output has what the terminal shows too.
+    /// It is set together with `pty`, to say that the terminal's output is in the output log too.
     #[serde(skip_serializing_if = "Option::is_none")]
     capture: Option<u8>,
 }
@@ -122,7 +123,7 @@ pub(super) fn is_built_in(step_info: &StepInfo) -> bool {
     !step_info.sinks.contains(&Sink::ExecLog)
 }
 
-/// Adds up the uses that were measured, if there are any.
+/// The sum of the usages that were measured, if any was.
 pub(super) fn total_usage(parts: impl IntoIterator<Item = Option<Usage>>) -> Option<Usage> {
     let mut total: Option<Usage> = None;
     for part in parts.into_iter().flatten() {
@@ -191,7 +192,7 @@ impl Tasks {
         self.fault.is_some()
     }
 
-    /// Notes a failed launch. Nodes that are surely at fault displace those that only may be, since they are drained.
+    /// Records a failed launch. A certain fault replaces any uncertain ones, since its nodes will be drained.
     pub fn add_fault(&mut self, exception: Exception, rank: Rank, is_certain: bool) {
         match &mut self.fault {
             Some((_, fault)) if fault.is_certain == is_certain => _ = fault.ranks.insert(rank.0),
@@ -207,7 +208,7 @@ impl Tasks {
         }
     }
 
-    /// Gives the failed launch, once no rank is still launching. A rank that was lost may have started tasks.
+    /// Returns the failed launch, once no rank is still launching. A rank that was lost may have started tasks.
     pub fn take_settled_fault(&mut self) -> Option<Raised> {
         let (exception, fault) = self.fault.take_if(|_| self.active.is_subset(&self.launched))?;
         let fault = NodeFault {
@@ -221,7 +222,7 @@ impl Tasks {
         })
     }
 
-    /// Takes the exit of a task, and gives the exception if that ends the job.
+    /// Handles the exit of a task, and returns an exception if that ends the job.
     pub fn on_exited(
         &mut self,
         task: StartedTask,
@@ -271,7 +272,7 @@ impl Tasks {
         }
     }
 
-    /// Takes the finish of some ranks, and gives the greatest status of those that the job still holds (RFC 32). A
+    /// Handles the finish of some ranks, and returns the greatest status of those that the job still holds (RFC 32). A
     /// node's status is that of a shell which exits with the greatest exit code of its tasks.
     pub fn on_finished(
         &mut self,
@@ -310,7 +311,8 @@ impl Tasks {
         greatest
     }
 
-    /// All tasks by rank, given those that the hosts have listed. A finish is later news than such a list.
+    /// All tasks by rank: those that the hosts have `listed`, and those that have finished. A finished task replaces
+    /// its listed entry, which is older.
     pub fn list(&self, listed: impl Iterator<Item = StartedTask>) -> Vec<StartedTask> {
         let by_rank: BTreeMap<u32, StartedTask> = listed
             .chain(self.finished.iter().copied())
@@ -343,7 +345,7 @@ impl Tasks {
         Some(self.exit_timeout.trigger()?.since + duration::saturating(step_info.exit_timeout?))
     }
 
-    /// The exception at that time. It has the status of the task that started the timeout, not of those that are killed.
+    /// The exception for an `exit-timeout` that has ended. It has the status of the task that started the timeout.
     pub fn exit_timeout_exception(&self, held: &ResourceSet) -> Option<Exception> {
         let FirstExit { since, task, left_mpi } = self.exit_timeout.trigger()?;
         let (name, status) = (self.name_of(task, held), task.status.unwrap_or_default());
@@ -375,7 +377,7 @@ impl Tasks {
         }
     }
 
-    /// Gives the length of that wait, once it is over on every active rank.
+    /// Returns how long the launch waited for file descriptors, once no active rank waits any more.
     pub fn take_launch_delay(&mut self, now: Timestamp) -> Option<Duration> {
         self.waiting_since
             .take_if(|_| self.waiting.is_disjoint(&self.active))

@@ -28,7 +28,7 @@ pub const SCHEMES: [&str; 10] = [
     "fluid",
 ];
 
-/// The step that another job must take.
+/// The start or the kind of end of another job that a dependency waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AwaitedStep {
     Start,
@@ -47,7 +47,7 @@ impl AwaitedStep {
         (AwaitedStep::Except, "after-except"),
     ];
 
-    /// Whether a job has taken the step, given how far it came and, if it is inactive, its outcome. The error says why
+    /// Whether a job has reached the step, given how far it came and, if it is inactive, its outcome. An error says why
     /// it never will. As with `||` in a shell, a job that never ran has not failed.
     pub fn evaluate(self, reach: FurthestStage, outcome: Option<&Outcome>) -> Result<bool, &'static str> {
         match (self, outcome) {
@@ -75,7 +75,7 @@ pub enum NameScope {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(pub NameScope, pub Arc<str>);
 
-/// Whether a plug-in may not have a scheme, since its descriptions could be taken for those of a built-in one.
+/// Whether a scheme is forbidden to plug-ins, because its descriptions could be mistaken for those of a built-in one.
 pub fn is_reserved(scheme: &str) -> bool {
     SCHEMES.contains(&scheme) || scheme.contains('=') || Condition::parse(&format!("{scheme}=0")).is_some()
 }
@@ -84,7 +84,7 @@ pub fn is_reserved(scheme: &str) -> bool {
 pub enum Condition {
     After(AwaitedStep, JobId),
     BeginTime(Timestamp),
-    /// No other job of the same user and name is active, but for those that wait for this too.
+    /// Every other active job of the same user and name is also waiting for `singleton`.
     Singleton,
     /// No earlier job that has this name as `out` is active.
     Writers(Name),
@@ -200,7 +200,8 @@ impl Plan {
         Ok(())
     }
 
-    /// Two jobs are joined if each is within the other's scope: they have one user, or both scopes are global.
+    /// Adds a `string` or `fluid` dependency. It links two jobs if they have the same user, or if both use the global
+    /// scope.
     fn add_named(&mut self, dependency: &Dependency) -> Result<(), Error> {
         let (waits, is_awaited) = match dependency.option("type") {
             Some("in") => (true, false),
@@ -216,7 +217,7 @@ impl Plan {
         let name: Arc<str> = if dependency.scheme == "fluid" {
             let id: JobId = dependency.value.parse().map_err(Error::invalid)?;
             self.fluids.push((scopes[0], id));
-            // Every job has its own id as `out`.
+            // A job's id counts as one of its `out` names, so `in` waits for that job to finish.
             self.conditions
                 .extend(waits.then_some(Condition::After(AwaitedStep::Finish, id)));
             format!("fluid={id}").into()

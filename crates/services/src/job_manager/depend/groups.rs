@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Jobs that wait for whole groups of others: the writers of a name, and the jobs that have their own name.
+//! Dependencies on groups of jobs: on the earlier jobs with an `out` name, and on jobs with the same job name
+//! (`singleton`).
 //!
 //! No edge is kept between two jobs, so `n` jobs that wait for `m` others cost `n + m`, and not `n * m`.
 
@@ -12,7 +13,8 @@ use rustc_hash::FxHashMap;
 use super::condition::{Name, NameScope};
 use crate::job_manager::jobs::Arrival;
 
-/// The active jobs that have a name as `out`, and those that wait for the ones before them.
+/// The jobs that use one name. A *writer* is an active job that has it as `out`. A *reader* has it as `in`, and waits
+/// for the writers that were submitted before it.
 #[derive(Default)]
 struct Channel {
     writers: BTreeSet<Arrival>,
@@ -32,7 +34,7 @@ impl Channels {
         self.0.entry(key(user, name)).or_default().writers.insert(job);
     }
 
-    /// Has a job wait for the writers that came before it, and says whether there are any.
+    /// Makes a job wait for the writers that were submitted before it, and returns whether there are any.
     pub fn add_reader(&mut self, user: UserId, name: &Name, job: Arrival) -> bool {
         let Some(channel) = self.0.get_mut(&key(user, name)) else {
             return false;
@@ -48,7 +50,7 @@ impl Channels {
         self.0.values().map(|channel| channel.writers.len()).sum()
     }
 
-    /// Removes a writer, and returns the readers that waited for it last.
+    /// Removes a writer, and returns the readers that now have no writer left to wait for.
     pub fn remove_writer(&mut self, user: UserId, name: &Name, job: Arrival) -> Vec<JobId> {
         let (key, mut free) = (key(user, name), Vec::new());
         let Some(Channel { writers, readers }) = self.0.get_mut(&key) else {
@@ -105,7 +107,7 @@ impl NamedJobs {
         self.0.values().map(|group| group.held.len() + group.others).sum()
     }
 
-    /// Lets the first held job of a group go, if all the others are held too.
+    /// Releases the first job of a group that waits for `singleton`, if every job of the group waits for it.
     pub fn promote(&mut self, key: &(UserId, String)) -> Option<JobId> {
         let group = self.0.get_mut(key).filter(|group| group.others == 0)?;
         let (_, id) = group.held.pop_first()?;

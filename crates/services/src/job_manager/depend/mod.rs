@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Dependencies (RFC 26): holding jobs in DEPEND, and letting them go or failing them.
+//! Dependencies (RFC 26): holding jobs in DEPEND, and releasing or failing them.
 //!
-//! A job waits at whatever it depends on, so an event visits only the jobs that it concerns. A job that is canceled
-//! while it waits is not looked for: it is passed over when its turn comes.
+//! A waiting job is listed under the job or name that it depends on, so an event visits only the jobs that it concerns.
+//! A job that is canceled stays in those lists, and [`end_wait`] skips it later.
 
 mod condition;
 mod groups;
@@ -49,7 +49,7 @@ fn name_key(user: UserId, summary: &Summary) -> Option<(UserId, String)> {
 }
 
 impl Dependencies {
-    /// Takes the parts of a plan that the eventlog does not hold. The job is about to be added.
+    /// Stores the parts of a plan that the eventlog does not hold. Call it just before the job is added.
     pub fn declare(&mut self, id: JobId, plan: Plan) {
         if !plan.outs.is_empty() {
             self.outs.insert(id, plan.outs);
@@ -78,13 +78,13 @@ impl Dependencies {
                 self.leave(job, actions);
             }
             JobChange::Updated(former) => self.rename(job, &former.summary, actions),
-            // A job that had ended already left with its `clean` event.
+            // An inactive job was removed already, at its `clean` event.
             JobChange::RolledBack if job.state() != State::Inactive => self.leave(job, actions),
             _ => {}
         }
     }
 
-    /// Makes a job one of those that others may wait for by a name.
+    /// Registers a job under its job name and its `out` names, so that others can wait for it.
     fn enter(&mut self, job: &Job) {
         if let Some(key) = name_key(job.userid(), job.summary()) {
             let is_singleton = |description: &&Arc<str>| Condition::parse(description) == Some(Condition::Singleton);
@@ -96,7 +96,7 @@ impl Dependencies {
         }
     }
 
-    /// Undoes [`Dependencies::enter`], and lets go the jobs that waited for no other.
+    /// Undoes [`Dependencies::enter`], and releases the jobs that were waiting only for this one.
     fn leave(&mut self, job: &Job, actions: &mut Actions) {
         self.dependents.remove(&job.id());
         self.outside.remove(&job.id());
@@ -186,7 +186,7 @@ impl Dependencies {
     }
 }
 
-/// Works out what a new job waits for. It is refused if that can never happen.
+/// Works out what a new job waits for. The job is refused if a dependency can never be met.
 pub(super) fn plan(manager: &JobManager, job: &NewJob) -> Result<Plan, Error> {
     let mut plan = Plan::default();
     for dependency in &job.dependencies {
@@ -239,7 +239,7 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
     Ok(())
 }
 
-/// Whether `target` has taken the step that `trigger` names. The error is that it never will.
+/// Whether `target` has reached the step `trigger`. An error says why it never will.
 fn evaluate(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result<bool, Error> {
     match (manager.jobs.get(target), manager.history.get(target)) {
         (Some(job), _) => evaluate_active(trigger, job),
@@ -264,7 +264,7 @@ fn evaluate_stage(
         .map_err(|cause| Error::invalid(format_args!("job {target} {cause}")))
 }
 
-/// Has a job wait for each of its unmet dependencies, as the descriptions in its eventlog give them.
+/// Starts the wait for each of a job's unmet dependencies, which are read from their descriptions in its eventlog.
 pub(super) fn begin_waits(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
     let mut outside = manager.dependencies.outside.remove(&id).unwrap_or_default();

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Tells the scheduler when the nodes in an epilog or in housekeeping will be back.
+//! Tells the scheduler when the nodes in an epilog or in housekeeping will be free.
 //!
-//! A job's time limit says nothing of that. A hook is expected to take as long as it usually has. One that is overdue
-//! is expected to take as long again as it has so far, so that short jobs can use the nodes that wait for a slow one.
+//! A job's time limit does not cover these hooks. A hook is expected to take the median time of its latest runs. One
+//! that is overdue is expected to take twice as long as it has so far, so that short jobs can backfill the nodes that
+//! are reserved together with a slow one.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -79,7 +80,8 @@ impl Hooks {
             .saturating_add(self.usual_time(HookKind::Housekeeping))
     }
 
-    /// Takes note of how long a run took that has just ended. One that failed says nothing of the next.
+    /// Records the duration of a run that has just ended. A failed run is not counted, since it does not predict the
+    /// next.
     pub(super) fn learn_from(&mut self, kind: HookKind, run: &HookRun, cx: &mut Cx) {
         if let Some(timer) = run.overdue {
             cx.cancel(timer);

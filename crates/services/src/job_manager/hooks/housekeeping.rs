@@ -20,7 +20,7 @@ use super::run::HookProcess;
 use super::{HookKind, Hooks, forecast};
 use crate::job_manager::{Cx, JobManager, Topics, control, lease};
 
-/// The ranks that housekeeping holds of one lease.
+/// The ranks of one allocation that are in housekeeping.
 #[derive(Default)]
 pub struct HeldRanks {
     ranks: Idset,
@@ -29,7 +29,7 @@ pub struct HeldRanks {
     release: EarlyRelease,
 }
 
-/// Whether ranks that are done go back before the others are.
+/// Whether the ranks that are done are freed before the rest, as `release-after` allows.
 #[derive(Default, PartialEq, Eq)]
 enum EarlyRelease {
     #[default]
@@ -69,7 +69,8 @@ impl Hooks {
         self.interrupted_housekeeping.push((attempt, ranks.clone()));
     }
 
-    /// Stops holding some ranks. Returns the timer of the early release, if that was the last of them.
+    /// Takes some ranks out of housekeeping. If none is left, it returns the timer of the early release for the caller
+    /// to cancel.
     pub fn drop_housekeeping(&mut self, attempt: AttemptId, ranks: &Idset) -> Option<Timer> {
         let held = self.held.get_mut(&attempt)?;
         held.ranks.remove_all(ranks);
@@ -139,7 +140,8 @@ pub fn methods(topics: &mut Topics) {
     });
 }
 
-/// Takes ranks that an attempt is through with: to housekeeping if there is any, and otherwise to the scheduler.
+/// Passes on the ranks that an attempt no longer needs: to housekeeping if it is configured, and otherwise to the
+/// scheduler.
 pub fn give_back(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &mut Cx) {
     let held = manager.hooks.housekeeping_ranks(attempt);
     if !manager.hooks.has(HookKind::Housekeeping) && held.is_none() {

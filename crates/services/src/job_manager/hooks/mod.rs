@@ -65,7 +65,8 @@ pub(super) struct HookSettings {
     pub prolog: Option<Hook>,
     pub epilog: Option<Hook>,
     pub housekeeping: Option<Hook>,
-    /// How long after the first node of a job has had its housekeeping the finished ones go back, if before the last.
+    /// The delay from the end of housekeeping on a job's first node until the finished nodes are freed. With `None`
+    /// they wait for the last.
     pub release_after: Option<Duration>,
 }
 
@@ -83,7 +84,7 @@ pub(super) struct Hooks {
     timeout_setting: NodeTimeout,
     /// How long a broker that is away is waited for.
     node_timeout: Duration,
-    /// Hooks that a crash has cut short are left to the next ordinary start.
+    /// In recovery mode no hook runs. Those that a crash interrupted wait for the next ordinary start.
     is_in_recovery: bool,
 }
 
@@ -132,7 +133,7 @@ impl Hooks {
         self.hook(kind).is_some()
     }
 
-    /// Whether a node must pass through a prolog or an epilog of its own.
+    /// Whether a prolog or an epilog is configured to run on each node.
     pub fn has_perilog_per_rank(&self) -> bool {
         [HookKind::Prolog, HookKind::Epilog]
             .into_iter()

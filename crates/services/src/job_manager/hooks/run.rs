@@ -62,11 +62,11 @@ pub enum StopReason {
 /// A hook's command on one rank.
 pub struct HookProcess {
     pub process: Process,
-    /// With its environment.
+    /// The command line, which begins with `env` and the job's variables.
     cmdline: Arc<[String]>,
     /// Since when its broker has been away.
     away_since: Option<Timestamp>,
-    /// Whether it waits to be run again, so that `process` is over.
+    /// Whether `process` has ended with its broker, and the command waits to be run again.
     awaits_retry: bool,
     stop: Option<StopReason>,
     /// Its time limit, or once it was told to end, the time at which it is given up.
@@ -122,7 +122,7 @@ impl Hooks {
         ranks: &Idset,
         cx: &mut Cx,
     ) -> &mut HookRun {
-        // A request can only replace a broker's environment, so `env` adds to it.
+        // A subprocess request can replace the broker's environment but not add to it, so `env` adds the variables.
         let prefix = [
             "env".to_owned(),
             format!("FLUX_JOB_ID={}", attempt.job),
@@ -162,7 +162,8 @@ impl Hooks {
         self.runs.get_mut(&(id.attempt, id.kind))?.processes.get_mut(&id.rank)
     }
 
-    /// Has a process whose broker is away run again, and tells whether there is time for that.
+    /// Schedules another try of a command whose broker is away. Returns false if it was told to stop, or the node's
+    /// timeout has passed.
     fn retry_later(&mut self, id: HookId, cx: &mut Cx) -> bool {
         let timeout = self.node_timeout;
         let Some(entry) = self.on_rank(id).filter(|entry| entry.stop.is_none()) else {
@@ -212,7 +213,7 @@ pub fn stop(manager: &mut JobManager, id: HookId, reason: StopReason, cx: &mut C
     }
 }
 
-/// Takes the end of a process, or with no `exit` gives up on it.
+/// Handles the end of a process. With no `exit` the process has not ended in time, and is abandoned.
 fn end_process(manager: &mut JobManager, id: HookId, exit: Option<ProcessExit>, cx: &mut Cx) {
     // A hook that ends because its broker does is no failure. The next start runs it again. A shutdown that cancels
     // the jobs waits for their prologs and epilogs, but not for housekeeping.

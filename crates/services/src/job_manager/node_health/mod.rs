@@ -4,10 +4,10 @@
 //! | Evidence | Answer |
 //! |---|---|
 //! | A launch failed, surely because of the node | Drain it at once |
-//! | A launch failed, perhaps because of the job | Try the job elsewhere, and accuse the node if it starts there |
-//! | Jobs fail at once on the node, and similar jobs succeed elsewhere | Test the node ([`quick_failures`]), then accuse it |
+//! | A launch failed, perhaps because of the job | Try the job elsewhere, and count it against the node if it starts there |
+//! | Jobs fail at once on the node, and similar jobs succeed elsewhere | Test the node ([`quick_failures`]), and count a failed test against it |
 //!
-//! An accusation drains the node if it comes from the instance owner's job, or from the jobs of two guests. One guest
+//! Such evidence drains the node if it comes from the instance owner's job, or from the jobs of two guests. One guest
 //! is not enough, since a guest can make a job fail on any node at will.
 //!
 //! Nothing is kept for each job. A job's earlier faults come from its record, so they outlive a restart.
@@ -28,7 +28,7 @@ pub(super) use quick_failures::{AttemptEnd, QUICK, RunningAttempt};
 
 /// How many other nodes a job tries after a fault that may be its own.
 const MAX_OTHER_TRIES: usize = 2;
-/// How long a fault or an accusation counts as evidence against a node.
+/// How long a fault counts as evidence against a node.
 const EVIDENCE_LIFETIME: Duration = Duration::from_secs(3600);
 /// For this long after a drain, a fault on the node is taken to be that of a job which was there already.
 const DRAIN_SETTLING_TIME: Duration = Duration::from_secs(60);
@@ -42,7 +42,8 @@ pub(super) struct LaunchFault<'a> {
     pub note: &'a str,
 }
 
-/// Nodes to drain, with the reason. The resource service knows by its first words that guests may not see the rest.
+/// Nodes to drain, with the reason. The resource service recognizes the reason's first words, and hides the rest from
+/// guests.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct NodeDrain {
     pub ranks: Idset,
@@ -75,7 +76,7 @@ pub(super) enum HealthAction {
 pub(super) struct NodeHealth {
     owner: UserId,
     is_enabled: bool,
-    /// The guest who last accused each node, and when.
+    /// For each node, the guest whose job last gave evidence against it, and when.
     guest_evidence: BTreeMap<Rank, (UserId, Timestamp)>,
     /// When each node was last drained from here.
     drained: BTreeMap<Rank, Timestamp>,
@@ -113,8 +114,8 @@ impl NodeHealth {
     pub fn on_launch_fault(&mut self, job: JobId, launch: LaunchFault, earlier: &[LaunchFault]) -> FaultResponse {
         let LaunchFault { time, fault, .. } = launch;
         if self.is_enabled && fault.is_certain {
-            // A job that meets a sure fault on node after node may be causing it, so only its first fault drains a
-            // node. But a node that has just been drained is known to be at fault, whatever the job's past.
+            // A job that has a certain fault on node after node may be causing it, so only its first fault drains a
+            // node. But a node that has just been drained is known to be faulty, whatever the job's earlier faults.
             let is_known = fault.ranks.ranks().all(|rank| self.was_drained_around(rank, time));
             if earlier.is_empty() || is_known {
                 return FaultResponse::Drain(self.drain_for_launch(job, launch));
@@ -136,8 +137,8 @@ impl NodeHealth {
         }
     }
 
-    /// Decides about a job that was to try other nodes, and has none. If this gives nodes to drain, the job waits for
-    /// them. A sure fault on the last node that could run a job is no reason to fail that job.
+    /// Decides about a job that was to try other nodes, when no other could run it. If the fault is certainly the
+    /// node's, this returns the nodes to drain, and the job waits for them and does not fail.
     pub fn on_no_other_node(&mut self, job: JobId, launch: LaunchFault) -> Option<NodeDrain> {
         (self.is_enabled && launch.fault.is_certain).then(|| self.drain_for_launch(job, launch))
     }
@@ -146,7 +147,8 @@ impl NodeHealth {
         self.drain(time, fault.ranks.clone(), format!("launch of job {job} failed: {note}"))
     }
 
-    /// Accuses the nodes of a job's `earlier` launch faults, now that its tasks have started on `ranks`.
+    /// Counts a job's `earlier` launch faults against their nodes, now that its tasks have started on `ranks`. Returns
+    /// the nodes to drain.
     pub fn on_start(
         &mut self,
         now: Timestamp,
@@ -175,7 +177,7 @@ impl NodeHealth {
         drains
     }
 
-    /// Takes the end of an attempt whose tasks started. `running` lists the others, and is seldom called.
+    /// Handles the end of an attempt whose tasks started. `running` lists the other attempts, and is seldom called.
     pub fn on_end<'a, I: Iterator<Item = RunningAttempt<'a>>>(
         &mut self,
         now: Timestamp,
@@ -199,7 +201,7 @@ impl NodeHealth {
         actions
     }
 
-    /// Moves on the tests of nodes that no attempt's end has decided.
+    /// Advances the tests of nodes as time passes, in case no attempt ends.
     pub fn on_tick<'a, I: Iterator<Item = RunningAttempt<'a>>>(
         &mut self,
         now: Timestamp,

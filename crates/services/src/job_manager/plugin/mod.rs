@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Outside programs that validate jobs, give them priorities, or decide dependencies of their own schemes.
 //!
-//! A plug-in need keep no state: whatever it had not answered when it went is asked again after the next hello.
+//! A plug-in need keep no state: the requests that it had not answered when it ended are sent again after the next
+//! hello.
 
 mod priority;
 mod supervise;
@@ -44,7 +45,7 @@ pub(super) struct Plugins {
     programs: supervise::PluginPrograms,
     waits: BTreeMap<JobId, Vec<PluginWait>>,
     priority_requests: priority::PriorityRequests,
-    /// Those who wait for the configured plug-ins to say hello or to fail, and for removed ones to end.
+    /// The requests that wait for the configured plug-ins to say hello or to fail, and for removed ones to end.
     catching_up: Vec<Caller<CatchUp>>,
 }
 
@@ -123,7 +124,7 @@ impl Plugins {
         }
     }
 
-    /// Has a job wait for a dependency that a plug-in decides.
+    /// Makes a job wait for a dependency that a plug-in decides.
     pub fn add_wait(&mut self, id: JobId, description: Arc<str>, dependency: Dependency) {
         self.waits.entry(id).or_default().push(PluginWait {
             description,
@@ -187,7 +188,7 @@ pub(super) fn disconnect(manager: &mut JobManager, sender: &Sender, cx: &mut Cx)
     }
 }
 
-/// Takes up everything that waited for a plug-in to come or to go.
+/// Retries all work that was waiting for a plug-in to start or to end.
 fn on_plugins_changed(manager: &mut JobManager, cx: &mut Cx) {
     for id in manager.plugins.waits.keys().copied().collect::<Vec<_>>() {
         manager.plugins.send_waits(id, &manager.jobs, cx);
@@ -199,7 +200,7 @@ fn on_plugins_changed(manager: &mut JobManager, cx: &mut Cx) {
     manager.plugins.answer_catch_ups(cx);
 }
 
-/// Puts jobs before each validator in turn, and goes on with `then`.
+/// Sends jobs to each validator in turn, and passes the refusals to `then`.
 pub(super) fn validate(
     manager: &mut JobManager,
     jobs: Vec<Candidate>,

@@ -23,7 +23,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub struct PriorityRequests {
     /// The jobs that the plug-in is yet to be asked about.
     due: Vec<JobId>,
-    /// Those, and the ones that it has not answered about.
+    /// The jobs in `due`, and those that the plug-in has been asked about and has not answered.
     open: FxHashSet<JobId>,
 }
 
@@ -94,7 +94,8 @@ fn send_request(manager: &mut JobManager, jobspecs: Vec<(JobId, Result<Bytes, Er
         });
 }
 
-/// Lets jobs go on, or be asked about again.
+/// Ends the requests for these jobs. When they are advanced, the plug-in is asked again about any that still has no
+/// priority.
 fn close_requests(manager: &mut JobManager, asked: Vec<(JobId, Option<u32>)>) {
     for (id, _) in asked {
         manager.plugins.priority_requests.open.remove(&id);

@@ -70,7 +70,7 @@ struct PluginProgram {
     /// Why it last ended, unless it has said hello since.
     failure: Option<String>,
     restart_delay: Duration,
-    /// Its time to say hello, or its next start.
+    /// The timer for its hello's timeout, or for its restart.
     timer: Option<Timer>,
 }
 
@@ -119,7 +119,7 @@ impl PluginPrograms {
 }
 
 impl Plugins {
-    /// Whether every configured plug-in has said hello. The error is that one has failed.
+    /// Whether every configured plug-in has said hello. It is an error if one has failed.
     pub fn are_ready(&self) -> Result<bool, Error> {
         let mut are_ready = true;
         for name in self.commands.keys().filter(|name| !self.registered.contains_key(*name)) {

@@ -148,7 +148,7 @@ fn send_separately(changes: Vec<SchedChange>, generation: u64, cx: &mut Cx) {
                         id: AttemptId::first(free.id.job),
                         ..free
                     }),
-                    // The others are ours, and only the built-in scheduler is sent them.
+                    // The other changes are extensions, which only the built-in scheduler gets.
                     _ => {}
                 }
             }
@@ -204,7 +204,7 @@ fn on_answer(manager: &mut JobManager, id: JobId, verdict: AllocResult, cx: &mut
     }
 }
 
-/// An outside scheduler knows nothing of the queues' size limits, so the resources that it gives are measured here.
+/// Checks granted resources against the queue's size limits, which an outside scheduler does not know.
 fn check_grant(manager: &JobManager, job: &Job, resources: &ResourceSet) -> Result<(), String> {
     if manager.scheduler.is_built_in() {
         return Ok(());
@@ -229,7 +229,8 @@ fn grant(manager: &mut JobManager, id: JobId, resources: Arc<ResourceSet>, updat
     };
     let checked = check_grant(manager, job, &resources);
     if state == AllocState::Withdrawn || checked.is_err() {
-        // An answer that crossed the withdrawal may be to a request that has changed since, so it is not used.
+        // The grant is over the limit, or it was made before the scheduler saw the withdrawal and the request may have
+        // changed since. So it is freed.
         manager.scheduler.free(job.attempt_id(), resources, true);
         manager.commits.add_op(Op::unlink(id.kvs_key("R")));
         drop_scheduler_annotations(manager, id);

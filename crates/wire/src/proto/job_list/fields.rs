@@ -3,13 +3,18 @@
 //!
 //! An entry reads `name: Type, Visibility, heading => |job| value;`, where `job` is the [`JobRecord`].
 //!
-//! From the entry follow the field of [`JobInfo`], the attribute of the job-list topics, the record of the job index,
+//! The entry generates the field of [`JobInfo`], the attribute of the job-list topics, the record of the job index,
 //! the field of `flux jobs --format` and `--json`, and the attribute of Python's `JobInfo`. The record's version changes
 //! with the number of fields, so the next start rebuilds the index. Users other than the job's own see only `Public`
 //! fields. A field whose heading is `None` is left out of `flux jobs`, or is shown there in another form.
 //!
-//! Two things do not follow. Describe the field in the manual's list of format fields. And if the [`JobRecord`] does not
-//! hold the value yet, add it there for an event, or to [`Summary`] for a part of the jobspec.
+//! These steps are done by hand:
+//!
+//! - If the [`JobRecord`] does not hold the value yet, add it there for an event, or to [`Summary`] for a part of the
+//!   jobspec. `ncores` is an example that comes from the jobspec at first, and from R once the job has resources.
+//! - Describe the field in `docs/reference/formats.md`, and in `docs/reference/topics.md` if RFC 43 lacks it.
+//! - Python's `JobInfo` raises `AttributeError` for a job that has no value. To give the field a type and an empty
+//!   default there, add a line to `__init__` in `python/flux/job/info.py`.
 //!
 //! A value that can be computed from other fields is not stored. It is a method in `derived.rs`.
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the subprocess server and the helper that holds its processes say to each other.
+//! The messages between the subprocess server and the helper that holds its processes.
 
 use std::collections::BTreeMap;
 
