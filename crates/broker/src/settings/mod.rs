@@ -60,8 +60,8 @@ struct Heartbeat {
 pub struct Timing {
     /// The time between heartbeats.
     pub period: Duration,
-    /// How long a parent may be silent before it counts as lost.
-    pub parent_timeout: Option<Duration>,
+    /// How long a parent may be silent, or a child torpid, before it counts as lost.
+    pub timeout: Option<Duration>,
     /// A child sends a heartbeat to its parent if it would otherwise be silent for this long.
     pub torpid_min: Duration,
     /// How long a child may be silent before it counts as torpid.
@@ -87,7 +87,7 @@ impl Timing {
         };
         let timing = Timing {
             period: positive("heartbeat.period", heartbeat.period, "2s")?,
-            parent_timeout: read("heartbeat.timeout", heartbeat.timeout, "5m")?,
+            timeout: read("heartbeat.timeout", heartbeat.timeout, "5m")?,
             torpid_min: positive("tbon.torpid_min", tbon.torpid_min, "5s")?,
             torpid_max: read("tbon.torpid_max", tbon.torpid_max, "30s")?,
             tcp_user_timeout: read("tbon.tcp_user_timeout", tbon.tcp_user_timeout, "20s")?,
@@ -98,7 +98,7 @@ impl Timing {
                 "configuration: tbon.torpid_max must be longer than tbon.torpid_min",
             ));
         }
-        if timing.parent_timeout.is_some_and(|most| most / 2 < timing.period) {
+        if timing.timeout.is_some_and(|most| most / 2 < timing.period) {
             return Err(Error::invalid(
                 "configuration: heartbeat.timeout must be at least twice heartbeat.period",
             ));

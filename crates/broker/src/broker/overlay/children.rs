@@ -262,11 +262,21 @@ impl Broker {
         );
     }
 
-    pub(super) fn watch_children(&mut self, cx: &mut Cx) {
-        let (now, most) = (cx.now(), self.overlay.timing.torpid_max);
+    /// A broker that hangs keeps its connection open, so one that stays torpid is dropped. Otherwise its jobs would
+    /// never end, and the tasks that are paused for want of contact would never go on or run elsewhere.
+    pub(super) fn watch_children(&mut self, stall: Duration, cx: &mut Cx) {
+        let timing = self.overlay.timing;
         for rank in self.overlay.joined_children().collect::<Vec<_>>() {
-            let silence = self.overlay.link(rank).map(|(_, link)| now.since(link.last_heard));
-            self.set_torpid(rank, most.is_some() && silence > most, cx);
+            let Some((_, link)) = self.overlay.link(rank) else {
+                continue;
+            };
+            let silence = link.measure_silence(cx.now(), stall);
+            let torpid_for = silence.saturating_sub(timing.torpid_max.unwrap_or(Duration::MAX));
+            if timing.timeout.is_some_and(|timeout| torpid_for > timeout) {
+                self.drop_child(rank, format_args!("it has been silent for {} s", silence.as_secs()), cx);
+            } else {
+                self.set_torpid(rank, !torpid_for.is_zero(), cx);
+            }
         }
     }
 

@@ -9,6 +9,7 @@ mod methods;
 mod parent;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::Stage;
@@ -38,6 +39,12 @@ impl OverlayLink {
             last_heard: now,
             last_sent: now,
         }
+    }
+
+    /// How long the neighbour has been silent. The time of a `stall` of this broker is taken off, now and for good.
+    fn measure_silence(&mut self, now: Timestamp, stall: Duration) -> Duration {
+        self.last_heard = now.min(self.last_heard + stall);
+        now.since(self.last_heard)
     }
 }
 
@@ -163,18 +170,21 @@ impl Broker {
     }
 
     fn schedule_heartbeat(&mut self, cx: &mut Cx) {
-        let timer = cx.after(self.overlay.timing.period, Broker::heartbeat);
+        let due = cx.now() + self.overlay.timing.period;
+        let timer = cx.at(due, move |broker, cx| broker.heartbeat(cx.now().since(due), cx));
         if let Some(earlier) = self.overlay.next_heartbeat.replace(timer) {
             cx.cancel(earlier);
         }
     }
 
-    fn heartbeat(&mut self, cx: &mut Cx) {
+    /// `stall` is how late this heartbeat is. That time does not count as a neighbour's silence, since all brokers may
+    /// have been stopped together, as those of a paused batch job are.
+    fn heartbeat(&mut self, stall: Duration, cx: &mut Cx) {
         if self.rank == Rank::LEADER {
             cx.publish(Pulse);
         }
-        self.watch_parent(cx);
-        self.watch_children(cx);
+        self.watch_parent(stall, cx);
+        self.watch_children(stall, cx);
         self.schedule_heartbeat(cx);
     }
 

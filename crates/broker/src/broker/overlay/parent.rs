@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_client::AWAITED_PARENT;
 use ferroflux_format::{Idset, Rank};
@@ -175,12 +176,12 @@ impl Broker {
         }
     }
 
-    pub(super) fn watch_parent(&mut self, cx: &mut Cx) {
-        let Some(link) = self.overlay.parent.as_ref().and_then(|parent| parent.link.as_ref()) else {
+    pub(super) fn watch_parent(&mut self, stall: Duration, cx: &mut Cx) {
+        let Some(link) = self.overlay.parent.as_mut().and_then(|parent| parent.link.as_mut()) else {
             return;
         };
-        let (silence, timing) = (cx.now().since(link.last_heard), self.overlay.timing);
-        if timing.parent_timeout.is_some_and(|timeout| silence > timeout) {
+        let (silence, timing) = (link.measure_silence(cx.now(), stall), self.overlay.timing);
+        if timing.timeout.is_some_and(|timeout| silence > timeout) {
             self.lose_parent(format_args!("it has been silent for {} s", silence.as_secs()), cx);
         } else if cx.now().since(link.last_sent).saturating_add(timing.period) >= timing.torpid_min {
             self.signal_parent(Signal::Heartbeat, cx);

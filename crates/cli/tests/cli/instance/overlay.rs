@@ -111,6 +111,36 @@ fn a_silent_broker_is_torpid_until_it_speaks() {
     assert_eq!(Sandbox::new().inside(options, script), "0 a: full");
 }
 
+/// A broker is lost after about three seconds of silence.
+const SHORT_TIMEOUT: &str = "--conf=heartbeat.period=50ms --conf=heartbeat.timeout=3s -Stbon.torpid_min=0.1s \
+    -Stbon.torpid_max=0.5s --test-exit-mode=leader";
+
+#[test]
+fn a_broker_that_stays_silent_is_lost_and_its_job_runs_elsewhere() {
+    let script = r#"
+        pid=$(flux exec -r 1 flux getattr broker.pid); flux resource drain 0
+        id=$(flux submit --requeue sh -c 'test {{attempt}} = 1 || { echo $$ >task; exec sleep 300; }')
+        eventually 'test -s task'; flux resource undrain 0
+        kill -STOP $pid; event $id clean; flux overlay errors; flux jobs -no '{result} on {ranks}' $id
+        kill -CONT $pid; eventually "! test -e /proc/$(<task)""#;
+    assert_mentions(
+        &Sandbox::new().inside(&format!("-s2 {SHORT_TIMEOUT}"), script),
+        &["it has been silent for", "COMPLETED on 0"],
+    );
+}
+
+#[test]
+fn brokers_that_are_stopped_together_do_not_lose_each_other() {
+    // The pause has to outlast the timeout, so no event can end it. The brokers go on in either order.
+    let script = r#"
+        zero=$(flux getattr broker.pid); one=$(flux exec -r 1 flux getattr broker.pid)
+        two=$(flux exec -r 2 flux getattr broker.pid)
+        kill -STOP $zero $one $two; sleep 4
+        for pid in $one $zero $two; do kill -CONT $pid; sleep 0.1; done
+        flux exec -r all flux getattr rank | sort | xargs"#;
+    assert_eq!(Sandbox::new().inside(&format!("-s3 {SHORT_TIMEOUT}"), script), "0 1 2");
+}
+
 #[test]
 fn brokers_stop_from_the_leaves_up() {
     let script = r#"
