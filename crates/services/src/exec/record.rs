@@ -62,7 +62,8 @@ fn is_essential(log: GuestLog, name: &str) -> bool {
     match log {
         // The output of a job shell from outside is in the execution eventlog, as `log` events.
         GuestLog::Events => name != "log",
-        GuestLog::Output | GuestLog::Input => name == "header",
+        GuestLog::Output => name == "header",
+        GuestLog::Input => name != "data",
     }
 }
 
@@ -218,10 +219,18 @@ impl PendingRecord {
             let Op::Append(key, lines) = op else { continue };
             let Some(log) = GuestLog::at(key) else { continue };
             let mut kept = Vec::new();
+            let mut has_marked_gap = false;
             for line in eventlog::lines(&lines.to_bytes()) {
                 match droppable(log, line) {
                     None => kept.extend_from_slice(line),
-                    Some(entry) if !self.is_cut && !matches!(log, GuestLog::Input) => {
+                    // A `redirect` with no path says that the log lacks some input, so that no attempt inherits a part.
+                    Some(entry) if matches!(log, GuestLog::Input) => {
+                        if !mem::replace(&mut has_marked_gap, true) {
+                            let context = json!({"stream": "stdin", "rank": "all"});
+                            eventlog::append(&mut kept, entry.timestamp, "redirect", &context);
+                        }
+                    }
+                    Some(entry) if !self.is_cut => {
                         self.is_cut = true;
                         let message = format!("{why}; the rest of the output is lost");
                         let context = json!({"rank": 0, "level": Level::Error as u8, "message": message});

@@ -83,13 +83,16 @@ impl Exec {
 
     /// Fails a job whose output its user's quota does not take, as a write to a file would. Its events are still stored.
     fn reached_quota(&mut self, id: JobId, mut transaction: RecordTransaction, error: &Error, cx: &mut Context<Self>) {
+        const WHY: &str = "the user's quota of stored output is used up";
         if transaction.has_output() {
             let note = format!("{error}: send large output to a file, with --output");
             self.with_job(id, cx, |job, ctx| {
-                job.record
-                    .cut(id, &mut transaction, "the user's quota of stored output is used up");
+                job.record.cut(id, &mut transaction, WHY);
                 job.raise(Exception::fatal(EXEC, note), ctx);
             });
+        } else if transaction.milestone == Some(Milestone::Opened) {
+            // The copy of the inherited input does not fit. The tasks still get it, but this attempt is the last.
+            self.with_job(id, cx, |job, _| job.record.cut(id, &mut transaction, WHY));
         }
         self.write_from_reserve(id, transaction, cx);
     }

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 /// It holds `users.UID`, the bytes of a guest's ended jobs, and a [`SavedJob`] under the key of each such job.
 const DIRECTORY: &str = "ferroflux.output-quota";
-/// Every job may store this much, and is not counted after its end if it has stored no more. So a guest who is at the
+/// Every attempt may store this much, and is not counted after its end if it has stored no more. So a guest who is at the
 /// quota can still run jobs that write to files, and an ordinary job costs no extra write.
 const FREE_BYTES: u64 = 16 << 10;
 /// By default a guest may have `1 / SHARES` of the disk space that the store can use.
@@ -51,6 +51,16 @@ struct RunningJob {
     bytes: u64,
     /// Its bytes go on counting after the namespace is gone.
     has_ended: bool,
+}
+
+impl RunningJob {
+    fn new(user: UserId) -> RunningJob {
+        RunningJob {
+            user,
+            bytes: 0,
+            has_ended: false,
+        }
+    }
 }
 
 /// One change of the counts.
@@ -128,9 +138,15 @@ impl OutputQuota {
         let is_owners = transaction.cred.is_owner();
         for op in &transaction.ops {
             match op {
+                // An attempt's first transaction makes its namespace, and copies the input of the last attempt there.
+                Op::EnsureNamespace(namespace, user) if is_owners && self.is_guest(*user) => {
+                    if view.namespace(namespace, OWNER).is_err() {
+                        self.running.entry(namespace.clone()).or_insert(RunningJob::new(*user));
+                    }
+                }
                 Op::Put(key, value) | Op::Append(key, value) if key.namespace != PRIMARY => {
-                    if view.namespace(&key.namespace, transaction.cred).is_err() {
-                        // Either it is about to be made, or it is another user's and the store will refuse.
+                    if !is_owners && view.namespace(&key.namespace, transaction.cred).is_err() {
+                        // The namespace is another user's, and the store will refuse.
                         continue;
                     }
                     let bytes = (key.path.len() + value.size()) as u64;
@@ -197,26 +213,23 @@ impl OutputQuota {
         Ok(charges)
     }
 
+    fn is_guest(&self, user: UserId) -> bool {
+        user != self.instance_owner && user != UserId::UNKNOWN
+    }
+
     /// Counts a write, if the namespace is a guest's. Gives the guest, and the bytes of the namespace.
     fn add_write(&mut self, namespace: &str, bytes: u64, view: &View) -> Option<(UserId, u64)> {
         let mut added = bytes;
         if !self.running.contains_key(namespace) {
             let user = view.namespace(namespace, OWNER).ok()?.owner;
-            if user == self.instance_owner || user == UserId::UNKNOWN {
+            if !self.is_guest(user) {
                 return None;
             }
             // A job that has outlived a restart has output already.
             added += view
                 .value(&Key::new(namespace.to_owned(), "output"), OWNER)
                 .map_or(0, |output| output.size());
-            self.running.insert(
-                namespace.to_owned(),
-                RunningJob {
-                    user,
-                    bytes: 0,
-                    has_ended: false,
-                },
-            );
+            self.running.insert(namespace.to_owned(), RunningJob::new(user));
         }
         let job = self.running.get_mut(namespace)?;
         job.bytes += added;

@@ -28,3 +28,19 @@ fn a_guest_cannot_fill_the_disk_with_one_job_or_with_many() {
         ],
     );
 }
+
+#[test]
+#[ignore = "needs root, MUNGE and cgroups"]
+fn the_input_that_each_attempt_stores_again_counts() {
+    let output = on_site(
+        r#"start --conf='access.limits.stored-output="1M"'
+        yes 0123456789012345678901234567890123456789 | head -c 300K >input
+        fails as alice flux run --retry=100 sh -c 'wc -c >>sizes; false' <input | tail -3
+        as alice flux job info $(as alice flux job last) guest.input | jq -r .name | xargs
+        uniq -c home/alice/sizes; as alice flux run --retry=1 sh -c 'echo small; test {{attempt}} = 1' 2>/dev/null"#,
+    );
+    assert_mentions(
+        &output,
+        &["too large to keep", "header redirect\n", " 4 307200\nsmall\nsmall"],
+    );
+}
