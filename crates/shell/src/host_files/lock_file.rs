@@ -22,6 +22,10 @@ use crate::{Ledger, orphans};
 /// The time in which a host with no tasks exits, once its broker has gone.
 const IDLE_EXIT_TIME: Duration = Duration::from_secs(2);
 
+/// A start lets waiting jobs run, and a shutdown would cancel those, so the queues must be stopped and idle first.
+const UPGRADE_STEPS: &str = "Start that release again, on all nodes, and run `flux queue stop --all`, `flux queue idle` \
+    and `flux shutdown`. Then start this release, and run `flux queue start --all`.";
+
 #[derive(Serialize, Deserialize)]
 struct LockHeader {
     pid: u32,
@@ -94,14 +98,13 @@ pub fn check_rundir(rundir: &Path, rank: Rank) -> io::Result<()> {
         let problem = if is_running {
             format!(
                 "jobs are running on this node under {host}, and can't be taken over. They have been left alone. \
-                 Start that release again, let the jobs end, and shut it down before you start this one. \
-                 To make that host (process {pid}) kill them instead, remove {path}"
+                 {UPGRADE_STEPS} To make that host (process {pid}) kill the jobs instead, remove {path}"
             )
         } else if header.is_of_this_boot() && saved.is_some_and(|ledger| ledger.entry_count > 0) {
             format!(
-                "jobs have ended on this node under {host}, and only that release can read their results. \
-                 Start it again, so that it stores them, and shut it down before you start this one. \
-                 To go on without them, so that any job whose result was not stored fails, remove {path}"
+                "jobs have ended on this node under {host}. Their results may not all be stored, and only that release \
+                 can read them. {UPGRADE_STEPS} To go on without those results, remove {path}; a job whose result was \
+                 not stored then fails, and is not run again"
             )
         } else {
             return Ok(());

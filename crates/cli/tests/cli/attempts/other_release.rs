@@ -44,7 +44,11 @@ fn results_that_were_not_stored_stop_the_start_until_they_are_given_up() {
     assert_mentions(
         &outside(&format!("{FUNCTIONS}{script}")),
         &[
-            "only that release can read their results",
+            "only that release can read them",
+            "flux queue stop --all",
+            "flux queue idle",
+            "flux shutdown",
+            "flux queue start --all",
             "run/shell-host-0.keep",
             "started",
         ],
