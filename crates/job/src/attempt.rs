@@ -99,6 +99,8 @@ pub struct Attempt {
     pub had_epilog: bool,
     /// Whether there has been a `start` event.
     pub has_started: bool,
+    /// The time of that event, which follows any prolog.
+    pub t_start: Timestamp,
     /// Whether it has grown or shrunk.
     pub was_resized: bool,
     /// The ranks of the `release` events that were not final.
@@ -123,11 +125,14 @@ impl Attempt {
         self.status.is_some() || self.requeue.is_some()
     }
 
-    pub(crate) fn apply(&mut self, event: &Event) {
+    pub(crate) fn apply(&mut self, time: Timestamp, event: &Event) {
         match event {
             Event::PrologStart(_) => self.prologs = self.prologs.saturating_add(1),
             Event::PrologFinish(..) => self.prologs = self.prologs.saturating_sub(1),
-            Event::Start => self.has_started = true,
+            Event::Start => {
+                self.has_started = true;
+                self.t_start = time;
+            }
             Event::ResourceUpdate { expiration } => {
                 self.updated_expiration = Some(*expiration);
                 self.update_expiration();

@@ -223,7 +223,7 @@ impl JobRecord {
             }
             _ => {
                 if let Some(attempt) = &mut self.attempt {
-                    attempt.apply(event);
+                    attempt.apply(*timestamp, event);
                 }
             }
         }

@@ -28,6 +28,8 @@ pub struct SchedJob {
     pub estimate: Option<Duration>,
     /// Ranks that it is kept off, for as long as other nodes that are up could run it.
     pub avoid: Idset,
+    /// Ranks that it gets only if it can't start on others at that moment. They never make it wait, or make it smaller.
+    pub last_resort: Idset,
 }
 
 /// A user within a bank.

@@ -113,6 +113,12 @@ impl CompiledRequest {
         self.expected.is_some()
     }
 
+    /// The usable nodes other than `ranks`. A request with a range has no such choice, since it could get less on them.
+    pub fn first_choice(&self, site: &Site, ranks: &Idset) -> Option<NodeSet> {
+        let has_range = Resource::walk(&self.resources).any(|vertex| vertex.count.exact().is_none());
+        (!has_range).then(|| self.usable.difference(&site.machine.nodes_at(ranks)))
+    }
+
     /// Takes resources for the job out of `available`, with each range as large as fits. Returns the pattern that was
     /// matched.
     pub fn take(

@@ -110,6 +110,9 @@ pub(crate) struct Backlog {
     pub requests: Requests,
     /// At most one attempt of a job waits at a time.
     jobs: FxHashMap<JobId, WaitingJob>,
+    /// [`SchedJob::last_resort`] of the few jobs that have one. It does not decide whether a job fits, so it splits no
+    /// group.
+    last_resorts: FxHashMap<JobId, Idset>,
     groups: FxHashMap<GroupId, JobGroup>,
     group_ids: FxHashMap<Needs, GroupId>,
     /// The first job of each group.
@@ -207,6 +210,10 @@ impl Backlog {
         subgroups.flat_map(move |subgroup| subgroup.positions().take_while(move |&job| job < position))
     }
 
+    pub fn last_resort(&self, job: JobId) -> Option<&Idset> {
+        self.last_resorts.get(&job)
+    }
+
     /// Adds a job that is not waiting yet.
     pub fn add(&mut self, site: &Site, settings: &SchedSettings, job: &SchedJob) -> Result<(), Infeasible> {
         let limit = job.demand.duration.unwrap_or(Duration::MAX);
@@ -230,6 +237,9 @@ impl Backlog {
             subgroup,
         };
         self.jobs.insert(job.id.job, waiting);
+        if !job.last_resort.is_empty() {
+            self.last_resorts.insert(job.id.job, job.last_resort.clone());
+        }
         self.edit(subgroup, |subgroup| {
             subgroup.jobs.insert(waiting.order(job.id.job));
         });
@@ -306,6 +316,7 @@ impl Backlog {
     /// Removes a job, if it is waiting.
     pub fn remove(&mut self, job: JobId) {
         let Some(waiting) = self.jobs.remove(&job) else { return };
+        self.last_resorts.remove(&job);
         self.edit(waiting.subgroup, |subgroup| {
             subgroup.jobs.remove(&waiting.order(job));
         });
@@ -422,6 +433,7 @@ impl Backlog {
                     demand: needs.demand.clone(),
                     estimate: needs.estimate,
                     avoid: needs.avoid.clone(),
+                    last_resort: self.last_resort(order.job).cloned().unwrap_or_default(),
                 })
             },
         )

@@ -187,5 +187,6 @@ fn submission(id: JobId, job: &TraceJob, options: &ReplayOptions) -> SchedJob {
         demand,
         estimate: options.exact_estimates.then(|| duration::saturating(job.run)),
         avoid: Idset::new(),
+        last_resort: Idset::new(),
     }
 }

@@ -15,6 +15,7 @@ use super::plan::Plan;
 use super::running::HoldingTimes;
 use super::{Freed, Scheduler};
 use crate::backlog::{GroupId, QueuePosition};
+use crate::free_resources::FreeResources;
 use crate::grant::{Grant, render};
 use crate::matcher::{Matcher, has_enough};
 use crate::pattern::Pattern;
@@ -148,12 +149,21 @@ impl Scheduler {
         let needs = &self.backlog.group(group).needs;
         let limit = plan.timeline.end_of(now, needs.demand.duration);
         let occupied = (now, plan.timeline.release_of(limit));
-        let matcher = Scheduler::matcher(&self.site, &self.settings, &request.usable);
+        let (site, settings) = (&self.site, &self.settings);
+        let last_resort = self.backlog.last_resort(position.job());
+        let take = |free: &mut FreeResources| {
+            if let Some(nodes) = last_resort.and_then(|ranks| request.first_choice(site, ranks))
+                && let Some(found) = request.take(site, Scheduler::matcher(site, settings, &nodes), free)
+            {
+                return Some(found);
+            }
+            request.take(site, Scheduler::matcher(site, settings, &request.usable), free)
+        };
         let found = match plan.timeline.window(machine, occupied, &self.available, &request.least) {
             // Reservations take some of the free resources, so the match runs on a copy without those. A failure does
             // not mark the request, because a job with the same request and a shorter limit may still fit.
             Some(Cow::Owned(mut unreserved)) => {
-                let found = request.take(&self.site, matcher, &mut unreserved);
+                let found = take(&mut unreserved);
                 for claim in found.iter().flat_map(|(_, grant)| grant.claims()) {
                     self.available.take(machine, claim);
                 }
@@ -161,7 +171,7 @@ impl Scheduler {
             }
             // No reservation is in the way, so a failure holds for every job with this request.
             Some(Cow::Borrowed(_)) => {
-                let found = request.take(&self.site, matcher, &mut self.available);
+                let found = take(&mut self.available);
                 requests.set_cannot_fit(entry, found.is_none());
                 found
             }

@@ -204,6 +204,7 @@ pub fn job(id: AttemptId, demand: Demand) -> SchedJob {
         demand,
         estimate: None,
         avoid: Idset::new(),
+        last_resort: Idset::new(),
     }
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Attempts that fail because of their nodes. [`node_health`](super::node_health) decides, and this file acts.
 
-use ferroflux_format::JobId;
+use ferroflux_format::{Idset, JobId};
 use ferroflux_job::{Exception, NodeFault, RequeueCause, State, WaitStatus};
 use ferroflux_wire::proto::exec::ListTasks;
 use ferroflux_wire::proto::log::Level;
@@ -24,6 +24,18 @@ pub(super) fn earlier(job: &Job) -> Vec<LaunchFault<'_>> {
 /// the job's own, and so were those before it: if the job starts later, its cause has gone, wherever that happens.
 pub(super) fn suspects(job: &Job) -> Vec<LaunchFault<'_>> {
     latest_faults(job, |cause| cause != RequeueCause::Failure)
+}
+
+/// The ranks on which a job's last two attempts failed. The node may have been the cause, so a retry goes elsewhere if
+/// it can do so without waiting. Older failures are left out, or many retries would soon have no node to prefer.
+pub(super) fn ranks_of_last_failures(job: &Job) -> Idset {
+    let mut ranks = Idset::new();
+    for past in job.past_attempts().iter().rev().take(2) {
+        if past.requeue.cause == RequeueCause::Failure {
+            ranks.insert_all(&past.requeue.ranks);
+        }
+    }
+    ranks
 }
 
 fn latest_faults(job: &Job, counts: fn(RequeueCause) -> bool) -> Vec<LaunchFault<'_>> {
@@ -208,13 +220,15 @@ fn carry_out(manager: &mut JobManager, actions: Vec<HealthAction>, cx: &mut Cx) 
 }
 
 fn describe(job: &Job) -> Option<RunningAttempt<'_>> {
+    let attempt = job.attempt()?;
     Some(RunningAttempt {
         job: job.id(),
         user: job.userid(),
         name: &job.summary().name,
         demand: job.demand(),
         ranks: job.resources()?.ranks(),
-        t_run: job.attempt()?.t_run,
+        t_run: attempt.t_run,
+        t_start: attempt.has_started.then_some(attempt.t_start),
     })
 }
 

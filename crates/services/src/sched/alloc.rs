@@ -98,6 +98,7 @@ impl Sched {
                     bank,
                     estimate,
                     avoid,
+                    last_resort,
                 }) => {
                     let account = Account { user: userid, bank };
                     let job = SchedJob {
@@ -108,6 +109,7 @@ impl Sched {
                         demand: jobspec,
                         estimate,
                         avoid,
+                        last_resort,
                     };
                     if let Err(refusal) = if readmit {
                         scheduler.readmit(job)

@@ -53,6 +53,7 @@ fn alloc(id: AttemptId, resources: &str) -> Alloc {
         bank: None,
         estimate: None,
         avoid: Idset::new(),
+        last_resort: Idset::new(),
     }
 }
 

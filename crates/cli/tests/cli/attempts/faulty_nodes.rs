@@ -82,6 +82,17 @@ fn jobs_on_two_nodes_drain_only_the_one_that_fails_them() {
 }
 
 #[test]
+fn a_retry_goes_to_another_node_if_one_is_free_and_never_waits_for_one() {
+    let script = r#"
+        flux run --retry=2 sh -c 'echo {{node.broker_rank}}; test {{attempt}} = 2' 2>/dev/null | xargs
+        event $(flux submit -N2 --requires=rank:1-2 sleep inf) start
+        flux run --retry=2 sh -c 'echo {{node.broker_rank}}; test {{attempt}} = 2' 2>/dev/null | xargs
+        flux cancel --all 2>/dev/null; flux queue drain
+        flux run --retry=1 --requires=rank:0 false 2>/dev/null || flux jobs -no {attempts} $(flux job last)"#;
+    assert_eq!(Sandbox::new().inside(NODES, script), "0 1 2\n0 0 0\n2");
+}
+
+#[test]
 fn jobs_that_fail_by_themselves_drain_nothing() {
     let script = r#"
         flux submit --quiet --cc=1-60 false

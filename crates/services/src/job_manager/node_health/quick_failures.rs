@@ -33,7 +33,7 @@ use ferroflux_wire::proto::sched::Restriction;
 
 use super::HealthAction;
 
-/// An attempt that fails within this time has failed "at once".
+/// An attempt that fails within this time of its start has failed "at once".
 pub const QUICK: Duration = Duration::from_secs(10);
 /// How many failures in a row make a suspect. Each false alarm doubles the number while the sweep goes on failing, up
 /// to the maximum.
@@ -57,6 +57,15 @@ pub struct RunningAttempt<'a> {
     pub ranks: &'a Idset,
     /// When it got its resources.
     pub t_run: Timestamp,
+    /// When its tasks were launched. It is `None` while its prolog runs.
+    pub t_start: Option<Timestamp>,
+}
+
+impl RunningAttempt<'_> {
+    /// Whether its tasks have run too long to fail at once.
+    fn has_run_long(&self, now: Timestamp) -> bool {
+        self.t_start.is_some_and(|t_start| now.since(t_start) >= QUICK)
+    }
 }
 
 /// How the tasks of an attempt ended by themselves. An attempt that was canceled or cut short is no evidence.
@@ -215,7 +224,7 @@ impl QuickFailures {
             self.on_success(now, attempt, actions);
             return None;
         };
-        if now.since(attempt.t_run) >= QUICK {
+        if attempt.has_run_long(now) {
             self.users.get_mut(&attempt.user)?.clear_nodes_of(attempt, actions);
             return None;
         }
@@ -433,12 +442,16 @@ impl UserFailures {
             if is_trial_due && suspect.trial.is_none() {
                 suspect.trial = Some(Trial::new(now, false));
             }
+            let mut jobs = 0;
+            if let Some(trial) = &suspect.trial {
+                // Jobs of the trial that are still in their prolog have used their part of the limit.
+                let under_way = running().filter(|attempt| {
+                    attempt.user == self.user && attempt.t_run >= trial.began && attempt.ranks.contains(rank.0)
+                });
+                jobs = trial.jobs_left.saturating_sub(under_way.count() as u32);
+            }
             // The limit is sent each time, since the scheduler may have been reloaded, or a trial's job canceled.
-            actions.push(restrict(
-                self.user,
-                rank,
-                Some(suspect.trial.as_ref().map_or(0, |trial| trial.jobs_left)),
-            ));
+            actions.push(restrict(self.user, rank, Some(jobs)));
         }
     }
 
@@ -458,7 +471,7 @@ impl UserFailures {
         actions: &mut Vec<HealthAction>,
     ) {
         for attempt in running {
-            if attempt.user == self.user && now.since(attempt.t_run) >= QUICK {
+            if attempt.user == self.user && attempt.has_run_long(now) {
                 self.clear_nodes_of(attempt, actions);
             }
         }

@@ -125,6 +125,7 @@ struct ModelJob {
     user: UserId,
     ranks: Idset,
     t_run: Timestamp,
+    t_start: Timestamp,
     t_end: Timestamp,
     fails: bool,
 }
@@ -138,6 +139,7 @@ impl ModelJob {
             demand,
             ranks: &self.ranks,
             t_run: self.t_run,
+            t_start: Some(self.t_start),
         }
     }
 }
@@ -148,6 +150,8 @@ struct Cluster {
     cores: usize,
     /// How many nodes each job takes a core of.
     width: usize,
+    /// How long each job waits for its prolog.
+    prolog: Duration,
     now: Timestamp,
     next_tick: Timestamp,
     drained: Idset,
@@ -162,6 +166,7 @@ impl Cluster {
             nodes,
             cores,
             width: 1,
+            prolog: Duration::ZERO,
             now: START,
             next_tick: Timestamp::MAX,
             drained: Idset::new(),
@@ -179,11 +184,13 @@ impl Cluster {
                 && let Some(ranks) = self.place(user, &running)
             {
                 let fails = ranks.iter().any(|rank| fails(next_point, rank));
-                let t_end = self.now + Duration::from_millis(if fails { 5 } else { millis });
+                let t_start = self.now + self.prolog;
+                let t_end = t_start + Duration::from_millis(if fails { 5 } else { millis });
                 running.push(ModelJob {
                     user,
                     ranks,
                     t_run: self.now,
+                    t_start,
                     t_end,
                     fails,
                 });
@@ -283,6 +290,21 @@ fn a_node_that_fails_every_job_is_drained_after_few_of_them() {
             assert_eq!(cluster.drained, Idset::single(bad), "{nodes} {cores} {millis}");
             assert!(failed <= 32, "{failed} failed with {nodes} {cores} {millis}");
         }
+    }
+}
+
+#[test]
+fn a_long_prolog_neither_hides_such_a_node_nor_has_a_sound_one_drained() {
+    for (nodes, cores, millis) in SHAPES {
+        let sweep = |fails: &dyn Fn(u32, u32) -> bool| {
+            let mut cluster = Cluster::new(nodes, cores);
+            cluster.prolog = 3 * QUICK;
+            (cluster.sweep(OWNER, 400, millis, fails), cluster.drained)
+        };
+        let (failed, drained) = sweep(&|_, rank| rank == 1);
+        assert_eq!(drained, Idset::single(1), "{nodes} {cores} {millis}");
+        assert!(failed <= 32, "{failed} failed with {nodes} {cores} {millis}");
+        assert_eq!(sweep(&|point, _| (50..300).contains(&point)).1, Idset::new());
     }
 }
 
@@ -387,6 +409,7 @@ fn a_node_on_which_other_jobs_succeed_is_not_drained() {
             user,
             ranks: Idset::single(rank),
             t_run,
+            t_start: t_run,
             t_end: t_run,
             fails: false,
         };

@@ -259,6 +259,7 @@ impl SchedulerLink {
             bank: job.summary().bank.clone(),
             estimate: None,
             avoid: node_health::ranks_to_avoid(&faults::suspects(job)),
+            last_resort: faults::ranks_of_last_failures(job),
         }));
         Some(job)
     }

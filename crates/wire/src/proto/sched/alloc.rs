@@ -45,6 +45,9 @@ pub struct Alloc<J = Arc<Demand>> {
     /// Ours: ranks that the job is kept off, for as long as other nodes that are up could run it.
     #[serde(default, skip_serializing_if = "Idset::is_empty")]
     pub avoid: Idset,
+    /// Ours: ranks that the job gets only if it can't start on others at that moment.
+    #[serde(default, skip_serializing_if = "Idset::is_empty")]
+    pub last_resort: Idset,
 }
 
 impl Alloc {
@@ -60,6 +63,7 @@ impl Alloc {
             bank: None,
             estimate: None,
             avoid: Idset::new(),
+            last_resort: Idset::new(),
         }
     }
 }
