@@ -12,6 +12,7 @@ use crate::dice::Dice;
 use crate::faults::Fault;
 use crate::plan::{Script, Shape};
 use crate::world::World;
+use crate::{Defect, Promise};
 
 const SECOND: Duration = Duration::from_secs(1);
 const INSTANT: Duration = Duration::from_micros(500);
@@ -25,29 +26,39 @@ fn submit_soon(world: &mut World, script: Script) {
     });
 }
 
-/// Runs a job on each of three listed brokers, from the first second on, and inflicts each fault at its time and for
-/// its duration, with many timings. Some of those must reach `mark`.
+/// Three brokers that are listed under `[bootstrap]`.
+fn listed(fanout: u32) -> Shape {
+    Shape {
+        is_launched: false,
+        quorum: 1,
+        ..Shape::plain(3, fanout)
+    }
+}
+
+/// Sets up a job on each broker, from the first second on, and each fault at its time and for its
+/// duration. The seed decides the timing.
+fn set_up(seed: u64, shape: Shape, job: fn(Script) -> Script, faults: &[(Duration, Fault, Duration)]) -> World {
+    let script = job(Script {
+        slots: Slots::default(),
+        work: 6 * SECOND,
+        ..Script::everywhere(&shape)
+    });
+    let mut world = World::new(shape, Dice::new(seed));
+    for _ in world.ranks() {
+        submit_soon(&mut world, script);
+    }
+    for &(time, fault, duration) in faults {
+        world.after(time, move |world| world.inflict(fault, duration));
+    }
+    world.plan_audit();
+    world
+}
+
+/// Runs the scene of [`set_up`] with many timings. Some of those must reach `mark`.
 fn play(fanout: u32, job: fn(Script) -> Script, faults: &[(Duration, Fault, Duration)], mark: &str) {
     let mut reached = 0;
     for seed in 0..16 {
-        let shape = Shape {
-            is_launched: false,
-            quorum: 1,
-            ..Shape::plain(3, fanout)
-        };
-        let script = job(Script {
-            slots: Slots::default(),
-            work: 6 * SECOND,
-            ..Script::everywhere(&shape)
-        });
-        let mut world = World::new(shape, Dice::new(seed));
-        for _ in world.ranks() {
-            submit_soon(&mut world, script);
-        }
-        for &(time, fault, duration) in faults {
-            world.after(time, move |world| world.inflict(fault, duration));
-        }
-        world.plan_audit();
+        let mut world = set_up(seed, listed(fanout), job, faults);
         world.start_brokers();
         world.run();
         assert_eq!(world.verdict, Some(Ok(())), "timing {seed}");
@@ -117,6 +128,29 @@ fn a_job_on_a_node_that_is_cut_off_during_a_shutdown_runs_again_after_its_lease(
         (3 * SECOND, Fault::Shutdown, INSTANT),
     ];
     play(2, long, &faults, "job requeued for a shutdown");
+}
+
+#[test]
+fn attempts_overlap_without_the_pause_of_a_host_that_is_cut_off() {
+    let long = |job| Script {
+        extra_first_work: 60 * SECOND,
+        requeue: true,
+        ..job
+    };
+    let faults = [(2 * SECOND, Fault::Partition(Rank(2)), 100 * SECOND)];
+    let broken_promise = |seed, defect| {
+        let shape = Shape {
+            node_timeout: Some(SECOND),
+            ..listed(2)
+        };
+        let mut world = set_up(seed, shape, long, &faults);
+        world.defect = defect;
+        world.start_brokers();
+        world.run();
+        world.verdict.unwrap().err().map(|found| found.promise)
+    };
+    let seed = (0..16).find(|&seed| broken_promise(seed, Some(Defect::NoPause)) == Some(Promise::NoOverlap));
+    assert_eq!(broken_promise(seed.expect("no timing shows the defect"), None), None);
 }
 
 #[test]

@@ -101,11 +101,6 @@ fn the_batch_fails_without_the_check_for_an_earlier_start() {
 }
 
 #[test]
-fn the_batch_fails_without_the_pause_of_a_host_that_is_cut_off() {
-    assert_found(Defect::NoPause, Promise::NoOverlap);
-}
-
-#[test]
 fn the_messages_of_a_job_at_rank_0_depend_on_its_children_alone() {
     let (small, large) = (count_messages(5, 4, 100).unwrap(), count_messages(85, 4, 100).unwrap());
     // At the start each host reports and is welcomed.
