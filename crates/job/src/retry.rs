@@ -100,12 +100,12 @@ impl JobRecord {
             return false;
         }
         let policy = self.request().map(|request| request.summary.retry).unwrap_or_default();
-        let (mut failed, mut cut) = (0_u16, 0_u16);
+        let (mut failed, mut interrupted) = (0_u16, 0_u16);
         for past in self.past_attempts() {
             match past.requeue.cause {
                 RequeueCause::Request => {}
                 RequeueCause::Failure => failed += 1,
-                _ if cut < max_requeues => cut += 1,
+                _ if interrupted < max_requeues => interrupted += 1,
                 _ => failed += 1,
             }
         }
@@ -113,8 +113,10 @@ impl JobRecord {
         match cause {
             RequeueCause::Request => true,
             RequeueCause::Failure => has_retry,
-            RequeueCause::NodeFault => cut < max_requeues || has_retry,
-            RequeueCause::NodeLost | RequeueCause::Shutdown => (policy.requeue && cut < max_requeues) || has_retry,
+            RequeueCause::NodeFault => interrupted < max_requeues || has_retry,
+            RequeueCause::NodeLost | RequeueCause::Shutdown => {
+                (policy.requeue && interrupted < max_requeues) || has_retry
+            }
         }
     }
 }

@@ -222,7 +222,7 @@ fn grow_evenly(ranges: &[&Count], mut fits: impl FnMut(&[u64]) -> bool) {
 mod tests {
     use super::*;
 
-    /// What the ranges grow to if they share `budget`.
+    /// The counts that the ranges grow to if they share `budget`.
     fn grown(ranges: &[&str], budget: u64) -> Vec<u64> {
         let ranges: Vec<Count> = ranges.iter().map(|text| text.parse().unwrap()).collect();
         let mut best: Vec<u64> = ranges.iter().map(Count::min).collect();

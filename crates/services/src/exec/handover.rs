@@ -89,7 +89,7 @@ impl Exec {
                 job.drop_queries(ctx);
             });
         }
-        self.outbox.0.append(&mut self.idle_orders);
+        self.outbox.0.append(&mut self.deferred_orders);
         self.send_batch(cx);
         // An instance that ends with its jobs left running does not wait for writes, since the disk may be full. Its
         // next start reads the jobs from the KVS, and not from the relay.

@@ -85,7 +85,7 @@ struct Exec {
     manager: Option<Sender>,
     outbox: OrderOutbox,
     /// Orders that are not urgent. They go with the next message, or after [`LINGER`].
-    idle_orders: Vec<Order>,
+    deferred_orders: Vec<Order>,
     is_lingering: bool,
     nodes: NodeStates,
     /// The requests that wait for their job to be reattached.
@@ -113,7 +113,7 @@ impl Exec {
             with_added_steps: BTreeSet::new(),
             manager: None,
             outbox: OrderOutbox::default(),
-            idle_orders: Vec::new(),
+            deferred_orders: Vec::new(),
             is_lingering: false,
             nodes: NodeStates::new(setup),
             held: BTreeMap::new(),
@@ -207,12 +207,12 @@ impl Exec {
     fn send_batch(&mut self, cx: &mut Context<Self>) {
         self.write_records(cx);
         if !self.outbox.0.is_empty() {
-            self.outbox.0.append(&mut self.idle_orders);
+            self.outbox.0.append(&mut self.deferred_orders);
             cx.send(Orders(mem::take(&mut self.outbox.0)));
-        } else if !self.idle_orders.is_empty() && !mem::replace(&mut self.is_lingering, true) {
+        } else if !self.deferred_orders.is_empty() && !mem::replace(&mut self.is_lingering, true) {
             cx.after(LINGER, |exec, _| {
                 exec.is_lingering = false;
-                exec.outbox.0.append(&mut exec.idle_orders);
+                exec.outbox.0.append(&mut exec.deferred_orders);
             });
         }
     }

@@ -24,8 +24,8 @@ pub(super) const INPUT_LOG: &str = "input";
 pub(super) struct PendingRecord {
     /// A mock job has no process that could use a namespace, and writes straight to its directory.
     has_namespace: bool,
-    /// Some output could not be stored. None is recorded after that, so that what is stored has no gap.
-    is_cut: bool,
+    /// Whether some output could not be stored. No output is recorded after that, so that the stored part has no gap.
+    is_truncated: bool,
     /// Whether any write was given up, so that the input log may have a gap.
     pub has_dropped_writes: bool,
     #[serde(skip)]
@@ -49,7 +49,7 @@ pub(super) enum GuestLog {
 const LOG_KEYS: [&str; 3] = [EVENTLOG, "output", INPUT_LOG];
 
 impl GuestLog {
-    /// The log that a key of a job's namespace is, if any.
+    /// The log that is stored at a key of a job's namespace, if any.
     fn at(key: &Key) -> Option<GuestLog> {
         [GuestLog::Events, GuestLog::Output, GuestLog::Input]
             .into_iter()
@@ -57,17 +57,17 @@ impl GuestLog {
     }
 }
 
-/// Whether events of this name are kept when a job's output is cut. There are only a few of them, whatever a job does.
+/// Whether events of this name are kept when a job's output is truncated. Their number is small, whatever a job does.
 fn is_essential(log: GuestLog, name: &str) -> bool {
     match log {
-        // The output of a job shell from outside is in the execution eventlog, as `log` events.
+        // The output of an outside job shell is in the execution eventlog, as `log` events.
         GuestLog::Events => name != "log",
         GuestLog::Output => name == "header",
         GuestLog::Input => name != "data",
     }
 }
 
-/// The event on a line of a log, if a cut drops it.
+/// The event on a line of a log, if truncation drops it.
 fn droppable(log: GuestLog, line: &[u8]) -> Option<RawEntry<'_>> {
     #[derive(Deserialize)]
     struct Ending {
@@ -83,7 +83,7 @@ fn droppable(log: GuestLog, line: &[u8]) -> Option<RawEntry<'_>> {
 #[derive(Default)]
 pub(super) struct RecordTransaction {
     pub ops: Vec<Op>,
-    /// The hosts that get credit.
+    /// The hosts that may send more output once this is stored.
     pub credit_requests: Vec<CreditRequest>,
     pub milestone: Option<Milestone>,
 }
@@ -101,11 +101,11 @@ impl RecordTransaction {
     }
 }
 
-/// A host that waits for credit.
+/// A host that waits for credit, which is permission to send more output.
 #[derive(Clone, Copy)]
 pub(super) struct CreditRequest {
     pub rank: Rank,
-    /// The number up to which its numbered news will be stored by then, or 0.
+    /// The number of the host's last event that will be stored when it gets the credit, or 0.
     pub heard: u64,
 }
 
@@ -160,15 +160,15 @@ impl PendingRecord {
         self.append(GuestLog::Events, now, name, context);
     }
 
-    /// The buffer to which `data` events of a log are added, unless the output has been cut.
+    /// The buffer to which `data` events of a log are added, unless the output has been truncated.
     pub fn data_buffer(&mut self, log: GuestLog) -> Option<&mut Vec<u8>> {
-        (!self.is_cut).then_some(&mut self.logs[log as usize])
+        (!self.is_truncated).then_some(&mut self.logs[log as usize])
     }
 
     pub fn append(&mut self, log: GuestLog, now: Timestamp, name: &str, context: &impl Serialize) {
         // Data goes through `data_buffer`, so a `data` event here is the end of a stream.
         let is_end_of_output = matches!(log, GuestLog::Output) && name == "data";
-        if !self.is_cut || is_end_of_output || is_essential(log, name) {
+        if !self.is_truncated || is_end_of_output || is_essential(log, name) {
             eventlog::append(&mut self.logs[log as usize], now, name, context);
         }
     }
@@ -181,7 +181,8 @@ impl PendingRecord {
         }
     }
 
-    /// The eventlog goes last, since readers take its events to mean that the other logs exist.
+    /// Adds the buffered lines to the next transaction. The eventlog goes last, since readers conclude from its events
+    /// that the other logs exist.
     fn gather_logs(&mut self, job: JobId) {
         for log in [GuestLog::Input, GuestLog::Output, GuestLog::Events] {
             let lines = mem::take(&mut self.logs[log as usize]);
@@ -207,11 +208,11 @@ impl PendingRecord {
         Some(mem::take(&mut self.next))
     }
 
-    /// Drops the output and input that are not stored yet, from a transaction that was refused and from all that would
-    /// follow it. If any output is lost, a message that begins with `why` takes its place.
-    pub fn cut(&mut self, job: JobId, refused: &mut RecordTransaction, why: &str) {
+    /// Drops the output and input that are not stored yet, both from the `refused` transaction and from later ones. If
+    /// any output is lost, a message that begins with `why` replaces it.
+    pub fn truncate_logs(&mut self, job: JobId, refused: &mut RecordTransaction, why: &str) {
         self.has_dropped_writes = true;
-        if self.is_cut {
+        if self.is_truncated {
             return;
         }
         self.gather_logs(job);
@@ -230,8 +231,8 @@ impl PendingRecord {
                             eventlog::append(&mut kept, entry.timestamp, "redirect", &context);
                         }
                     }
-                    Some(entry) if !self.is_cut => {
-                        self.is_cut = true;
+                    Some(entry) if !self.is_truncated => {
+                        self.is_truncated = true;
                         let message = format!("{why}; the rest of the output is lost");
                         let context = json!({"rank": 0, "level": Level::Error as u8, "message": message});
                         eventlog::append(&mut kept, entry.timestamp, "log", &context);

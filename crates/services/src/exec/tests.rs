@@ -327,9 +327,9 @@ fn tasks_that_die_with_the_allocation_have_not_failed_by_themselves() {
                 Err(Errno::ENOENT.into())
             }
         });
-        let is_cut =
+        let is_truncated =
             matches!(&bench.progress()[0], ExecProgress::Exception(it) if it.cut == Some(RequeueCause::Shutdown));
-        assert_eq!(is_cut, is_terminated);
+        assert_eq!(is_truncated, is_terminated);
         bench.actions();
     }
 }

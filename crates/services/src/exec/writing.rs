@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Storing the records of jobs. Hosts get credit, and jobs go on, only when a write has succeeded.
+//! Stores the records of jobs. A host may send more output, and a job may be launched or released, only once the write
+//! has succeeded.
 
 use std::time::Duration;
 
@@ -56,8 +57,8 @@ impl Exec {
         });
     }
 
-    /// Lets the canceled jobs of a batch end, though the disk is full. One of them may be what has filled it, and it
-    /// can be purged only after its end. The other jobs wait for room.
+    /// Lets the canceled jobs of a batch end although the disk is full. One of them may have filled it, and can be
+    /// purged only after its end. The other jobs wait for room.
     fn on_disk_full(&mut self, batch: Writes, error: &Error, cx: &mut Context<Self>) {
         let was_alone = batch.len() == 1;
         let mut waiting = Writes::new();
@@ -67,7 +68,7 @@ impl Exec {
                 // Its own output may still fit.
                 Some(_) if !was_alone => self.write(vec![(id, transaction)], cx),
                 Some(job) => {
-                    job.record.cut(
+                    job.record.truncate_logs(
                         id,
                         &mut transaction,
                         "the job was canceled while the instance's disk was full",
@@ -81,18 +82,18 @@ impl Exec {
         }
     }
 
-    /// Fails a job whose output its user's quota does not take, as a write to a file would. Its events are still stored.
+    /// Fails a job whose output exceeds its user's quota, as a write to a file would fail. Its events are still stored.
     fn reached_quota(&mut self, id: JobId, mut transaction: RecordTransaction, error: &Error, cx: &mut Context<Self>) {
         const WHY: &str = "the user's quota of stored output is used up";
         if transaction.has_output() {
             let note = format!("{error}: send large output to a file, with --output");
             self.with_job(id, cx, |job, ctx| {
-                job.record.cut(id, &mut transaction, WHY);
+                job.record.truncate_logs(id, &mut transaction, WHY);
                 job.raise(Exception::fatal(EXEC, note), ctx);
             });
         } else if transaction.milestone == Some(Milestone::Opened) {
             // The copy of the inherited input does not fit. The tasks still get it, but this attempt is the last.
-            self.with_job(id, cx, |job, _| job.record.cut(id, &mut transaction, WHY));
+            self.with_job(id, cx, |job, _| job.record.truncate_logs(id, &mut transaction, WHY));
         }
         self.write_from_reserve(id, transaction, cx);
     }
@@ -110,13 +111,15 @@ impl Exec {
 
     fn failed(&mut self, batch: Writes, error: &Error, cx: &mut Context<Self>) {
         let is_transient = TRANSIENT_ERRORS.contains(&error.errno);
-        // Jobs that outlive the instance lose nothing: their hosts keep what is not stored.
+        // Keep trying, unless the instance is ending its jobs. Jobs that outlive it lose nothing, since their hosts
+        // keep the output that is not stored.
         if is_transient && (self.nodes.ending_since.is_none() || self.nodes.keeps_jobs) {
             cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
             return;
         }
         match <[_; 1]>::try_from(batch) {
-            // The instance does not wait for the disk to end a job, but the job's output must have no gap.
+            // The instance is ending. The write joins the job's next one, so that the job can end and its output has no
+            // gap.
             Ok([(id, transaction)]) if is_transient && transaction.milestone.is_none() => {
                 cx.after(RETRY_DELAY, move |exec, cx| {
                     exec.with_job(id, cx, |job, _| job.record.put_back(transaction));
@@ -124,7 +127,7 @@ impl Exec {
             }
             Ok([(id, transaction)]) if error.errno == Errno::EDQUOT => self.reached_quota(id, transaction, error, cx),
             Ok([(id, transaction)]) => self.refused(id, transaction, error, cx),
-            // One job's fault must fail no other.
+            // Each job's write is tried alone, so that one job's error fails no other.
             Err(batch) => {
                 for alone in batch {
                     self.write(vec![alone], cx);
@@ -141,7 +144,8 @@ impl Exec {
             job.record.has_dropped_writes = true;
             job.raise(Exception::fatal(EXEC, note), ctx);
         });
-        // The namespace must not outlive the job, whatever it holds.
+        // Try again with only the operations that close the namespace and remove keys, so that those don't outlive the
+        // job. If it was just those that failed, give up.
         let count = transaction.ops.len();
         transaction
             .ops
@@ -171,7 +175,7 @@ impl Exec {
                 .filter(|job| is_key_gone && !job.tasks.ranks.is_empty())
             {
                 let (step, ranks) = (job.step(), job.tasks.ranks.intersection(self.nodes.present()));
-                self.idle_orders.push(Order {
+                self.deferred_orders.push(Order {
                     step,
                     ranks,
                     query: None,

@@ -268,10 +268,10 @@ pub(super) fn prepare_next(manager: &mut JobManager, ended: AttemptId, cx: &mut 
     }
     ops.extend(exec::KEYS_TO_REMOVE.map(|key| Op::unlink(id.kvs_key(key))));
     if !manager.scheduler.is_built_in()
-        && let Some(lease) = manager.leases.get(ended)
+        && let Some(allocation) = manager.allocations.get(ended)
     {
         // An outside scheduler that restarts reads the key R to learn which nodes housekeeping still holds.
-        ops.push(Op::put(id.kvs_key("R"), stored::to_json(lease.held())));
+        ops.push(Op::put(id.kvs_key("R"), stored::to_json(allocation.held())));
     }
     manager.commits.add_requeue(id, ops);
     manager.advance(id, cx);

@@ -8,21 +8,24 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::sched::CanRunElsewhere;
 
+use super::allocation::Allocations;
 use super::hooks::HookKind;
 use super::jobs::{Job, Jobs};
-use super::lease::Leases;
-use super::node_health::{AttemptEnd, FaultResponse, HealthAction, LaunchFault, NodeDrain, QUICK, RunningAttempt};
+use super::node_health::{
+    AttemptEnd, FaultResponse, HealthAction, LaunchFault, NodeDrain, QUICK_FAILURE_TIME, RunningAttempt,
+};
 use super::{Cx, JobManager, attempts};
 
-/// A job's launch faults since it last started, oldest first. They limit how many nodes it can drain or try, so its
-/// retries do not clear them.
-pub(super) fn earlier(job: &Job) -> Vec<LaunchFault<'_>> {
+/// A job's launch faults since its tasks last started, oldest first. Their number limits how many nodes the job can
+/// drain or try, so a retry does not reset it.
+pub(super) fn since_last_start(job: &Job) -> Vec<LaunchFault<'_>> {
     latest_faults(job, |_| true)
 }
 
-/// Those of a job's [`earlier`] faults that are held against their nodes. A fault that used up a retry was found to be
-/// the job's own, and so were those before it: if the job starts later, its cause has gone, wherever that happens.
-pub(super) fn suspects(job: &Job) -> Vec<LaunchFault<'_>> {
+/// Those faults of [`since_last_start`] that count as evidence against their nodes. A fault that used up a retry was
+/// blamed on the job, so it is left out with all before it. If the job starts later, the reason is that its own problem
+/// has gone, and not that it has another node.
+pub(super) fn blamed_on_nodes(job: &Job) -> Vec<LaunchFault<'_>> {
     latest_faults(job, |cause| cause != RequeueCause::Failure)
 }
 
@@ -64,10 +67,10 @@ fn latest_faults(job: &Job, counts: fn(RequeueCause) -> bool) -> Vec<LaunchFault
     faults
 }
 
-/// Takes a failure to launch for which some nodes may be to blame, and runs `then` once the job has its event.
+/// Handles a failed launch for which some nodes may be to blame, and runs `then` once the job's exception is posted.
 ///
-/// A drain takes effect before that event is posted. So if a crash loses the event, the fault is reported again, and if
-/// it does not, the node has been drained.
+/// A drain takes effect before the exception is posted. So after a crash, either the exception is lost and the fault is
+/// reported again, or the node has been drained.
 pub(super) fn on_launch_fault(
     manager: &mut JobManager,
     id: JobId,
@@ -83,7 +86,7 @@ pub(super) fn on_launch_fault(
         fault: &fault,
         note: &exception.note,
     };
-    let response = manager.node_health.on_launch_fault(id, launch, &earlier(job));
+    let response = manager.node_health.on_launch_fault(id, launch, &since_last_start(job));
     // If a task has started, its work may have had effects, so the job runs again only if its user has allowed that.
     let cause = if fault.no_task_started {
         RequeueCause::NodeFault
@@ -140,11 +143,11 @@ pub(super) fn on_launch_fault(
     }
 }
 
-/// Takes the `start` event of a job. That comes before the launch, which may yet fail, so for a job that has failed on
-/// other nodes the execution service is asked for the tasks: it answers once they have all been started.
+/// Handles the `start` event of a job. The event comes before the launch, which may still fail. So for a job that has
+/// failed on other nodes, the execution service is asked to list the tasks, which it does once they have all started.
 pub(super) fn on_start_event(manager: &JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
-    if suspects(job).is_empty() {
+    if blamed_on_nodes(job).is_empty() {
         return;
     }
     let attempt = job.attempt_id();
@@ -155,27 +158,31 @@ pub(super) fn on_start_event(manager: &JobManager, id: JobId, cx: &mut Cx) {
     });
 }
 
-/// Drains the nodes on which a job could not start, now that it has started elsewhere. An exception on the present
-/// attempt may mean that it has not.
+/// Drains the nodes on which a job could not start, now that it has started elsewhere. Nothing is drained if the
+/// present attempt has an exception, since it may not have started either.
 pub(super) fn on_tasks_started(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
-    let is_unharmed = job.fatal_exception().is_none() && attempts::interruption(job).is_none();
-    let Some(resources) = job.resources().filter(|_| is_unharmed) else {
+    let has_no_exception = job.fatal_exception().is_none() && attempts::interruption(job).is_none();
+    let Some(resources) = job.resources().filter(|_| has_no_exception) else {
         return;
     };
-    for nodes in manager
-        .node_health
-        .on_start(cx.wall_time(), id, job.userid(), resources.ranks(), &suspects(job))
-    {
+    for nodes in manager.node_health.on_start(
+        cx.wall_time(),
+        id,
+        job.userid(),
+        resources.ranks(),
+        &blamed_on_nodes(job),
+    ) {
         drain(nodes, cx, |_, _| {});
     }
 }
 
-/// Takes the status of a job's tasks before its resources are freed, to find a node on which every job fails at once.
+/// Passes the status of a job's tasks to the search for nodes on which every job fails at once. It must be called
+/// before the job's resources are freed.
 pub(super) fn on_tasks_ended(manager: &mut JobManager, id: JobId, status: WaitStatus, cx: &mut Cx) {
     let JobManager {
         jobs,
-        leases,
+        allocations,
         node_health,
         scheduler,
         ..
@@ -190,13 +197,13 @@ pub(super) fn on_tasks_ended(manager: &mut JobManager, id: JobId, status: WaitSt
         None if status == WaitStatus::SUCCESS => AttemptEnd::Succeeded,
         None => AttemptEnd::Failed(status),
         // A job on several nodes may fail to launch on one and start on the others. It is then not tried elsewhere, so
-        // this is the only way in which it can point to that node.
+        // the failure is counted here, or it would be no evidence against that node.
         Some(exception) if exception.kind == "exec" && exception.requeue != Some(RequeueCause::NodeFault) => {
             AttemptEnd::Failed(status)
         }
         Some(_) => return,
     };
-    let others = || running(jobs, leases).filter(|other| other.job != id);
+    let others = || running(jobs, allocations).filter(|other| other.job != id);
     let actions = node_health.on_end(cx.wall_time(), attempt, end, others);
     carry_out(manager, actions, cx);
 }
@@ -204,7 +211,7 @@ pub(super) fn on_tasks_ended(manager: &mut JobManager, id: JobId, status: WaitSt
 fn on_tick(manager: &mut JobManager, cx: &mut Cx) {
     let actions = manager
         .node_health
-        .on_tick(cx.wall_time(), || running(&manager.jobs, &manager.leases));
+        .on_tick(cx.wall_time(), || running(&manager.jobs, &manager.allocations));
     carry_out(manager, actions, cx);
 }
 
@@ -214,7 +221,7 @@ fn carry_out(manager: &mut JobManager, actions: Vec<HealthAction>, cx: &mut Cx) 
             HealthAction::Drain(nodes) => drain(nodes, cx, |_, _| {}),
             HealthAction::Restrict(restriction) => manager.scheduler.restrict(restriction),
             HealthAction::Warn(text) => cx.log(Level::Warning, text),
-            HealthAction::SetTimer => _ = cx.after(QUICK, on_tick),
+            HealthAction::SetTimer => _ = cx.after(QUICK_FAILURE_TIME, on_tick),
         }
     }
 }
@@ -233,8 +240,8 @@ fn describe(job: &Job) -> Option<RunningAttempt<'_>> {
 }
 
 /// The attempts that run, or that have succeeded and still hold their resources.
-fn running<'a>(jobs: &'a Jobs, leases: &Leases) -> impl Iterator<Item = RunningAttempt<'a>> + use<'a> {
-    let holders = leases
+fn running<'a>(jobs: &'a Jobs, allocations: &Allocations) -> impl Iterator<Item = RunningAttempt<'a>> + use<'a> {
+    let holders = allocations
         .attempts()
         .into_iter()
         .filter_map(|attempt| jobs.with_attempt(attempt));

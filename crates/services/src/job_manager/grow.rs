@@ -19,7 +19,7 @@ use ferroflux_wire::proto::sched;
 use ferroflux_wire::{Errno, Error};
 
 use super::resize::{self, has_address, running_resources, unsupported};
-use super::{Cx, JobManager, Topics, access, change, lease, stored};
+use super::{Cx, JobManager, Topics, access, allocation, change, stored};
 
 /// A request to grow on its way through the checks.
 struct Growth {
@@ -149,7 +149,7 @@ fn add_granted_nodes(
     added: &ResourceSet,
     cx: &mut Cx,
 ) -> Result<(Arc<ResourceSet>, Idset), Error> {
-    manager.leases.extend(attempt, added)?;
+    manager.allocations.extend(attempt, added)?;
     match with_nodes(manager, attempt, added) {
         Ok(resources) => {
             resize::record(
@@ -163,7 +163,7 @@ fn add_granted_nodes(
             Ok((resources, added.ranks().clone()))
         }
         Err(error) => {
-            lease::free(manager, attempt, added.ranks());
+            allocation::free(manager, attempt, added.ranks());
             Err(error)
         }
     }

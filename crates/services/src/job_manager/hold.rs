@@ -76,7 +76,7 @@ impl JobManager {
             // An outside scheduler allows a job only one allocation, so there even a node that is away holds it up.
             let attempt = job.attempt_id();
             if self.hooks.is_cleaning_up_before(attempt)
-                || (!self.scheduler.is_built_in() && self.leases.has_earlier(attempt))
+                || (!self.scheduler.is_built_in() && self.allocations.has_earlier(attempt))
             {
                 return Some(Hold::PreviousAttempt);
             }

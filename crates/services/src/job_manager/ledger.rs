@@ -17,9 +17,9 @@ use ferroflux_wire::proto::kvs::Op;
 use serde::{Deserialize, Serialize};
 
 use super::JobManager;
+use super::allocation::Allocation;
 use super::commit::CommitBatch;
 use super::history::{HistoryPage, InactiveJob};
-use super::lease::Lease;
 use super::receipt::ReceiptKey;
 
 pub(super) const KEY: &str = "ferroflux.job-manager.ledger";
@@ -40,11 +40,11 @@ pub(super) enum Row<'a> {
     Past(HistoryPage),
     Reaped(Cow<'a, [JobId]>),
     Purged(Cow<'a, [JobId]>),
-    /// Housekeeping now holds this part of the lease of this job's attempt.
+    /// Housekeeping now holds this part of the allocation of this job's attempt.
     #[serde(rename = "chore")]
     Housekeeping(
         JobId,
-        Option<Lease>,
+        Option<Allocation>,
         #[serde(default, skip_serializing_if = "AttemptNumber::is_first")] AttemptNumber,
     ),
     /// This batch made these jobs.
@@ -128,7 +128,7 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
         waiters,
         receipts,
         hooks,
-        leases,
+        allocations,
         ..
     } = manager;
     let rewrites = ledger.needs_rewrite(history.len() + jobs.len());
@@ -139,10 +139,10 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
         row.write(&mut text);
     };
     let housekeeping = |attempt: AttemptId| {
-        let held = leases.get(attempt).zip(hooks.housekeeping_ranks(attempt));
+        let held = allocations.get(attempt).zip(hooks.housekeeping_ranks(attempt));
         Row::Housekeeping(
             attempt.job,
-            held.map(|(lease, ranks)| lease.with_only(ranks)),
+            held.map(|(allocation, ranks)| allocation.with_only(ranks)),
             attempt.number,
         )
     };

@@ -43,7 +43,7 @@ impl JobManager {
             self.limits.on_transition(job, change);
             self.dependencies.on_transition(job, change, &mut actions);
             self.scheduler.on_transition(job, change);
-            self.leases.on_transition(job, change);
+            self.allocations.on_transition(job, change);
             self.exec.on_transition(job, change);
             self.hooks.on_transition(job, change);
             self.plugins.on_transition(job, change, cx);

@@ -18,6 +18,7 @@
 //! | A count or an index over jobs | a part with an `on_transition`, which [`lifecycle`] calls |
 
 mod access;
+mod allocation;
 mod attempts;
 mod change;
 mod commit;
@@ -35,7 +36,6 @@ mod inspect;
 mod interner;
 mod jobs;
 mod journal;
-mod lease;
 mod ledger;
 mod lifecycle;
 mod limits;
@@ -104,7 +104,7 @@ struct JobManager {
     limits: limits::UserLimits,
     dependencies: depend::Dependencies,
     scheduler: scheduler::SchedulerLink,
-    leases: lease::Leases,
+    allocations: allocation::Allocations,
     exec: exec::ExecLink,
     hooks: hooks::Hooks,
     plugins: plugin::Plugins,
@@ -140,7 +140,7 @@ impl JobManager {
             limits: limits::UserLimits::new(setup.owner, &settings),
             dependencies: Default::default(),
             scheduler: Default::default(),
-            leases: Default::default(),
+            allocations: Default::default(),
             exec: Default::default(),
             hooks: hooks::Hooks::new(setup, &settings),
             plugins: plugin::Plugins::new(&settings),
@@ -203,7 +203,7 @@ impl Service for JobManager {
         queue::methods(topics);
         hold::methods(topics);
         scheduler::methods(topics);
-        lease::methods(topics);
+        allocation::methods(topics);
         exec::methods(topics);
         wait::methods(topics);
         history::methods(topics);
@@ -297,7 +297,7 @@ impl Service for JobManager {
         self.limits.check_invariants(jobs)?;
         self.dependencies.check_invariants(jobs)?;
         self.scheduler.check_invariants(jobs)?;
-        self.leases.check_invariants(jobs, &self.hooks)?;
+        self.allocations.check_invariants(jobs, &self.hooks)?;
         self.exec.check_invariants(jobs)?;
         self.hooks.check_invariants(jobs)?;
         self.waiters.check_invariants(jobs)?;

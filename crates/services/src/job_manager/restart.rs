@@ -20,11 +20,11 @@ use ferroflux_wire::proto::kvs::{EntryKind, KvsData, ListDirectory, Read};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
+use super::allocation::{self, Allocation};
 use super::depend::Plan;
 use super::history::InactiveJob;
 use super::hooks::{self, HookKind};
 use super::jobs::{Arrival, Job};
-use super::lease::{self, Lease};
 use super::ledger::{self, Row};
 use super::lifecycle::Actions;
 use super::queue::{CHECKPOINT_KEY, ManagerCheckpoint};
@@ -46,8 +46,8 @@ pub(super) struct Restart {
     listings: usize,
     active: BTreeMap<Arrival, Box<Job>>,
     inactive: Vec<(JobId, InactiveJob)>,
-    /// The part of each lease that housekeeping held.
-    housekeeping: BTreeMap<AttemptId, Lease>,
+    /// The part of each allocation that housekeeping held.
+    housekeeping: BTreeMap<AttemptId, Allocation>,
     /// The jobspec that was read last, which the next job most likely has too, and its parsed form.
     last_jobspec: Option<(Bytes, RequestParts, Arc<[Dependency]>)>,
     /// The host of each broker.
@@ -178,7 +178,9 @@ fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error>
                 }
                 ledger.count_purged(ids.len());
             }
-            Row::Housekeeping(job, Some(lease), number) => _ = housekeeping.insert(AttemptId { job, number }, lease),
+            Row::Housekeeping(job, Some(allocation), number) => {
+                _ = housekeeping.insert(AttemptId { job, number }, allocation)
+            }
             Row::Housekeeping(job, None, number) => _ = housekeeping.remove(&AttemptId { job, number }),
         }
     }
@@ -321,7 +323,7 @@ fn finish(manager: &mut JobManager, cx: &mut Cx) {
     for job in active.into_values() {
         actions.extend(resume(manager, job, cx));
     }
-    restore_leases(manager, housekeeping, cx);
+    restore_allocations(manager, housekeeping, cx);
     if let Some(source) = restored_from {
         restored::finish_restore(manager, source, &hosts, cx);
     }
@@ -356,11 +358,11 @@ fn resume(manager: &mut JobManager, job: Box<Job>, cx: &mut Cx) -> Actions {
     actions
 }
 
-/// Adds to the leases the ranks that housekeeping held, and takes from them the ranks that had gone back already.
-fn restore_leases(manager: &mut JobManager, housekeeping: BTreeMap<AttemptId, Lease>, cx: &mut Cx) {
+/// Adds to the allocations the ranks that housekeeping held, and takes from them the ranks that had gone back already.
+fn restore_allocations(manager: &mut JobManager, housekeeping: BTreeMap<AttemptId, Allocation>, cx: &mut Cx) {
     for (attempt, part) in housekeeping {
         manager.hooks.restore_housekeeping(attempt, part.held().ranks());
-        if let Err(error) = manager.leases.restore(attempt, part) {
+        if let Err(error) = manager.allocations.restore(attempt, part) {
             cx.log(Level::Error, format_args!("housekeeping of job {attempt}: {error}"));
         }
     }
@@ -368,12 +370,12 @@ fn restore_leases(manager: &mut JobManager, housekeeping: BTreeMap<AttemptId, Le
     if manager.hooks.has(HookKind::Epilog) {
         return;
     }
-    for attempt in manager.leases.attempts() {
+    for attempt in manager.allocations.attempts() {
         let Some(present) = manager.jobs.with_attempt(attempt).and_then(|job| job.attempt()) else {
             continue;
         };
         let kept = manager.hooks.housekeeping_ranks(attempt).cloned().unwrap_or_default();
-        lease::free(manager, attempt, &present.released_ranks.difference(&kept));
+        allocation::free(manager, attempt, &present.released_ranks.difference(&kept));
     }
 }
 

@@ -12,7 +12,7 @@ use ferroflux_wire::proto::exec::{CAUSE_KEY, SAVED_KEY};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::log::Level;
 
-use super::{Cx, JobManager, lease, queue, stored};
+use super::{Cx, JobManager, allocation, queue, stored};
 
 const LOST: &str = "the job was lost: it was running when the dump was taken that this instance was restored from";
 const STOP_REASON: &str = "restored from a dump of a running instance, so the waiting jobs may have run since";
@@ -36,7 +36,7 @@ pub(super) fn finish_restore(manager: &mut JobManager, source: DumpSource, hosts
     manager
         .commits
         .after_commit(|manager, _| manager.exec.set_paused(false));
-    for attempt in manager.leases.attempts() {
+    for attempt in manager.allocations.attempts() {
         release_moved_ranks(manager, attempt, hosts);
     }
     if !running.is_empty() {
@@ -58,13 +58,13 @@ pub(super) fn finish_restore(manager: &mut JobManager, source: DumpSource, hosts
     manager.commits.add_op(Op::unlink(RESTORED_KEY));
 }
 
-/// Takes from a lease the ranks that now belong to other hosts, or to none, so that no epilog or housekeeping runs on a
-/// node that the job never had.
+/// Takes from an allocation the ranks that now belong to other hosts, or to none, so that no epilog or housekeeping
+/// runs on a node that the job never had.
 fn release_moved_ranks(manager: &mut JobManager, attempt: AttemptId, hosts: &Hostlist) {
-    let Some(lease) = manager.leases.get(attempt) else {
+    let Some(allocation) = manager.allocations.get(attempt) else {
         return;
     };
-    let moved = lease
+    let moved = allocation
         .held()
         .targets()
         .filter(|target| target.host != hosts.get(target.rank.index()));
@@ -72,7 +72,7 @@ fn release_moved_ranks(manager: &mut JobManager, attempt: AttemptId, hosts: &Hos
     if moved.is_empty() {
         return;
     }
-    lease::free(manager, attempt, &moved);
+    allocation::free(manager, attempt, &moved);
     manager.hooks.drop_housekeeping(attempt, &moved);
     manager.commits.note_housekeeping(attempt);
     if manager.jobs.with_attempt(attempt).is_some() {

@@ -64,9 +64,9 @@ impl<'a> JobSurvey<'a> {
             match row.map_err(Error::invalid)? {
                 Row::New(ids) => self.candidates.extend(ids.iter()),
                 Row::Done(id, ..) => _ = self.candidates.remove(&id),
-                Row::Housekeeping(job, Some(lease), number) => {
+                Row::Housekeeping(job, Some(allocation), number) => {
                     self.housekeeping
-                        .insert(AttemptId { job, number }, lease.held().clone());
+                        .insert(AttemptId { job, number }, allocation.held().clone());
                 }
                 Row::Housekeeping(job, None, number) => _ = self.housekeeping.remove(&AttemptId { job, number }),
                 _ => {}

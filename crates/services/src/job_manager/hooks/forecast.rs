@@ -114,7 +114,7 @@ impl Hooks {
 
 /// Tells a new scheduler of all nodes that are being cleaned up.
 pub fn forecast_all(manager: &mut JobManager, cx: &mut Cx) {
-    for attempt in manager.leases.attempts() {
+    for attempt in manager.allocations.attempts() {
         forecast(manager, attempt, cx);
     }
 }

@@ -18,7 +18,7 @@ use ferroflux_wire::{Empty, Error};
 
 use super::run::HookProcess;
 use super::{HookKind, Hooks, forecast};
-use crate::job_manager::{Cx, JobManager, Topics, control, lease};
+use crate::job_manager::{Cx, JobManager, Topics, allocation, control};
 
 /// The ranks of one allocation that are in housekeeping.
 #[derive(Default)]
@@ -145,20 +145,20 @@ pub fn methods(topics: &mut Topics) {
 pub fn give_back(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &mut Cx) {
     let held = manager.hooks.housekeeping_ranks(attempt);
     if !manager.hooks.has(HookKind::Housekeeping) && held.is_none() {
-        return lease::free(manager, attempt, ranks);
+        return allocation::free(manager, attempt, ranks);
     }
-    let Some(lease) = manager.leases.get(attempt) else {
+    let Some(allocation) = manager.allocations.get(attempt) else {
         return;
     };
     let ranks = ranks
-        .intersection(&lease.in_use())
+        .intersection(&allocation.in_use())
         .difference(held.unwrap_or(&Idset::new()));
     start(manager, attempt, &ranks, cx);
 }
 
-/// Runs housekeeping on ranks of a lease.
+/// Runs housekeeping on ranks of an allocation.
 pub fn start(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &mut Cx) {
-    let Some(lease) = manager.leases.get(attempt).filter(|_| !ranks.is_empty()) else {
+    let Some(allocation) = manager.allocations.get(attempt).filter(|_| !ranks.is_empty()) else {
         return;
     };
     manager.hooks.held.entry(attempt).or_default().ranks.insert_all(ranks);
@@ -168,7 +168,7 @@ pub fn start(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &m
         Some(hook) => {
             manager
                 .hooks
-                .start((attempt, HookKind::Housekeeping), hook, lease.userid(), ranks, cx);
+                .start((attempt, HookKind::Housekeeping), hook, allocation.userid(), ranks, cx);
             forecast::forecast(manager, attempt, cx);
         }
         None => {
@@ -207,5 +207,5 @@ fn release_done(manager: &mut JobManager, attempt: AttemptId, cx: &mut Cx) {
         cx.cancel(timer);
     }
     manager.commits.note_housekeeping(attempt);
-    lease::free(manager, attempt, &done);
+    allocation::free(manager, attempt, &done);
 }

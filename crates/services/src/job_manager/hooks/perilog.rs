@@ -25,9 +25,9 @@ pub fn run_perilog(manager: &mut JobManager, id: JobId, kind: HookKind, cx: &mut
     if hook.per_rank {
         // After a restore, the job no longer holds the ranks that have gone to other hosts.
         ranks = manager
-            .leases
+            .allocations
             .get(attempt)
-            .map(|lease| lease.in_use().intersection(&ranks))
+            .map(|allocation| allocation.in_use().intersection(&ranks))
             .unwrap_or_default();
     }
     if ranks.is_empty() {
@@ -36,7 +36,7 @@ pub fn run_perilog(manager: &mut JobManager, id: JobId, kind: HookKind, cx: &mut
     let run = manager.hooks.start((attempt, kind), hook, job.userid(), &ranks, cx);
     if kind == HookKind::Prolog {
         // A prolog that fails for this one job wherever it runs must not drain one node after another.
-        run.drains &= faults::earlier(job).is_empty();
+        run.drains &= faults::since_last_start(job).is_empty();
     } else {
         forecast::forecast(manager, attempt, cx);
     }

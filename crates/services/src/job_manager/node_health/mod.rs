@@ -24,7 +24,7 @@ use ferroflux_job::NodeFault;
 use ferroflux_wire::proto::sched::Restriction;
 
 use quick_failures::QuickFailures;
-pub(super) use quick_failures::{AttemptEnd, QUICK, RunningAttempt};
+pub(super) use quick_failures::{AttemptEnd, QUICK_FAILURE_TIME, RunningAttempt};
 
 /// How many other nodes a job tries after a fault that may be its own.
 const MAX_OTHER_TRIES: usize = 2;
@@ -69,7 +69,7 @@ pub(super) enum HealthAction {
     Restrict(Restriction),
     /// Write this to the log.
     Warn(String),
-    /// Call [`NodeHealth::on_tick`] after [`QUICK`].
+    /// Call [`NodeHealth::on_tick`] after [`QUICK_FAILURE_TIME`].
     SetTimer,
 }
 
@@ -162,16 +162,16 @@ impl NodeHealth {
             if !self.is_enabled || now.since(*time) > EVIDENCE_LIFETIME {
                 continue;
             }
-            let mut guilty = Idset::new();
+            let mut faulty = Idset::new();
             for rank in fault.ranks.difference(ranks).ranks() {
                 // A node that was drained for this fault may have been mended and undrained since.
                 if !self.was_drained_around(rank, *time) && self.record_evidence(now, rank, user) {
-                    guilty.insert(rank.0);
+                    faulty.insert(rank.0);
                 }
             }
-            if !guilty.is_empty() {
+            if !faulty.is_empty() {
                 let reason = format!("launch of job {job} failed: {note}; it then started on rank {ranks}");
-                drains.push(self.drain(now, guilty, reason));
+                drains.push(self.drain(now, faulty, reason));
             }
         }
         drains

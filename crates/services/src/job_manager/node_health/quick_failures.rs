@@ -1,25 +1,25 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Finds a node on which every job starts and then fails at once.
 //!
-//! Such a node is free again sooner than any other, so it takes the whole queue. But a run of bad inputs in a sweep
-//! looks just the same: the first node to meet it fails all of it, while the others are busy with good points. Watching
-//! can't tell the two apart, so this part makes an experiment, for each user separately:
+//! Such a node is free again sooner than any other, so it gets most of the queue. But a run of bad inputs in a sweep
+//! looks the same: the first node to reach them fails them all, while the others are busy with good inputs. The
+//! failures alone can't tell the two apart, so this part tests the node, for each user separately:
 //!
 //! 1. A node becomes a *suspect* when several of the user's jobs in a row fail at once there, while a similar job runs
-//!    on a node without failures. The scheduler then keeps the user's jobs off it, so the next points go to other
-//!    nodes.
+//!    on a node without failures. The scheduler then keeps the user's jobs off it, so the next ones go to other nodes.
 //! 2. If a job fails at once on one of those, the inputs are to blame, and the test is over.
 //! 3. After some similar jobs have succeeded on them, the suspect gets a *trial* of two jobs. If one succeeds, or runs
-//!    for a while, the node is cleared. If both fail, that is one round, and step 3 is repeated.
-//! 4. After [`ROUNDS`] rounds the node is accused, unless some other job has succeeded on it meanwhile.
+//!    for a while, the node is cleared. If both fail, that is one *round*, and step 3 is repeated.
+//! 4. After [`ROUNDS`] rounds the node is reported as faulty, unless some other job has succeeded on it meanwhile.
 //!
-//! Bad inputs would have to begin and end just where the trials do. Each round needs one more success than the last, so
-//! inputs that fail periodically can't do so. For inputs that fail at random, the chance is below one in a million.
+//! For a healthy node to fail the test, bad inputs would have to fall on every trial and nowhere between. Each round
+//! needs one more success than the last, so inputs that fail periodically can't do that. For inputs that fail at
+//! random, the chance is below one in a million.
 //!
 //! A job on several nodes makes suspects of them all. Their trials are then staggered, so that each runs together with
 //! nodes that are not suspects: the healthy ones are cleared, and only the faulty one fails its rounds.
 //!
-//! If the other nodes stay busy, a suspect also gets trials by the clock, ever more rarely. Those can only clear it.
+//! If the other nodes stay busy, a suspect also gets *timed* trials, at growing intervals. Those can only clear it.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -34,17 +34,17 @@ use ferroflux_wire::proto::sched::Restriction;
 use super::HealthAction;
 
 /// An attempt that fails within this time of its start has failed "at once".
-pub const QUICK: Duration = Duration::from_secs(10);
-/// How many failures in a row make a suspect. Each false alarm doubles the number while the sweep goes on failing, up
-/// to the maximum.
+pub const QUICK_FAILURE_TIME: Duration = Duration::from_secs(10);
+/// How many failures in a row make a node a suspect. Each false alarm doubles the number while the sweep goes on
+/// failing, up to the maximum.
 const MIN_THRESHOLD: u32 = 8;
 const MAX_THRESHOLD: u32 = 1024;
 /// How long a user's failures are remembered.
-const MEMORY: Duration = Duration::from_secs(600);
+const FAILURE_LIFETIME: Duration = Duration::from_secs(600);
 const MAX_USERS: usize = 1024;
 const TRIAL_JOBS: u32 = 2;
 const ROUNDS: usize = 4;
-/// The most ticks between two trials by the clock.
+/// The most ticks between two timed trials.
 const MAX_TICKS_BETWEEN_TRIALS: u32 = 32;
 
 /// An attempt that runs or has just ended.
@@ -64,7 +64,8 @@ pub struct RunningAttempt<'a> {
 impl RunningAttempt<'_> {
     /// Whether its tasks have run too long to fail at once.
     fn has_run_long(&self, now: Timestamp) -> bool {
-        self.t_start.is_some_and(|t_start| now.since(t_start) >= QUICK)
+        self.t_start
+            .is_some_and(|t_start| now.since(t_start) >= QUICK_FAILURE_TIME)
     }
 }
 
@@ -75,8 +76,8 @@ pub enum AttemptEnd {
     Failed(WaitStatus),
 }
 
-/// The traits that similar jobs share: their request, and their name apart from the digits that number the points of a
-/// sweep.
+/// The traits that similar jobs share: their request, and their name without its digits, which often number the jobs of
+/// a sweep.
 struct JobKind {
     name: String,
     demand: Arc<Demand>,
@@ -134,7 +135,7 @@ impl Suspect {
 struct Trial {
     began: Timestamp,
     jobs_left: u32,
-    /// Whether it follows enough successes on other nodes, and so ends a round. A trial by the clock does not.
+    /// Whether it follows enough successes on other nodes, and so ends a round. A timed trial does not.
     ends_round: bool,
     /// Whether one of its jobs also ran on another suspect, which may have made it fail.
     is_inconclusive: bool,
@@ -163,7 +164,7 @@ struct NodeTest {
 impl NodeTest {
     /// Counts a job that has failed on these suspects against their trials. Returns one that has failed its last round.
     fn count_failure(&mut self, now: Timestamp, ranks: &[Rank], t_run: Timestamp) -> Option<Rank> {
-        let mut guilty = None;
+        let mut faulty = None;
         for (turn, rank) in ranks.iter().enumerate() {
             let suspect = self.suspects.get_mut(rank)?;
             let Some(trial) = suspect.trial.as_mut().filter(|trial| t_run >= trial.began) else {
@@ -175,16 +176,16 @@ impl NodeTest {
                 continue;
             };
             if trial.ends_round {
-                // If suspects keep meeting in one job, their trials move ever further apart, and so cost ever fewer
-                // jobs.
+                // Suspects that keep failing in the same job get ever longer delays, so that their trials separate and
+                // fewer jobs fail.
                 let delay = turn * self.successes;
                 *suspect = Suspect::begin_round(now, suspect.rounds + usize::from(!trial.is_inconclusive), delay);
                 if suspect.rounds == ROUNDS {
-                    guilty = Some(*rank);
+                    faulty = Some(*rank);
                 }
             }
         }
-        guilty
+        faulty
     }
 }
 
@@ -211,7 +212,7 @@ impl QuickFailures {
         !self.last_success.is_empty()
     }
 
-    /// Takes the end of an attempt. Returns a node that has failed its last round, with the reason for draining it.
+    /// Handles the end of an attempt. Returns a node that has failed its last round, with the reason for draining it.
     pub fn on_end<'a, I: Iterator<Item = RunningAttempt<'a>>>(
         &mut self,
         now: Timestamp,
@@ -230,7 +231,7 @@ impl QuickFailures {
         }
         if self.users.len() >= MAX_USERS && !self.users.contains_key(&attempt.user) {
             self.users
-                .retain(|_, failures| failures.test.is_some() || now.since(failures.last_failure) < MEMORY);
+                .retain(|_, failures| failures.test.is_some() || now.since(failures.last_failure) < FAILURE_LIFETIME);
             if self.users.len() >= MAX_USERS {
                 return None;
             }
@@ -240,13 +241,13 @@ impl QuickFailures {
             .entry(attempt.user)
             .or_insert_with(|| UserFailures::new(attempt.user));
         let was_testing = failures.test.is_some();
-        let guilty = failures.on_quick_failure(now, attempt, running, actions);
+        let faulty = failures.on_quick_failure(now, attempt, running, actions);
         if !was_testing && let Some(test) = &failures.test {
             for &suspect in test.suspects.keys() {
                 self.last_success.entry(suspect).or_default();
             }
         }
-        let rank = guilty?;
+        let rank = faulty?;
         let streak = failures.streaks.get(&rank)?;
         if self.last_success.get(&rank).is_some_and(|&t_run| t_run >= streak.since) {
             return None;
@@ -258,7 +259,7 @@ impl QuickFailures {
         Some((rank, reason))
     }
 
-    /// This is all that an ordinary job costs: a look at two maps that are usually empty.
+    /// Handles a success. This is the path of every ordinary job, and it only looks at two maps that are usually empty.
     fn on_success(&mut self, now: Timestamp, attempt: RunningAttempt, actions: &mut Vec<HealthAction>) {
         for (rank, t_run) in &mut self.last_success {
             if attempt.ranks.contains(rank.0) {
@@ -271,7 +272,8 @@ impl QuickFailures {
         }
     }
 
-    /// `is_settled` tells whether a suspect, whose failures began at some time, needs no further test.
+    /// Advances each test. `is_settled` says whether a suspect, whose failures began at the given time, needs no
+    /// further test.
     pub fn on_tick<'a, I: Iterator<Item = RunningAttempt<'a>>>(
         &mut self,
         now: Timestamp,
@@ -327,12 +329,12 @@ impl UserFailures {
         // The failures of an earlier sweep must not delay the test of a node in this one.
         let is_new_sweep = self
             .threshold_raised_for
-            .take_if(|kind| pause > QUICK || !kind.includes(attempt))
+            .take_if(|kind| pause > QUICK_FAILURE_TIME || !kind.includes(attempt))
             .is_some();
         if is_new_sweep {
             self.threshold = MIN_THRESHOLD;
         }
-        if self.test.is_none() && (is_new_sweep || pause > MEMORY) {
+        if self.test.is_none() && (is_new_sweep || pause > FAILURE_LIFETIME) {
             self.streaks.clear();
         }
         let Some(test) = &mut self.test else {
@@ -347,15 +349,16 @@ impl UserFailures {
             .filter(|rank| test.suspects.contains_key(rank))
             .collect();
         if suspects.is_empty() {
-            // Jobs fail on other nodes too. If that is for a second faulty node, the next test has both as suspects.
+            // Jobs fail on other nodes too, so the test ends. If the cause is a second faulty node, the next test has
+            // both as suspects.
             self.extend_streaks(attempt.ranks.ranks(), attempt.t_run);
             self.end_test(actions);
             self.raise_threshold(attempt);
             return None;
         }
-        let guilty = test.count_failure(now, &suspects, attempt.t_run);
+        let faulty = test.count_failure(now, &suspects, attempt.t_run);
         self.extend_streaks(suspects.into_iter(), attempt.t_run);
-        guilty
+        faulty
     }
 
     /// Adds a failure to the streak of each rank, and tells whether any has reached the threshold again.
@@ -383,7 +386,7 @@ impl UserFailures {
         let kind = JobKind::of(attempt);
         self.clear_nodes_with_long_runs(now, running(), actions);
         if self.streaks.is_empty() || !self.runs_elsewhere(&kind, running()) {
-            // A sweep that fails everywhere thus looks at the running jobs ever more rarely.
+            // With a higher threshold, a sweep that fails everywhere causes ever fewer scans of the running jobs.
             return self.raise_threshold(attempt);
         }
         let mut suspects = BTreeMap::new();

@@ -266,7 +266,7 @@ impl Cluster {
                 self.restrictions.remove(&(userid, rank.0));
             }
             HealthAction::Warn(_) => {}
-            HealthAction::SetTimer => self.next_tick = self.now + QUICK,
+            HealthAction::SetTimer => self.next_tick = self.now + QUICK_FAILURE_TIME,
         }
     }
 }
@@ -298,7 +298,7 @@ fn a_long_prolog_neither_hides_such_a_node_nor_has_a_sound_one_drained() {
     for (nodes, cores, millis) in SHAPES {
         let sweep = |fails: &dyn Fn(u32, u32) -> bool| {
             let mut cluster = Cluster::new(nodes, cores);
-            cluster.prolog = 3 * QUICK;
+            cluster.prolog = 3 * QUICK_FAILURE_TIME;
             (cluster.sweep(OWNER, 400, millis, fails), cluster.drained)
         };
         let (failed, drained) = sweep(&|_, rank| rank == 1);
@@ -350,7 +350,7 @@ fn of_the_nodes_of_wide_jobs_only_the_faulty_one_is_drained() {
 fn a_sweep_that_failed_everywhere_does_not_hide_a_faulty_node_from_the_next() {
     let mut cluster = Cluster::new(3, 2);
     cluster.sweep(OWNER, 5000, 1000, |_, _| true);
-    cluster.now += 2 * QUICK;
+    cluster.now += 2 * QUICK_FAILURE_TIME;
     assert!(cluster.sweep(OWNER, 200, 1000, |_, rank| rank == 1) <= 32);
     assert_eq!(cluster.drained.to_string(), "1");
 }

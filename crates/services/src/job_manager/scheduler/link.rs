@@ -54,7 +54,7 @@ pub struct SchedulerLink {
     /// Whether it can take back some of a job's ranks before the others.
     partial_ok: bool,
     mode: Option<SchedulerMode>,
-    /// Counts schedulers, so that an answer from one is not taken for the next one's.
+    /// It goes up with each new scheduler, so that a late answer from the old one can be dropped.
     generation: u64,
     requests: FxHashMap<JobId, AllocState>,
     /// The requests that are `Queued`.
@@ -97,7 +97,8 @@ impl SchedulerLink {
         self.mode?.limit
     }
 
-    /// Whether some of a job's ranks can go back before the others. If no scheduler is ready, the next is told the rest.
+    /// Whether some of a job's ranks can be freed before the others. They can while no scheduler is ready, since the
+    /// next one learns at its hello what is still held.
     pub fn takes_partial_release(&self) -> bool {
         self.partial_ok || !self.is_ready()
     }
@@ -141,7 +142,8 @@ impl SchedulerLink {
         }
     }
 
-    /// Has the scheduler keep the jobs that were submitted by `time` waiting, should they no longer fit.
+    /// Marks the jobs that were submitted by `time` as accepted already. If one no longer fits, the scheduler keeps it
+    /// waiting and does not deny it.
     pub fn readmit_until(&mut self, time: Timestamp) {
         self.readmit_until = time;
     }
@@ -258,7 +260,7 @@ impl SchedulerLink {
             readmit: t_submit <= self.readmit_until,
             bank: job.summary().bank.clone(),
             estimate: None,
-            avoid: node_health::ranks_to_avoid(&faults::suspects(job)),
+            avoid: node_health::ranks_to_avoid(&faults::blamed_on_nodes(job)),
             last_resort: faults::ranks_of_last_failures(job),
         }));
         Some(job)
@@ -282,7 +284,8 @@ impl SchedulerLink {
         }
     }
 
-    /// Gives resources back. A scheduler that is yet to say hello will not hear that they were ever taken.
+    /// Returns resources to the scheduler. If none has said hello, nothing is sent, since the next hello will not list
+    /// them.
     pub fn free(&mut self, id: AttemptId, resources: Arc<ResourceSet>, last: bool) {
         if self.sender.is_some() {
             let resources = if resources.scheduling.is_some() {

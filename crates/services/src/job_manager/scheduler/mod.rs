@@ -42,10 +42,10 @@ fn hello(manager: &mut JobManager, hello: SchedHello, caller: &Caller<SchedHello
     forget(manager, cx);
     manager.scheduler.on_hello(caller.sender().clone(), hello.partial_ok);
     // The scheduler may look for each job's R in the KVS, so the last `alloc` event must have been committed.
-    let (held, caller) = (manager.leases.describe(hello.partial_ok), caller.clone());
+    let (held, caller) = (manager.allocations.describe(hello.partial_ok), caller.clone());
     manager.commits.after_commit(move |_, cx| {
-        for lease in held {
-            cx.reply(&caller, lease);
+        for allocation in held {
+            cx.reply(&caller, allocation);
         }
         cx.end(&caller);
     });
@@ -71,8 +71,8 @@ fn ready(
         is_built_in: ready.demand_only,
     };
     manager.scheduler.on_ready(caller.sender().clone(), mode);
-    // Whether a job must wait for the lease of its last attempt depends on the kind of scheduler.
-    for attempt in manager.leases.attempts() {
+    // Whether a job must wait for the allocation of its last attempt depends on the kind of scheduler.
+    for attempt in manager.allocations.attempts() {
         manager.review_request(attempt.job, cx);
     }
     hooks::forecast_all(manager, cx);

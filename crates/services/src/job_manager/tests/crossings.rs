@@ -221,8 +221,11 @@ impl Peers {
                 self.reports.clear();
                 rig.crash();
                 let held = rig.connect(json!({"mode": "limited", "limit": 2}));
-                self.holders = held.iter().map(|lease| lease["id"].as_u64().unwrap()).collect();
-                assert_eq!(self.holders.len(), held.len(), "a job has two leases");
+                self.holders = held
+                    .iter()
+                    .map(|allocation| allocation["id"].as_u64().unwrap())
+                    .collect();
+                assert_eq!(self.holders.len(), held.len(), "a job has two allocations");
                 rig.slow_disk();
             }
         }
@@ -268,7 +271,7 @@ proptest! {
             let epilogs = if config.contains("epilog") { count("alloc") } else { 0 };
             prop_assert_eq!([count("epilog-start"), count("epilog-finish")], [epilogs; 2], "job {}: {}", id, events);
         }
-        prop_assert_eq!((peers.holders, rig.service().leases.attempts()), (BTreeSet::new(), Vec::new()));
+        prop_assert_eq!((peers.holders, rig.service().allocations.attempts()), (BTreeSet::new(), Vec::new()));
         prop_assert_eq!(rig.crash_and_connect(), Vec::<Json>::new());
     }
 }

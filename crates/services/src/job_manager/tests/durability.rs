@@ -406,7 +406,7 @@ proptest! {
         rig.fast_disk();
         while peers.serve(&mut rig) {}
         rig.take_all(|message| matches!(message.kind, Kind::Response { .. }));
-        prop_assert_eq!((rig.service().jobs.len(), rig.service().leases.attempts()), (0, Vec::new()));
+        prop_assert_eq!((rig.service().jobs.len(), rig.service().allocations.attempts()), (0, Vec::new()));
         for id in accepted {
             let (events, record) = (rig.events(id), rig.record(id));
             let count = |name| events.split(' ').filter(|event| *event == name).count();

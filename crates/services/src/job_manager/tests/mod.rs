@@ -137,7 +137,7 @@ impl Rig {
         self.kit.restart(JobManager::new(&self.setup).unwrap());
     }
 
-    /// Has a scheduler and an execution service say hello, and returns the leases that the scheduler was told of.
+    /// Has a scheduler and an execution service say hello, and returns the allocations that the scheduler was told of.
     fn connect(&mut self, ready: Json) -> Vec<Json> {
         let hello = self.send_as(SCHEDULER, SchedHello { partial_ok: true });
         let held = self.answers(hello).into_iter().flatten().collect();

@@ -20,7 +20,7 @@ use super::jobs::{Job, JobChange, Jobs};
 use super::{JobManager, Topics};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Lease {
+pub(super) struct Allocation {
     priority: Priority,
     userid: UserId,
     t_submit: Timestamp,
@@ -33,7 +33,7 @@ pub(super) struct Lease {
     returned: Idset,
 }
 
-impl Lease {
+impl Allocation {
     pub fn userid(&self) -> UserId {
         self.userid
     }
@@ -47,10 +47,10 @@ impl Lease {
         self.held.ranks().difference(&self.idle)
     }
 
-    /// The lease as it will be once all but `ranks` have gone back.
-    pub fn with_only(&self, ranks: &Idset) -> Lease {
+    /// The allocation as it will be once all but `ranks` have gone back.
+    pub fn with_only(&self, ranks: &Idset) -> Allocation {
         let returned = self.returned.union(&self.held.ranks().difference(ranks));
-        Lease {
+        Allocation {
             held: Arc::new(self.held.restrict(ranks)),
             idle: Idset::new(),
             returned,
@@ -73,14 +73,14 @@ impl Lease {
 }
 
 #[derive(Default)]
-pub(super) struct Leases(BTreeMap<AttemptId, Lease>);
+pub(super) struct Allocations(BTreeMap<AttemptId, Allocation>);
 
-impl Leases {
+impl Allocations {
     pub fn on_transition(&mut self, job: &Job, change: JobChange) {
         match change {
             JobChange::Added | JobChange::Posted(Event::Alloc { .. }, _) => {
                 if let Some(held) = job.resources().filter(|_| job.holds_resources()) {
-                    let lease = Lease {
+                    let allocation = Allocation {
                         priority: job.priority().unwrap_or(Priority::HELD),
                         userid: job.userid(),
                         t_submit: job.times().submit,
@@ -88,19 +88,19 @@ impl Leases {
                         idle: Idset::new(),
                         returned: Idset::new(),
                     };
-                    self.0.insert(job.attempt_id(), lease);
+                    self.0.insert(job.attempt_id(), allocation);
                 }
             }
             JobChange::Posted(Event::ResourceUpdate { .. }, _) => {
-                if let (Some(lease), Some(resources)) = (self.0.get_mut(&job.attempt_id()), job.resources()) {
-                    Arc::make_mut(&mut lease.held).expiration = resources.expiration;
+                if let (Some(allocation), Some(resources)) = (self.0.get_mut(&job.attempt_id()), job.resources()) {
+                    Arc::make_mut(&mut allocation.held).expiration = resources.expiration;
                 }
             }
             _ => {}
         }
     }
 
-    pub fn get(&self, attempt: AttemptId) -> Option<&Lease> {
+    pub fn get(&self, attempt: AttemptId) -> Option<&Allocation> {
         self.0.get(&attempt)
     }
 
@@ -108,23 +108,23 @@ impl Leases {
         self.0.keys().copied().collect()
     }
 
-    /// Whether an earlier attempt of the same job still has a lease.
+    /// Whether an earlier attempt of the same job still has an allocation.
     pub fn has_earlier(&self, attempt: AttemptId) -> bool {
         self.0.range(AttemptId::first(attempt.job)..attempt).next().is_some()
     }
 
-    /// Adds new ranks to a lease, unless it has ended.
+    /// Adds new ranks to an allocation, unless it has ended.
     pub fn extend(&mut self, attempt: AttemptId, added: &ResourceSet) -> Result<(), Error> {
         self.0
             .get_mut(&attempt)
-            .map_or(Ok(()), |lease| lease.join(added, ResourceSet::append))
+            .map_or(Ok(()), |allocation| allocation.join(added, ResourceSet::append))
     }
 
-    /// Adds the part of a lease that housekeeping held before a restart. The attempt may still hold the rest.
-    pub fn restore(&mut self, attempt: AttemptId, part: Lease) -> Result<(), Error> {
+    /// Adds the part of an allocation that housekeeping held before a restart. The attempt may still hold the rest.
+    pub fn restore(&mut self, attempt: AttemptId, part: Allocation) -> Result<(), Error> {
         match self.0.get_mut(&attempt) {
             // Both parts list the same shared resources above the node level, so a union is taken to count them once.
-            Some(lease) => lease.join(&part.held, ResourceSet::union),
+            Some(allocation) => allocation.join(&part.held, ResourceSet::union),
             None => {
                 self.0.insert(attempt, part);
                 Ok(())
@@ -132,39 +132,43 @@ impl Leases {
         }
     }
 
-    /// Marks ranks of a lease as free. Returns the resources that can go back now, and whether they are the last.
+    /// Marks ranks of an allocation as free. Returns the resources that can go back now, and whether they are the last.
     fn release(&mut self, attempt: AttemptId, ranks: &Idset, partial_ok: bool) -> Option<(Arc<ResourceSet>, bool)> {
-        let lease = self.0.get_mut(&attempt)?;
-        lease.idle.insert_all(&ranks.intersection(lease.held.ranks()));
-        if lease.idle == *lease.held.ranks() {
-            return self.0.remove(&attempt).map(|lease| (lease.held, true));
+        let allocation = self.0.get_mut(&attempt)?;
+        allocation.idle.insert_all(&ranks.intersection(allocation.held.ranks()));
+        if allocation.idle == *allocation.held.ranks() {
+            return self.0.remove(&attempt).map(|allocation| (allocation.held, true));
         }
-        if lease.idle.is_empty() || !partial_ok {
+        if allocation.idle.is_empty() || !partial_ok {
             return None;
         }
-        let idle = std::mem::take(&mut lease.idle);
-        let part = lease.held.restrict(&idle);
-        lease.held = lease.held.after_release(&idle).into();
-        lease.returned.insert_all(&idle);
+        let idle = std::mem::take(&mut allocation.idle);
+        let part = allocation.held.restrict(&idle);
+        allocation.held = allocation.held.after_release(&idle).into();
+        allocation.returned.insert_all(&idle);
         Some((part.into(), false))
     }
 
     /// The responses to a scheduler's hello.
     pub fn describe(&self, partial_ok: bool) -> Vec<HeldResources> {
-        let describe = |(&id, lease): (&AttemptId, &Lease)| HeldResources {
+        let describe = |(&id, allocation): (&AttemptId, &Allocation)| HeldResources {
             id,
-            priority: lease.priority,
-            userid: lease.userid,
-            t_submit: lease.t_submit,
-            free: (partial_ok && !lease.returned.is_empty()).then(|| lease.returned.clone()),
-            resources: Some(lease.held.clone()),
+            priority: allocation.priority,
+            userid: allocation.userid,
+            t_submit: allocation.t_submit,
+            free: (partial_ok && !allocation.returned.is_empty()).then(|| allocation.returned.clone()),
+            resources: Some(allocation.held.clone()),
         };
         self.0.iter().map(describe).collect()
     }
 
     /// Everything that is held. Joining in pairs keeps the work near linear.
     fn total(&self) -> Result<ResourceSet, Error> {
-        let mut sets: Vec<_> = self.0.values().map(|lease| lease.held.without_scheduling()).collect();
+        let mut sets: Vec<_> = self
+            .0
+            .values()
+            .map(|allocation| allocation.held.without_scheduling())
+            .collect();
         while sets.len() > 1 {
             let join = |pair: &[ResourceSet]| pair[0].union(&pair[pair.len() - 1]);
             sets = sets
@@ -181,16 +185,16 @@ impl Leases {
         Ok(total)
     }
 
-    /// Checks that every lease has a holder, who will give it back, and that housekeeping holds nothing without one.
+    /// Checks that a job or housekeeping holds every allocation, and that housekeeping holds nothing without one.
     pub fn check_invariants(&self, jobs: &Jobs, hooks: &Hooks) -> Result<(), String> {
         for &attempt in self.0.keys() {
             let is_held_by_job = jobs.with_attempt(attempt).is_some_and(|job| job.holds_resources());
             if !is_held_by_job && hooks.housekeeping_ranks(attempt).is_none() {
-                return Err(format!("nothing will give back the lease of job {attempt}"));
+                return Err(format!("nothing will give back the allocation of job {attempt}"));
             }
         }
         match hooks.in_housekeeping().find(|attempt| !self.0.contains_key(attempt)) {
-            Some(attempt) => Err(format!("the housekeeping after job {attempt} has no lease")),
+            Some(attempt) => Err(format!("the housekeeping after job {attempt} has no allocation")),
             None => Ok(()),
         }
     }
@@ -199,7 +203,7 @@ impl Leases {
 pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Owner, |manager, GetAllocated, _, _| {
         Ok(Allocated {
-            allocated: manager.leases.total()?,
+            allocated: manager.allocations.total()?,
         })
     });
 }
@@ -207,7 +211,7 @@ pub(super) fn methods(topics: &mut Topics) {
 /// Gives the scheduler those of `ranks` that an attempt still holds.
 pub(super) fn free(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset) {
     let partial_ok = manager.scheduler.takes_partial_release();
-    if let Some((resources, is_last)) = manager.leases.release(attempt, ranks, partial_ok) {
+    if let Some((resources, is_last)) = manager.allocations.release(attempt, ranks, partial_ok) {
         manager.scheduler.free(attempt, resources, is_last);
     }
 }
