@@ -9,6 +9,7 @@ use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 
+use crate::record::EndTimes;
 use crate::{Event, Exception, Released, Requeue, Usage, WaitStatus};
 
 /// The number of an attempt among those of its job, from 0.
@@ -117,6 +118,7 @@ pub struct Attempt {
     pub requeue: Option<Arc<Requeue>>,
     /// The use that was measured, once its tasks have ended.
     pub usage: Option<Usage>,
+    pub(crate) end: EndTimes,
 }
 
 impl Attempt {

@@ -69,8 +69,15 @@ struct Extra {
     jobspec_updates: Option<Object>,
     worst_exception: Option<Arc<Exception>>,
     past_attempts: Vec<PastAttempt>,
-    t_cleanup: Option<Timestamp>,
-    t_inactive: Option<Timestamp>,
+    end: EndTimes,
+}
+
+/// When a job entered CLEANUP and INACTIVE. A job that has an attempt keeps them there, so that an ordinary job never
+/// allocates an [`Extra`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct EndTimes {
+    cleanup: Option<Timestamp>,
+    inactive: Option<Timestamp>,
 }
 
 /// A fact about a job that its eventlog does not hold. The journal sends it along with the event that it belongs to,
@@ -262,12 +269,12 @@ impl JobRecord {
             State::Priority => keep_first(&mut self.times.priority),
             State::Sched => keep_first(&mut self.times.sched),
             State::Cleanup => {
-                self.extra_mut().t_cleanup = Some(time);
+                self.end_times_mut().cleanup = Some(time);
                 if self.attempt.is_none() {
                     self.drop_scheduler_annotations();
                 }
             }
-            State::Inactive => self.extra_mut().t_inactive = Some(time),
+            State::Inactive => self.end_times_mut().inactive = Some(time),
         }
         self.state = state;
     }
@@ -279,13 +286,14 @@ impl JobRecord {
             t_run,
             has_started,
             requeue: Some(requeue),
+            end,
             ..
         } = *attempt
         else {
             return;
         };
         let extra = self.extra_mut();
-        let t_end = extra.t_cleanup.take().unwrap_or(t_run);
+        let t_end = end.cleanup.unwrap_or(t_run);
         extra.past_attempts.push(PastAttempt {
             t_run,
             t_end,
@@ -307,6 +315,18 @@ impl JobRecord {
         if let Some(annotations) = self.extra.as_mut().and_then(|extra| extra.annotations.as_mut()) {
             Arc::make_mut(annotations).retain(|key, _| key == MEMOS);
         }
+    }
+
+    fn end_times_mut(&mut self) -> &mut EndTimes {
+        match &mut self.attempt {
+            Some(attempt) => &mut attempt.end,
+            None => &mut self.extra.get_or_insert_default().end,
+        }
+    }
+
+    fn end_time(&self, time: fn(EndTimes) -> Option<Timestamp>) -> Option<Timestamp> {
+        let of_attempt = self.attempt().and_then(|attempt| time(attempt.end));
+        of_attempt.or_else(|| time(self.extra.as_ref()?.end))
     }
 
     fn extra_mut(&mut self) -> &mut Extra {
@@ -359,12 +379,12 @@ impl JobRecord {
 
     /// When it entered CLEANUP, if it is there or inactive.
     pub fn t_cleanup(&self) -> Option<Timestamp> {
-        self.extra.as_ref()?.t_cleanup
+        self.end_time(|end| end.cleanup)
     }
 
     /// When it became inactive.
     pub fn t_inactive(&self) -> Option<Timestamp> {
-        self.extra.as_ref()?.t_inactive
+        self.end_time(|end| end.inactive)
     }
 
     /// Its request, once a [`Detail::Jobspec`] has given it.
@@ -466,5 +486,34 @@ impl JobRecord {
     /// Whether its attempt has ended with `requeue`, and nothing has ended the job since.
     pub fn will_run_again(&self) -> bool {
         self.attempt().is_some_and(|attempt| attempt.requeue.is_some()) && self.fatal_exception().is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::WaitStatus;
+
+    #[test]
+    fn an_ordinary_job_has_no_extra_fields() {
+        let mut record = JobRecord::default();
+        let events = [
+            Event::Validate,
+            Event::Depend,
+            Event::Priority(Urgency::DEFAULT.into()),
+            Event::Alloc { annotations: None },
+            Event::Start,
+            Event::Finish(WaitStatus::SUCCESS),
+            Event::Free,
+            Event::Clean,
+        ];
+        for (timestamp, event) in (1..).map(Timestamp::from_secs).zip(events) {
+            record.apply(&JobEvent { timestamp, event });
+        }
+        assert_eq!(
+            [record.t_cleanup(), record.t_inactive()],
+            [6, 8].map(|seconds| Some(Timestamp::from_secs(seconds)))
+        );
+        assert_eq!(record.extra, None);
     }
 }
