@@ -20,7 +20,7 @@ pub struct AttemptNumber(pub u16);
 impl AttemptNumber {
     /// The first attempt.
     pub const FIRST: Self = Self(0);
-    /// The attempt that no other can follow.
+    /// The highest number. No attempt can follow this one.
     pub const MAX: Self = Self(u16::MAX);
 
     /// Whether this is the first attempt, whose number JSON leaves out.
@@ -88,7 +88,8 @@ pub fn split_attempt_key(key: &str) -> Option<(AttemptNumber, &str)> {
 pub struct Attempt {
     /// The time of its `alloc` event.
     pub t_run: Timestamp,
-    /// Its R, with the present expiration. The eventlog does not hold R, so a fold of events alone has none.
+    /// Its R, with the present expiration. R is not in the eventlog, so this is `None` until
+    /// [`crate::JobRecord::learn`] supplies it.
     pub resources: Option<Arc<ResourceSet>>,
     /// The expiration of the last `resource-update` event. Zero is never.
     pub updated_expiration: Option<Timestamp>,
@@ -116,7 +117,7 @@ pub struct Attempt {
     pub status: Option<WaitStatus>,
     /// Its `requeue` event, which it has in place of `finish` if another attempt is to follow.
     pub requeue: Option<Arc<Requeue>>,
-    /// The use that was measured, once its tasks have ended.
+    /// The measured processor time and memory, once its tasks have ended.
     pub usage: Option<Usage>,
     pub(crate) end: EndTimes,
 }
@@ -168,7 +169,7 @@ impl Attempt {
         self.update_expiration();
     }
 
-    /// The stored R keeps the expiration that it was allocated with, and the eventlog has the changes.
+    /// Applies the last `resource-update` event to R. The R in the KVS keeps the expiration that it was allocated with.
     fn update_expiration(&mut self) {
         if let (Some(resources), Some(time)) = (&mut self.resources, self.updated_expiration) {
             let expiration = (time != Timestamp::ZERO).then_some(time);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The model of a job, and the fold from its events to that model (RFC 21).
+//! The model of a job, and how its events change that model (RFC 21).
 //!
-//! The fold takes any sequence of events: one that makes no sense in the present state leaves the state as it is. The
-//! job manager and job-list hold a record for every active job, so the fields that most waiting jobs lack are boxed.
+//! Any sequence of events is accepted: one that makes no sense in the present state leaves the state as it is. The job
+//! manager and job-list hold a record for every active job, so the fields that most waiting jobs lack are boxed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub struct JobRecord {
     extra: Option<Box<Extra>>,
 }
 
-// A million waiting jobs have a million of these.
+// Keep the record small: there is one for each waiting job, and there may be a million.
 const _: () = assert!(size_of::<JobRecord>() <= 88);
 
 /// When a job was submitted, and when it first entered each pending state. A time that has not come is zero.
@@ -92,7 +92,7 @@ pub enum Detail {
     Jobspec(Arc<Demand>, Arc<Summary>),
     /// With `alloc` and `resize`: the resources that the job now holds.
     Resources(Arc<ResourceSet>),
-    /// With `finish`: the use that was measured.
+    /// With `finish`: the measured processor time and memory.
     Usage(Usage),
 }
 
@@ -135,7 +135,7 @@ impl Default for JobRecord {
 }
 
 impl JobRecord {
-    /// Folds a whole eventlog.
+    /// Builds the record of a job from its whole eventlog.
     pub fn replay(eventlog: &[u8]) -> Result<Self, BadEvent> {
         let mut record = Self::default();
         for event in parse_eventlog(eventlog) {
@@ -144,7 +144,7 @@ impl JobRecord {
         Ok(record)
     }
 
-    /// Takes the job's next event.
+    /// Applies the job's next event. An inactive job only counts it.
     pub fn apply(&mut self, event: &JobEvent) -> Transition {
         let from = self.state;
         self.event_count = self.event_count.saturating_add(1);
@@ -157,7 +157,7 @@ impl JobRecord {
         Transition { from, to: self.state }
     }
 
-    /// Takes a fact that the eventlog does not hold, after the event that it belongs to or after all events.
+    /// Adds a fact that the eventlog does not hold. Call it after the event that it belongs to, or after all events.
     pub fn learn(&mut self, detail: Detail) {
         match (detail, &mut self.attempt) {
             (Detail::Jobspec(demand, summary), _) => self.request = Some(RequestParts { demand, summary }),
@@ -279,7 +279,8 @@ impl JobRecord {
         self.state = state;
     }
 
-    /// Moves the attempt that has ended into the past, so that the job looks like any other that waits.
+    /// Moves the attempt that has ended to `past_attempts`, and clears its traces, so that the job is like any other
+    /// pending one.
     fn archive_attempt(&mut self) {
         let Some(attempt) = self.attempt.take() else { return };
         let Attempt {
@@ -301,7 +302,7 @@ impl JobRecord {
             requeue,
         });
         extra.worst_exception = None;
-        // The instance that the attempt ran is gone. The next attempt posts its own address.
+        // If the attempt ran a nested instance, its `uri` memo is now out of date. The next attempt posts its own.
         if let Some(annotations) = &mut extra.annotations
             && annotations.get(MEMOS).is_some_and(|memos| memos.get("uri").is_some())
         {
@@ -393,7 +394,7 @@ impl JobRecord {
         self.request.as_ref()
     }
 
-    /// The sum of its `jobspec-update` events.
+    /// Its `jobspec-update` events merged into one, in which the latest value of each key wins.
     pub fn jobspec_updates(&self) -> Option<&Object> {
         self.extra.as_ref()?.jobspec_updates.as_ref()
     }
@@ -459,7 +460,7 @@ impl JobRecord {
         self.past_attempts().len() + usize::from(self.attempt.is_some())
     }
 
-    /// The measured use of its last attempt. A job that waits to run again has that of the attempt before.
+    /// The measured usage of its last attempt. For a job that waits to run again, that is the attempt before.
     pub fn usage(&self) -> Option<Usage> {
         match self.attempt() {
             Some(attempt) => attempt.usage,
