@@ -9,6 +9,7 @@ use std::sync::Arc;
 use ferroflux_wire::proto::content::HashAlgorithm;
 use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY, StoreIdentity, TreeObject};
 use ferroflux_wire::{Cred, Errno, Error};
+use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
 use crate::catalog::{Catalog, Checkpoint};
@@ -384,7 +385,7 @@ impl Writer {
         let earlier = draft.touched().len();
         for op in ops {
             check_allowed(op, *cred)?;
-            for edit in self.edits_for(op)?.into_iter().flatten() {
+            for edit in self.edits_for(op)? {
                 edit.encode(&mut Encoder {
                     placer: &mut Spill::new(&mut self.appender),
                     out,
@@ -425,7 +426,7 @@ impl Writer {
         Ok(())
     }
 
-    fn edits_for(&mut self, op: &Op) -> Result<[Option<Edit>; 2], Error> {
+    fn edits_for(&mut self, op: &Op) -> Result<SmallVec<[Edit; 2]>, Error> {
         let mut parts = |value| self.shared.stage(&mut self.appender, value);
         let edit = match op {
             Op::Put(key, value) => Edit::Set(
@@ -447,28 +448,42 @@ impl Writer {
             Op::Copy(from, to) => Edit::Copy(from.clone(), to.clone()),
             Op::Move(from, to) => {
                 return match self.head.find(from, LastLink::Keep, OWNER) {
-                    Ok(_) => Ok([
-                        Some(Edit::Copy(from.clone(), to.clone())),
-                        Some(Edit::Unlink(from.clone())),
-                    ]),
-                    Err(error) if [Errno::ENOENT, Errno::ENOTDIR].contains(&error.errno) => Ok([None, None]),
+                    Ok(entry) => {
+                        let unlink = Edit::Unlink(from.clone());
+                        Ok(match self.linked_namespace(&entry) {
+                            Some(name) => freeze(name, to).into_iter().chain([unlink]).collect(),
+                            None => smallvec![Edit::Copy(from.clone(), to.clone()), unlink],
+                        })
+                    }
+                    Err(error) if [Errno::ENOENT, Errno::ENOTDIR].contains(&error.errno) => Ok(SmallVec::new()),
                     Err(error) => Err(error),
                 };
             }
             Op::EnsureNamespace(name, _) if self.head.namespaces.contains_key(name.as_str()) => {
-                return Ok([None, None]);
+                return Ok(SmallVec::new());
             }
             Op::CreateNamespace(name, owner) | Op::EnsureNamespace(name, owner) => {
                 Edit::CreateNamespace(name.into(), *owner)
             }
             Op::RemoveNamespace(name) => Edit::RemoveNamespace(name.into()),
-            Op::Freeze(name, key) => {
-                let copy = Edit::Copy(Key::new(name.clone(), ""), key.clone());
-                return Ok([Some(copy), Some(Edit::RemoveNamespace(name.into()))]);
-            }
+            Op::Freeze(name, key) => return Ok(freeze(name, key).into()),
         };
-        Ok([Some(edit), None])
+        Ok(smallvec![edit])
     }
+
+    /// The namespace to whose root `entry` is a link, if that exists.
+    fn linked_namespace<'a>(&self, entry: &'a TreeEntry) -> Option<&'a str> {
+        let TreeEntry::Symlink(link) = entry else { return None };
+        let name = link.namespace.as_deref()?;
+        (link.target == "." && name != PRIMARY && self.head.namespaces.contains_key(name)).then_some(name)
+    }
+}
+
+fn freeze(namespace: &str, key: &Key) -> [Edit; 2] {
+    [
+        Edit::Copy(Key::new(namespace.to_owned(), ""), key.clone()),
+        Edit::RemoveNamespace(namespace.into()),
+    ]
 }
 
 /// Guests may not write links or references, which could make the owner's services read another user's data for them.

@@ -263,6 +263,7 @@ pub(super) fn prepare_next(manager: &mut JobManager, ended: AttemptId, cx: &mut 
     let id = ended.job;
     let archived = |key: &str| id.kvs_key(&attempt_key(ended.number, key));
     let mut ops = Vec::new();
+    // If a failing disk kept the execution service from closing the guest namespace, the move of `guest` does that.
     for key in ["R", R_HISTORY].into_iter().chain(exec::KEYS_TO_MOVE) {
         ops.push(Op::Move(id.kvs_key(key).into(), archived(key).into()));
     }

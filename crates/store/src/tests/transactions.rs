@@ -206,3 +206,25 @@ fn a_move_takes_a_key_with_all_below_it_and_passes_over_one_that_is_absent() {
         assert_eq!(writer.view().get(&key.into(), OWNER).unwrap_err().errno, Errno::ENOENT);
     }
 }
+
+#[test]
+fn a_move_of_a_link_to_a_namespace_freezes_that_namespace() {
+    let (_, mut writer) = new_store();
+    let create = Op::CreateNamespace("job".into(), OWNER.userid);
+    writer
+        .apply(vec![
+            create,
+            Op::put(Key::new("job", "output"), "1"),
+            Op::link_namespace("guest", "job"),
+        ])
+        .unwrap();
+    writer
+        .apply(vec![Op::Move("guest".into(), "old.guest".into())])
+        .unwrap();
+    assert_eq!(writer.view().get(&"old.guest.output".into(), OWNER).unwrap(), "1");
+    assert!(writer.view().namespace("job", OWNER).is_err());
+    assert_eq!(
+        writer.view().get(&"guest".into(), OWNER).unwrap_err().errno,
+        Errno::ENOENT
+    );
+}

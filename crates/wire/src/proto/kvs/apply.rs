@@ -132,7 +132,8 @@ pub enum Op {
     PutObject(Key, TreeObject),
     /// Sets the second key to what the first is now, in constant time. A directory may be copied to a root.
     Copy(Key, Key),
-    /// Copies the first key to the second and unlinks it, if it exists.
+    /// Copies the first key to the second and unlinks it, if it exists. If it is a link to the root of a namespace, that
+    /// namespace is frozen at the second key, as by [`Op::Freeze`].
     Move(Key, Key),
     /// Makes an empty namespace for a user, or fails with `EEXIST`.
     CreateNamespace(String, UserId),
