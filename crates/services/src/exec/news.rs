@@ -75,7 +75,14 @@ impl ExecJob {
                     self.on_failure(note, 1, Blame::Job, ctx);
                 }
             }
-            StepEvent::Reached(StepPhase::Finished, contribution) => {
+            StepEvent::Reached(StepPhase::Finished, mut contribution) => {
+                // The output of a rank that will repeat its news has been ignored. So must its finish be, or the job
+                // would end without that output.
+                contribution.ranks.remove_all(&self.resume.repeating());
+                contribution.tasks.retain(|task| !self.resume.will_repeat(task.broker));
+                if contribution.ranks.is_empty() {
+                    return;
+                }
                 let status = self
                     .tasks
                     .on_finished(contribution, &self.resources, &mut self.record, ctx.wall_time());

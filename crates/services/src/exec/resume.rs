@@ -80,6 +80,15 @@ impl ResumeState {
         self.replays.get(&rank).is_some_and(|replay| !replay.has_begun)
     }
 
+    /// The ranks for which [`ResumeState::will_repeat`] holds.
+    pub fn repeating(&self) -> Idset {
+        self.replays
+            .keys()
+            .copied()
+            .filter(|&rank| self.will_repeat(rank))
+            .collect()
+    }
+
     pub fn begin_replay(&mut self, rank: Rank, round: u32) {
         if let Some(replay) = self.replays.get_mut(&rank) {
             replay.has_begun |= replay.round == round;
