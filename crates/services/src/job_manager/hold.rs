@@ -2,8 +2,8 @@
 //! Whether a pending job may ask the scheduler for resources, and if not, why.
 //!
 //! To add a reason, add a variant and its text to `Hold` in `wire/src/proto/job_manager/hold.rs`, and return it from
-//! [`JobManager::hold_reason`]. Listings and `flux job explain` then show it. `docs/user/troubleshooting.md` lists the
-//! reasons.
+//! [`JobManager::hold_reason`]. Listings and `flux job explain` then show it. If users will often meet it,
+//! add a row to `docs/user/troubleshooting.md`.
 //!
 //! `hold_reason` is asked again only when a job is advanced or reviewed. So code that sets or lifts a hold must advance
 //! the job or call [`JobManager::review_requests`]. `check_invariants` finds a job whose hold was lifted without that.

@@ -8,14 +8,19 @@
 //! # Adding a limit
 //!
 //! The setting is a field of [`GuestLimits`], which [`UserLimits`] already gets. A count for each user is a field of
-//! [`UserTotals`], which [`UserLimits::on_transition`] keeps. The instance owner is not counted.
+//! [`UserTotals`], which [`UserLimits::on_transition`] keeps. The instance owner is not counted. Describe the key in
+//! `docs/admin/security.md`.
 //!
 //! A limit that refuses a job is a check in [`UserLimits::check_submission`].
 //!
 //! A limit that makes a job wait is also a reason in [`hold`](super::hold). A hold only keeps a job from asking for
 //! resources, and the scheduler may grant all requests that it has at once. So a limit on running jobs must count the
-//! user's jobs that have asked, as well as those that run. When that count falls, the user's next job must be advanced:
-//! `on_transition` can ask for that through an [`Action`](super::lifecycle::Action), as dependencies do.
+//! user's jobs that have asked, as well as those that run:
+//!
+//! - Requests are made and withdrawn in `review_request`, without an event. Count them there.
+//! - A job that has asked already must keep its request, and not count against itself.
+//! - When the count falls, the user's next job must be advanced. Add an [`Action`](super::lifecycle::Action) that
+//!   queues it in `to_advance`, and have `notify_parts` pass this part the actions, as it does for dependencies.
 
 use ferroflux_format::{JobId, UserId, size};
 use ferroflux_jobspec::Demand;

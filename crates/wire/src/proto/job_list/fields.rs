@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The fields of a job in listings (RFC 43). **A new field is one entry in this table.**
+//! The fields of a job in listings (RFC 43). **A new field is one entry in this table**, and the steps below.
 //!
 //! An entry reads `name: Type, Visibility, heading => |job| value;`, where `job` is the [`JobRecord`].
 //!
 //! The entry generates the field of [`JobInfo`], the attribute of the job-list topics, the record of the job index,
-//! the field of `flux jobs --format` and `--json`, and the attribute of Python's `JobInfo`. The record's version changes
+//! the field of `flux jobs --format` and `--json`, and the attribute of Python's `JobInfo`. The index's version changes
 //! with the number of fields, so the next start rebuilds the index. Users other than the job's own see only `Public`
-//! fields. A field whose heading is `None` is left out of `flux jobs`, or is shown there in another form.
+//! fields. A field whose heading is `None` appears in `flux jobs` only through code in `cli/src/listing/`, as
+//! `exception_type` does.
 //!
 //! These steps are done by hand:
 //!
