@@ -58,6 +58,7 @@ fn schedule_on(mut scheduler: Scheduler, demand: ferroflux_jobspec::Demand) {
         demand,
         estimate: None,
         avoid: Idset::new(),
+        last_resort: Idset::new(),
     };
     if scheduler.submit(job).is_ok() {
         scheduler.schedule(now, |decision| {

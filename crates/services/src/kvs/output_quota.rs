@@ -139,10 +139,10 @@ impl OutputQuota {
         for op in &transaction.ops {
             match op {
                 // An attempt's first transaction makes its namespace, and copies the input of the last attempt there.
-                Op::EnsureNamespace(namespace, user) if is_owners && self.is_guest(*user) => {
-                    if view.namespace(namespace, OWNER).is_err() {
-                        self.running.entry(namespace.clone()).or_insert(RunningJob::new(*user));
-                    }
+                Op::EnsureNamespace(namespace, user)
+                    if is_owners && self.is_guest(*user) && view.namespace(namespace, OWNER).is_err() =>
+                {
+                    self.running.entry(namespace.clone()).or_insert(RunningJob::new(*user));
                 }
                 Op::Put(key, value) | Op::Append(key, value) if key.namespace != PRIMARY => {
                     if !is_owners && view.namespace(&key.namespace, transaction.cred).is_err() {

@@ -162,7 +162,9 @@ fn open_requests_are_counted_by_user() {
     let mut server = site.instance.client();
     server.offer("slow").unwrap();
     let (mut first, mut second) = (site.guest(4242), site.guest(4242));
-    (1..MOST).for_each(|tag| first.queue_message(&request("slow.wait", tag, Payload::None)).unwrap());
+    for tag in 1..MOST {
+        first.queue_message(&request("slow.wait", tag, Payload::None)).unwrap();
+    }
     first.send_message(&request("slow.wait", 1, Payload::None)).unwrap();
     assert!(
         first
@@ -204,14 +206,18 @@ fn a_guest_who_reads_nothing_loses_a_connection_and_no_more() {
     let payload = ferroflux_wire::Bytes::from(vec![b' '; 1 << 20]);
     for (stream, megabytes) in streams.iter().zip([200, 100]) {
         let response = stream.clone().answer(Ok(Payload::Bytes(payload.clone()))).unwrap();
-        (0..megabytes).for_each(|_| server.send_message(&response).unwrap());
+        for _ in 0..megabytes {
+            server.send_message(&response).unwrap();
+        }
     }
     let farewell = server.next_request().unwrap();
     assert_eq!(
         (&*farewell.topic, &farewell.route),
         ("loud.disconnect", &streams[0].route)
     );
-    (0..100).for_each(|_| assert!(!deaf[1].recv().unwrap().is_last_response()));
+    for _ in 0..100 {
+        assert!(!deaf[1].recv().unwrap().is_last_response());
+    }
     assert!(
         site.guest(4242)
             .call_to(Rank(0), &AttrGet { name: "size".into() })

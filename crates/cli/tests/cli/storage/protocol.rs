@@ -86,7 +86,9 @@ fn a_slow_watcher_gets_every_append_even_after_the_namespace_is_frozen() {
         [watch.next(slow).unwrap().unwrap(), watch.next(slow).unwrap().unwrap()],
         [line(0), String::new()]
     );
-    (0..10).for_each(|hundreds| apply(flux, (1..=100).map(|rest| append(hundreds * 100 + rest))));
+    for hundreds in 0..10 {
+        apply(flux, (1..=100).map(|rest| append(hundreds * 100 + rest)));
+    }
     apply(flux, [append(1001), Op::Freeze("job-1".into(), "j.guest".into())]);
     flux.call(&kvs::Collect).unwrap();
     assert!(drain(slow, watch) == ((1..=1001).map(line).collect(), Errno::ENOTSUP));

@@ -136,7 +136,13 @@ impl Peers {
                 let added = json!({"R": resources(&(1 + self.grown).to_string())});
                 answer(rig, request, from_value::<Grown>(added).unwrap());
             }
-            "sched.can-run-elsewhere" => answer(rig, request, Elsewhere { can_run: dice % 4 > 0 }),
+            "sched.can-run-elsewhere" => answer(
+                rig,
+                request,
+                Elsewhere {
+                    can_run: !dice.is_multiple_of(4),
+                },
+            ),
             "runner.start" => {
                 let attempt = body["attempt"].as_u64().unwrap_or_default();
                 assert_eq!(
