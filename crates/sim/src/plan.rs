@@ -19,6 +19,9 @@ pub const OWNER: UserId = UserId(1000);
 /// `job-manager.max-requeues`. It is low, so that some jobs reach it.
 pub const MAX_REQUEUES: u16 = 2;
 
+/// The cause that a faulty node gives for a failed launch.
+pub const NODE_FAULT: &str = "the run directory is full";
+
 /// The time at the start of a run in which users submit jobs and faults begin.
 pub const FAULT_PERIOD: Duration = Duration::from_secs(5);
 

@@ -154,6 +154,23 @@ fn attempts_overlap_without_the_pause_of_a_host_that_is_cut_off() {
 }
 
 #[test]
+fn output_is_whole_if_a_node_comes_back_twice_over_a_slow_link() {
+    let writing = |job| Script {
+        work: SECOND,
+        lines: 8,
+        ..job
+    };
+    for step in 0..4 {
+        let faults = [
+            (SECOND * 5 / 4, Fault::KillAll, SECOND),
+            (2 * SECOND, Fault::SlowLink(Rank(1)), 3 * SECOND),
+            (7 * SECOND / 2 + step * SECOND / 4, Fault::Kill(Rank(2)), INSTANT),
+        ];
+        play(1, writing, &faults, "job outlasted a broker");
+    }
+}
+
+#[test]
 fn output_has_no_gap_if_the_disk_fails_for_a_part_of_a_shutdown() {
     let faults = [
         (2 * SECOND, Fault::Shutdown, INSTANT),

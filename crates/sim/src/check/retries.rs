@@ -7,7 +7,7 @@ use ferroflux_job::{Exception, RequeueCause, WaitStatus};
 use super::record::{self, Attempt, Job};
 use super::{Promise, Violation};
 use crate::history::History;
-use crate::plan::{MAX_REQUEUES, Script};
+use crate::plan::{MAX_REQUEUES, NODE_FAULT, Script};
 
 pub fn job(job: &Job, history: &mut History) -> Result<(), Violation> {
     let broken = |cause| Violation::new(Promise::Retries, format_args!("job {}: {cause}", job.id));
@@ -108,7 +108,13 @@ fn check_last(job: &Job, last: &Attempt, script: &Script, left: &Allowance, hist
     let cause = match exception {
         None => RequeueCause::Failure,
         Some(exception) if exception.kind == Exception::TIMEOUT => RequeueCause::Failure,
-        Some(_) if history.has_failed_everywhere(last.id, last.resources.ranks()) => RequeueCause::NodeFault,
+        // If the host died before it could report the fault, nothing proves that no task started.
+        Some(exception)
+            if exception.note.contains(NODE_FAULT)
+                && history.has_failed_everywhere(last.id, last.resources.ranks()) =>
+        {
+            RequeueCause::NodeFault
+        }
         Some(_) => RequeueCause::NodeLost,
     };
     if left.clone().take(cause, script) {

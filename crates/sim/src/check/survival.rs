@@ -151,12 +151,23 @@ impl Case<'_> {
         })
     }
 
+    /// Whether a broker was stalled for longer than the instance waits, before the attempt could be launched there.
+    fn was_stalled_too_long(&self, by: Timestamp) -> bool {
+        let Some(timeout) = self.shape.longest_absence() else {
+            return false;
+        };
+        self.tasks.is_empty()
+            && self
+                .faults(Harm::Delay)
+                .any(|fault| fault.from + timeout <= by && by <= fault.until)
+    }
+
     fn check_exception(&self, time: Timestamp, exception: &Exception) -> Result<(), String> {
         let has_cause = match &*exception.kind {
             Exception::TIMEOUT => self.may_time_out(time),
             Exception::CANCEL if self.history.cancels.contains_key(&self.attempt.id.job) => true,
             _ if self.is_by_request(exception) => true,
-            "node-failure" if self.was_away_too_long(time) => true,
+            "node-failure" if self.was_away_too_long(time) || self.was_stalled_too_long(time) => true,
             _ => self.may_fail(),
         };
         if has_cause {

@@ -10,7 +10,7 @@ use ferroflux_wire::proto::shell::{self, Blame, Contribution, Launch, Output, St
 
 use crate::check::{self, Promise};
 use crate::history::Task;
-use crate::plan::{Script, ScriptId};
+use crate::plan::{NODE_FAULT, Script, ScriptId};
 use crate::world::World;
 
 /// How often a step of a paused task looks whether the task has been continued.
@@ -100,7 +100,7 @@ impl World {
     fn fail_launch(&mut self, rank: Rank, id: AttemptId) {
         self.note(format_args!("rank {rank} cannot launch {id}"));
         self.history.failed_launches.entry(id).or_default().insert(rank.0);
-        let note = "the run directory is full".to_owned();
+        let note = NODE_FAULT.to_owned();
         let failed = StepEvent::Failed {
             note,
             exit_code: 1,
