@@ -32,11 +32,11 @@ pub enum ProcessGroup {
 /// A process to start. It begins with default signal actions and no signal blocked.
 ///
 /// ```
-/// use ferroflux_sys::spawn::{Command, Environment, Group, Strings};
+/// use ferroflux_sys::spawn::{Command, SpawnEnvironment, ProcessGroup, Strings};
 ///
 /// let arguments = Strings::from_iter(["sh", "-c", "exit 3"]);
-/// let environment = Environment::inherited();
-/// let child = Command { group: Group::Own, ..Command::new(&arguments, &environment) }.spawn()?;
+/// let environment = SpawnEnvironment::inherited();
+/// let child = Command { group: ProcessGroup::Own, ..Command::new(&arguments, &environment) }.spawn()?;
 /// assert_eq!(child.wait()?.code(), Some(3));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
