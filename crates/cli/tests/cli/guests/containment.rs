@@ -111,7 +111,8 @@ fn a_limit_that_cannot_be_enforced_is_reported() {
         start -s2
         as bob flux resource info 2>&1 >/dev/null
         as owner flux run --mem=1M echo unlimited
-        fails as bob flux run true"#,
+        id=$(as bob flux submit true); as bob flux job wait-event -q --count=2 $id requeue
+        as bob flux job explain $id; as bob flux cancel $id; as owner flux resource drain -no {ranks}"#,
     );
     let limits = [
         "the cores of guests' jobs",
@@ -120,7 +121,7 @@ fn a_limit_that_cannot_be_enforced_is_reported() {
     ];
     assert_mentions(
         &output,
-        &[&limits[..], &["unlimited", "no cgroup file system is writable"]].concat(),
+        &[&limits[..], &["unlimited", "no cgroup file system is writable", "0-1"]].concat(),
     );
 }
 
