@@ -87,6 +87,8 @@ pub struct ShellOptions {
     pub pmi: Pmi,
     /// Settings of the PMI server.
     pub pmi_simple: PmiSettings,
+    /// Settings of the PMIx server.
+    pub pmix: PmixSettings,
     /// `none` leaves out the variables that are set for MPI libraries.
     pub mpi: Option<Mpi>,
 }
@@ -123,9 +125,13 @@ impl Default for WarningSignal {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Pmi {
-    /// The wire protocol of RFC 13.
+    /// The option is not given. Tasks are offered PMI-1 and PMIx, and an MPI that has both uses PMI-1.
     #[default]
+    Auto,
+    /// Only PMI-1, the wire protocol of RFC 13.
     Simple,
+    /// PMIx. PMI-1 is offered too, since an MPI that has nothing else would run as separate copies.
+    Pmix,
     /// No PMI.
     Off,
 }
@@ -137,10 +143,19 @@ impl TryFrom<String> for Pmi {
         if list == "off" || list == "none" {
             return Ok(Pmi::Off);
         }
-        match list.split(',').find(|name| !["simple", "pmi1", "pmi2"].contains(name)) {
-            Some(name) => Err(format!("unknown PMI {name:?}: expected simple, pmi1, pmi2 or off")),
-            None => Ok(Pmi::Simple),
+        let mut pmi = Pmi::Simple;
+        for name in list.split(',') {
+            match name {
+                "simple" | "pmi1" | "pmi2" => {}
+                "pmix" => pmi = Pmi::Pmix,
+                _ => {
+                    return Err(format!(
+                        "unknown PMI {name:?}: expected simple, pmi1, pmi2, pmix or off"
+                    ));
+                }
+            }
         }
+        Ok(pmi)
     }
 }
 
@@ -150,6 +165,14 @@ impl TryFrom<String> for Pmi {
 pub struct PmiSettings {
     /// Whether to leave out the keys that hold the task map.
     pub nomap: Switch,
+}
+
+/// The `pmix` option.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PmixSettings {
+    /// The libpmix that the server loads, in place of the one that the tasks use.
+    pub library: Option<String>,
 }
 
 /// The `mpi` option.

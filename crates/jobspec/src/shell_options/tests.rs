@@ -38,7 +38,7 @@ fn what_the_submission_commands_send_is_accepted() {
 #[test]
 fn refusals_name_the_option_and_the_choices() {
     assert!(refusal(json!({"cpu-afinity": "off"})).contains("`cpu-affinity`"));
-    assert!(refusal(json!({"pmi": "pmix"})).contains("simple, pmi1, pmi2 or off"));
+    assert!(refusal(json!({"pmi": "pmix,pals"})).contains("simple, pmi1, pmi2, pmix or off"));
     assert!(refusal(json!({"output": {"stdout": {"type": "file"}}})).contains("output.stdout"));
     assert!(refusal(json!({"exit-timeout": "soon"})).contains("exit-timeout"));
     assert!(refusal(json!({"taskmap": {"scheme": "cyclic", "value": "0"}})).contains("stride"));

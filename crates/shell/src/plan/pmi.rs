@@ -45,7 +45,7 @@ impl PmiPlan {
 impl StepPlan<'_> {
     /// Whether the tasks get a PMI socket. Another job shell has a server of its own.
     pub fn serves_pmi(&self) -> bool {
-        self.options.pmi == Pmi::Simple && !self.runs_job_shell()
+        self.options.pmi != Pmi::Off && !self.runs_job_shell()
     }
 
     pub fn pmi(&self) -> Option<PmiPlan> {
