@@ -37,6 +37,8 @@ def test_sizes_are_those_of_the_command_line(sh, options, size):
         ({"memory_per_task": "lots"}, "lots"),
         ({"retry": 70000}, "retry: expected an integer from 0 to 65535"),
         ({"retry": 1, "retry_delay": "inf"}, "retry_delay"),
+        ({"retry": 1, "retry_on": [0]}, "expected exit codes from 1 to 255"),
+        ({"retry": 1, "retry_grow": {"cores": 2}}, "expected time=FACTOR or mem=FACTOR"),
         ({"retry": 1, "requeue": False}, "retry implies requeue"),
         ({"duration": -1}, "duration"),
         ({"duration": float("nan")}, "duration"),
@@ -51,7 +53,7 @@ def test_bad_requests_name_their_cause(size, cause):
     ("command", "build"),
     [
         (
-            "submit -u -l --output=o --input=i --mem=1G --retry=2 --retry-delay=1m app",
+            "submit -u -l --output=o --input=i --mem=1G --retry=2 --retry-delay=1m --retry-on=3,oom --retry-grow=time=2 app",
             lambda **common: JobspecV1.from_command(
                 ["app"],
                 input="i",
@@ -61,6 +63,8 @@ def test_bad_requests_name_their_cause(size, cause):
                 memory_per_task="1G",
                 retry=2,
                 retry_delay="1m",
+                retry_on=["oom", 3],
+                retry_grow={"time": 2},
                 **common,
             ),
         ),

@@ -64,7 +64,7 @@ pub enum OutputItem {
     Redirect(String),
     /// A message of the job shell.
     Log(String),
-    /// The attempt whose output this was has ended, and the job runs again.
+    /// The attempt whose output this was has ended, and the job has gone back to the queue.
     Requeued(Box<RequeueNotice>),
 }
 
@@ -166,7 +166,7 @@ impl Client {
                             stream.extend_from_slice(&data.bytes);
                         }
                     }
-                    Some(OutputItem::Requeued(_)) => output = JobOutput::default(),
+                    Some(OutputItem::Requeued(notice)) if !notice.is_last => output = JobOutput::default(),
                     _ => {}
                 }
             }

@@ -130,6 +130,12 @@ impl Exception {
         }
     }
 
+    /// Whether it reports that the kernel has killed one of the job's processes for lack of memory. The job shell and
+    /// `flux-imp` both say that in their note.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.note.contains("killed for lack of memory")
+    }
+
     /// Whether it ends the job.
     pub fn is_fatal(&self) -> bool {
         self.severity == Severity::FATAL

@@ -90,6 +90,28 @@ pub struct NodeFault {
 }
 
 impl JobRecord {
+    /// Whether the job went back to the queue after `attempt`, and was ended there.
+    pub fn ended_waiting_after(&self, attempt: AttemptNumber) -> bool {
+        let is_latest = self
+            .past_attempts()
+            .last()
+            .is_some_and(|past| past.requeue.attempt == attempt);
+        is_latest && self.attempt().is_none() && self.fatal_exception().is_some()
+    }
+
+    /// Whether `--retry-on` lets the job retry a failure with this exception or status. Its number of retries is not
+    /// considered.
+    pub fn retries_failure(&self, exception: Option<&Exception>, status: Option<WaitStatus>) -> bool {
+        let Some(causes) = self.request().and_then(|request| request.summary.retry.causes.as_ref()) else {
+            return true;
+        };
+        match exception {
+            Some(exception) if exception.kind == Exception::TIMEOUT => causes.timeout,
+            Some(exception) if exception.is_out_of_memory() && causes.out_of_memory => true,
+            _ => status.is_some_and(|status| causes.exit_codes.contains(status.exit_code().into())),
+        }
+    }
+
     /// Whether the present attempt may be followed by another, if it ends for `cause`.
     ///
     /// Attempts that ended because of a node or a shutdown have an allowance of their own, `max_requeues`, so that they
@@ -99,7 +121,10 @@ impl JobRecord {
         if self.state() != State::Run || self.attempt_number() == AttemptNumber::MAX {
             return false;
         }
-        let policy = self.request().map(|request| request.summary.retry).unwrap_or_default();
+        let policy = self
+            .request()
+            .map(|request| request.summary.retry.clone())
+            .unwrap_or_default();
         let (mut failed, mut interrupted) = (0_u16, 0_u16);
         for past in self.past_attempts() {
             match past.requeue.cause {

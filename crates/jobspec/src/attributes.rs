@@ -5,7 +5,7 @@ use ferroflux_resource::Constraint;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::{ByteString, Dependency, Environment, Files};
+use crate::{ByteString, Dependency, Environment, Files, RetryCauses, RetryGrowth};
 
 /// A JSON object whose keys are not ours to define.
 pub type Object = serde_json::Map<String, Value>;
@@ -64,9 +64,18 @@ pub struct System {
         serialize_with = "whole_if_possible"
     )]
     pub retry_delay: Option<f64>,
+    /// Ours: the failures that are retried, unless all are.
+    #[serde(rename = "retry-on", skip_serializing_if = "Option::is_none")]
+    pub retry_on: Option<RetryCauses>,
+    /// Ours: how the job's limits grow after they have ended an attempt.
+    #[serde(rename = "retry-grow", skip_serializing_if = "Option::is_none")]
+    pub retry_grow: Option<RetryGrowth>,
     /// Ours: whether the job runs again when the instance has cut an attempt short.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeue: Option<bool>,
+    /// Ours: true if `requeue` is the default of the job's queue, and not its user's choice. The instance sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_requeue: Option<bool>,
     /// The job's name and other labels.
     #[serde(skip_serializing_if = "is_default")]
     pub job: JobAttributes,

@@ -36,7 +36,7 @@ pub use files::{File, Files};
 pub use jobspec::Jobspec;
 pub use request::{Destination, JobRequest, JobSize, NestedInstance, RequestError, ShellRequest};
 pub use resource::{Resource, Totals};
-pub use retry::RetryPolicy;
+pub use retry::{BadRetryCause, BadRetryGrowth, GrowthFactor, RetryCauses, RetryGrowth, RetryPolicy};
 pub use shell_options::ShellOptions;
 pub use slots::Slots;
 pub use summary::Summary;

@@ -58,8 +58,20 @@ impl Jobspec {
         let mut warnings: Vec<_> = unknown
             .map(|key| format!("the system attribute {key:?} is unknown and has no effect"))
             .collect();
-        if self.attributes.system.retry_delay.is_some() && self.attributes.system.retry.is_none() {
-            warnings.push("retry-delay has no effect without retry".to_owned());
+        let system = &self.attributes.system;
+        for (key, is_set) in [
+            ("retry-delay", system.retry_delay.is_some()),
+            ("retry-on", system.retry_on.is_some()),
+            ("retry-grow", system.retry_grow.is_some()),
+        ] {
+            if is_set && system.retry.is_none() {
+                warnings.push(format!("{key} has no effect without retry"));
+            }
+        }
+        if system.retry_grow.is_some_and(|growth| growth.memory.is_some())
+            && !Resource::walk(&self.resources).any(|vertex| vertex.kind == Resource::MEMORY)
+        {
+            warnings.push("retry-grow has no memory to grow: ask for some, as with --mem".to_owned());
         }
         if let Some(options) = peer_settings::separate(SettingKind::ShellOption, &self.attributes.system.shell.options)
         {

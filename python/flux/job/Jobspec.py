@@ -279,13 +279,15 @@ class JobspecV1(Jobspec):
         memory_per_node: int | str | None = None,
         retry: int | None = None,
         retry_delay: Duration | None = None,
+        retry_on: str | int | Iterable[int | str] | None = None,
+        retry_grow: str | Mapping[str, float] | None = None,
         requeue: bool | None = None,
         _instance: Mapping[str, Any] | None = None,
     ) -> _V1:
         """Describe a job that runs `num_tasks` copies of a command. By default it has the caller's environment.
 
-        Memory is a number of bytes, or text such as `4G`. It takes a jobspec beyond version 1. `retry`, `retry_delay`
-        and `requeue` are the options of `flux submit` that have those names.
+        Memory is a number of bytes, or text such as `4G`. It takes a jobspec beyond version 1. `retry`, `retry_delay`,
+        `retry_on`, `retry_grow` and `requeue` are the options of `flux submit` that have those names.
         """
         if isinstance(command, (str, bytes)):
             raise TypeError("a command is a list of words, not one string")
@@ -317,6 +319,13 @@ class JobspecV1(Jobspec):
             request["retry_delay"] = _seconds(retry_delay)
             if math.isinf(request["retry_delay"]):
                 raise ValueError("retry_delay: expected a finite duration")
+        if retry_on is not None:
+            causes = [retry_on] if isinstance(retry_on, (str, int)) else retry_on
+            request["retry_on"] = ",".join(map(str, causes))
+        if isinstance(retry_grow, Mapping):
+            request["retry_grow"] = ",".join(f"{limit}={factor}" for limit, factor in retry_grow.items())
+        elif retry_grow is not None:
+            request["retry_grow"] = retry_grow
         if requeue is not None:
             request["requeue"] = bool(requeue)
         if _instance is None:

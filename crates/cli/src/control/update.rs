@@ -37,7 +37,7 @@ pub struct UpdateArgs {
     #[arg(value_name = "JOBID")]
     id: JobId,
     /// duration=[+|-]DURATION (a bare number is seconds), queue=NAME, name=NAME, project=NAME, retry=N,
-    /// retry-delay=DURATION or requeue=true|false
+    /// retry-delay=DURATION, retry-on=CODES, retry-grow=time=F,mem=F or requeue=true|false
     #[arg(required = true, value_name = "KEY=VALUE")]
     updates: Vec<String>,
 }
@@ -55,7 +55,8 @@ impl Run for UpdateArgs {
             let value = match key.strip_prefix(SYSTEM) {
                 Some("duration") => time_limit(text, || present_time_limit(&mut flux, id))?.into(),
                 Some("retry-delay") => duration::parse(text)?.into(),
-                Some("queue" | "job.name" | "project") => text.into(),
+                Some("retry-on" | "retry-grow") if text.is_empty() => Json::Null,
+                Some("retry-on" | "retry-grow" | "queue" | "job.name" | "project") => text.into(),
                 _ => serde_json::from_str(text).unwrap_or_else(|_| Json::from(text)),
             };
             updates.insert(key, value);

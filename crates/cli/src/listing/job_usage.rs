@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use ferroflux_client::{Client, Errno};
 use ferroflux_format::{JobId, Timestamp, duration, size};
-use ferroflux_job::{JobResult, Outcome, RequeueCause, State, Usage};
+use ferroflux_job::{Event, JobRecord, JobResult, Outcome, RequeueCause, State, Usage};
 use ferroflux_jobspec::{Demand, Jobspec, Resource, Summary, Totals};
+use ferroflux_wire::job_updates::with_updates;
 use ferroflux_wire::proto::exec::GetUsage;
 use serde::Serialize;
 
@@ -65,7 +66,6 @@ struct AttemptUse {
     ncores: u64,
     #[serde(flatten)]
     usage: Option<Usage>,
-    #[serde(skip)]
     requested: Requested,
     /// How it ended, unless it still runs, or was stopped for a cause that says nothing about its needs.
     #[serde(skip)]
@@ -105,9 +105,7 @@ impl Row for AttemptUse {
 impl Run for JobUsage {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
-        let jobspec = Jobspec::from_stored_json(&flux.job_key(self.id, "jobspec")?)?;
-        let requested = Requested::of(&jobspec);
-        let (mut attempts, ntasks) = measure(&mut flux, self.id, requested)?;
+        let (mut attempts, requested, ntasks) = measure(&mut flux, self.id)?;
         let (advice, mut out) = (advise(&attempts, ntasks), io::stdout().lock());
         if self.json {
             let report =
@@ -161,15 +159,39 @@ impl Requested {
     }
 }
 
-/// The use of each attempt, and the job's number of tasks.
-fn measure(flux: &mut Client, id: JobId, requested: Requested) -> Result<(Vec<AttemptUse>, u64)> {
+/// A job's record, and the request of each of its past attempts, followed by the present one.
+fn replay(flux: &mut Client, id: JobId) -> Result<(JobRecord, Vec<Requested>)> {
+    let stored = flux.job_key_without_updates(id, "jobspec")?;
+    let requested = |record: &JobRecord| -> Result<Requested> {
+        let jobspec = with_updates("jobspec", stored.clone(), record)?;
+        Ok(Requested::of(&Jobspec::from_stored_json(&jobspec)?))
+    };
+    let (mut record, mut requests) = (JobRecord::default(), Vec::new());
+    for event in flux.job_events(id)? {
+        // The limits of `--retry-grow` are recorded after the exception that ends an attempt, and are for the next.
+        let ends_attempt = match &event.event {
+            Event::Exception(exception) => exception.requeue.is_some(),
+            other => matches!(other, Event::Requeue(_)),
+        };
+        if ends_attempt && requests.len() == record.past_attempts().len() {
+            requests.push(requested(&record)?);
+        }
+        record.apply(&event);
+    }
+    requests.push(requested(&record)?);
+    Ok((record, requests))
+}
+
+/// The use of each attempt, the job's present request, and its number of tasks.
+fn measure(flux: &mut Client, id: JobId) -> Result<(Vec<AttemptUse>, Requested, u64)> {
     // The live figures are asked for first. If the attempt ends meanwhile, the listing has its final ones.
     let live = match flux.call(&GetUsage { id }) {
         Err(error) if matches!(error.errno, Errno::ENOENT | Errno::ENOSYS) => None,
         answer => Some(answer?),
     };
     let (job, now) = (flux.job(id)?, Timestamp::now());
-    let record = flux.job_record(id)?;
+    let (record, requests) = replay(flux, id)?;
+    let present = requests.last().copied().unwrap_or_default();
     let mut attempts = Vec::new();
     for (attempt, span) in job.attempt_spans().enumerate() {
         let runtime = span.t_cleanup.unwrap_or(now).since(span.t_run).as_secs_f64();
@@ -178,7 +200,7 @@ fn measure(flux: &mut Client, id: JobId, requested: Requested) -> Result<(Vec<At
             runtime,
             nnodes: span.nnodes,
             ncores: span.ncores,
-            requested,
+            requested: requests.get(attempt).copied().unwrap_or(present),
             ..AttemptUse::default()
         };
         if let Some(past) = record.past_attempts().get(attempt) {
@@ -203,7 +225,7 @@ fn measure(flux: &mut Client, id: JobId, requested: Requested) -> Result<(Vec<At
         }
         attempts.push(row);
     }
-    Ok((attempts, job.ntasks.unwrap_or(1).max(1)))
+    Ok((attempts, present, job.ntasks.unwrap_or(1).max(1)))
 }
 
 /// The options for the next submission.
@@ -228,7 +250,7 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
     if outcome
         .exception
         .as_ref()
-        .is_some_and(|exception| exception.note.contains("lack of memory"))
+        .is_some_and(|exception| exception.is_out_of_memory())
     {
         let limit = mem
             .map(|bytes| ("mem", bytes))

@@ -94,14 +94,14 @@ fn reason_outside_scheduler(flux: &mut Client, job: &JobInfo, errno: Errno) -> R
 fn describe_hold(id: JobId, hold: &Hold) -> String {
     match hold {
         Hold::Held => format!("{hold}; `flux job urgency {id} default` releases it"),
-        Hold::RetryDelay(time) => {
-            format!(
-                "{hold} until {}",
-                when::format(time.as_secs_f64(), "%F %T").unwrap_or_default()
-            )
-        }
+        Hold::RetryDelay(time) => format!("{hold} until {}", date_of(*time)),
         _ => hold.to_string(),
     }
+}
+
+/// A delay or a time limit can be so long that its end is beyond the calendar.
+fn date_of(time: Timestamp) -> String {
+    when::format(time.as_secs_f64(), "%F %T").unwrap_or_else(|| "a date beyond the year 9999".to_owned())
 }
 
 /// An attempt that has ended.
@@ -172,7 +172,7 @@ fn write_attempts(out: &mut impl Write, attempts: &[EndedAttempt]) -> io::Result
         ..
     } in attempts
     {
-        let start = when::format(t_run.as_secs_f64(), "%F %T").unwrap_or_default();
+        let start = date_of(*t_run);
         let runtime = short_duration(t_cleanup.since(*t_run).as_secs_f64());
         let hosts = nodelist
             .as_ref()
@@ -199,7 +199,7 @@ fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Res
     } = explanation;
     writeln!(out, "{} waits: {}", reason.id, escape(&reason.reason_pending))?;
     if let Some(start) = reason.t_estimate {
-        let time = when::format(start.as_secs_f64(), "%F %T").unwrap_or_default();
+        let time = date_of(start);
         writeln!(
             out,
             "Its reservation starts at {time}, in {}.",

@@ -53,10 +53,12 @@ impl Printer {
             OutputItem::Requeued(notice) => {
                 self.within_line.clear();
                 let (id, attempt, ending) = (notice.id, notice.requeue.attempt, ending::requeue(&notice.requeue));
-                console.say(
-                    &sinks.err,
-                    format_args!("{id}: the job runs again, since attempt {attempt} {ending}"),
-                )
+                let reason = if notice.is_last {
+                    ""
+                } else {
+                    "the job runs again, since "
+                };
+                console.say(&sinks.err, format_args!("{id}: {reason}attempt {attempt} {ending}"))
             }
             OutputItem::Redirect(_) if !self.show_redirects => Ok(()),
             OutputItem::Redirect(message) | OutputItem::Log(message) => console.say(&sinks.err, message),

@@ -54,6 +54,28 @@ pub struct Queue {
     pub scheduler: Object,
 }
 
+impl Queue {
+    /// Gives a job this queue's default for `requeue`, in place of another queue's. A choice of its user stays. Says
+    /// whether anything changed.
+    pub fn apply_requeue_default(&self, system: &mut System) -> bool {
+        let before = (system.requeue, system.queue_requeue);
+        if system.queue_requeue.take() == Some(true) {
+            system.requeue = None;
+        }
+        // An interactive session is of no use once its user has lost it, so it is requeued only on request.
+        let is_interactive = || {
+            let pty = system.shell.options.get("pty").cloned();
+            pty.and_then(|pty| PtyOptions::try_from(pty).ok())
+                .is_some_and(|pty| pty.interactive)
+        };
+        if self.default_requeue && system.requeue.is_none() && !is_interactive() {
+            system.requeue = Some(true);
+            system.queue_requeue = Some(true);
+        }
+        before != (system.requeue, system.queue_requeue)
+    }
+}
+
 /// The users of a queue: those who are named, and the members of the groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Admitted {
@@ -131,20 +153,7 @@ impl Policies {
             system.duration = Some(duration.as_secs_f64());
             changed = true;
         }
-        // An interactive session is of no use once its user has lost it, so it is requeued only on request.
-        let is_interactive = || {
-            let pty = system
-                .shell
-                .options
-                .get("pty")
-                .cloned()
-                .and_then(|pty| PtyOptions::try_from(pty).ok());
-            pty.is_some_and(|pty| pty.interactive)
-        };
-        if queue.default_requeue && system.requeue.is_none() && !is_interactive() {
-            system.requeue = Some(true);
-            changed = true;
-        }
+        changed |= queue.apply_requeue_default(system);
         system.constraints = std::mem::take(&mut system.constraints).and(queue.requires.clone());
         // The queue's part is recorded so that it can be replaced later. A submitter's own value must not stay.
         let is_recorded = system.queue.is_some() && !system.constraints.is_any();

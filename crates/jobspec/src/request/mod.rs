@@ -15,7 +15,10 @@ use serde_json::{Value, json};
 pub use self::instance::NestedInstance;
 pub use self::shell::{Destination, ShellRequest};
 use crate::validate::check_seconds;
-use crate::{ByteString, Dependency, Environment, Files, Jobspec, JobspecError, Object, Resource, Slots, TaskCount};
+use crate::{
+    ByteString, Dependency, Environment, Files, Jobspec, JobspecError, Object, Resource, RetryCauses, RetryGrowth,
+    Slots, TaskCount,
+};
 
 /// The description of one job. Only `command` is required. Nothing is taken from the process that builds it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,6 +46,10 @@ pub struct JobRequest {
     pub retry: Option<u16>,
     /// The seconds to wait before each of them.
     pub retry_delay: Option<f64>,
+    /// The failures that are retried, if not all.
+    pub retry_on: Option<RetryCauses>,
+    /// How the time limit and the memory grow for a retry, after they have ended an attempt.
+    pub retry_grow: Option<RetryGrowth>,
     /// Whether it runs again when the instance cuts it short. `None` leaves that to the queue's policy.
     pub requeue: Option<bool>,
     /// The tasks' working directory, as an absolute path.
@@ -127,6 +134,8 @@ impl JobRequest {
         system.dependencies = self.dependencies;
         system.retry = self.retry;
         system.retry_delay = self.retry_delay;
+        system.retry_on = self.retry_on;
+        system.retry_grow = self.retry_grow;
         system.requeue = self.requeue;
         system.cwd = self.cwd;
         system.environment = self.environment;

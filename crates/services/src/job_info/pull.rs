@@ -48,6 +48,7 @@ impl Responder for PullResponder {
             let mut line = Vec::new();
             let notice = RequeueNotice {
                 id: log.id,
+                is_last: log.job.ended_waiting_after(past.requeue.attempt),
                 requeue: Requeue::clone(&past.requeue),
             };
             eventlog::append(&mut line, past.t_end, "requeue", &notice);

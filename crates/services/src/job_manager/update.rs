@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferroflux_format::Timestamp;
 use ferroflux_job::{AttemptId, Detail, Event, Flags, Object, RequestParts, State};
+use ferroflux_jobspec::policy::Policies;
 use ferroflux_jobspec::{Demand, RetryPolicy, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Access, Caller};
@@ -19,10 +20,12 @@ use ferroflux_wire::proto::sched::{Feasibility, SchedExpiration};
 use ferroflux_wire::{Empty, Errno, Error, Json};
 
 use super::jobs::Jobs;
-use super::{Cx, JobManager, Topics, access, change, expiration, limits, queue_hosts, stored};
+use super::{Cx, JobManager, Topics, access, attempts, change, expiration, limits, queue_hosts, stored};
 
 const DURATION: &str = "attributes.system.duration";
 const QUEUE: &str = "attributes.system.queue";
+const REQUEUE: &str = "attributes.system.requeue";
+const QUEUE_REQUEUE: &str = "attributes.system.queue_requeue";
 const NAME: &str = "attributes.system.job.name";
 const PROJECT: &str = "attributes.system.project";
 
@@ -33,6 +36,8 @@ struct PendingUpdate {
     caller: Caller<Update>,
     /// Whether the job was pending when the update was asked for.
     was_pending: bool,
+    /// Whether its attempt was being stopped then. If that begins later, `--retry-grow` may change the job's request.
+    was_interrupted: bool,
 }
 
 impl PendingUpdate {
@@ -42,6 +47,7 @@ impl PendingUpdate {
         let again = |what| Err(Error::new(Errno::EAGAIN, format_args!("job {id} {what}")));
         match jobs.get(id) {
             Some(job) if job.will_run_again() || job.attempt_id() != self.attempt => again("is being requeued"),
+            Some(job) if attempts::interruption(job).is_some() && !self.was_interrupted => again("is being requeued"),
             Some(job) if job.state() == State::Run && self.was_pending => again("has just started"),
             Some(job) if job.state() <= State::Run => Ok(()),
             _ => Err(Error::invalid(format_args!("job {id} has ended"))),
@@ -82,7 +88,8 @@ fn check_value(key: &str, value: &Json) -> Result<(), Error> {
         ),
         _ => {
             return Err(Error::invalid(format_args!(
-                "{key} cannot be updated: only duration, queue, name, project, retry, retry-delay and requeue can"
+                "{key} cannot be updated: only duration, queue, name, project, retry, retry-delay, retry-on, retry-grow \
+                 and requeue can"
             )));
         }
     };
@@ -104,6 +111,7 @@ fn begin(manager: &mut JobManager, request: Update, caller: &Caller<Update>, cx:
     }
     let (is_owner, job) = (caller.cred().is_owner(), manager.active_job(id, caller.cred())?);
     let (attempt, was_pending) = (job.attempt_id(), job.state().is_pending());
+    let was_interrupted = attempts::interruption(job).is_some();
     if job.flags().contains(Flags::IMMUTABLE) && !is_owner {
         return Err(Error::denied("job is immutable due to previous instance owner update"));
     } else if !was_pending && updates.contains_key(QUEUE) {
@@ -120,6 +128,7 @@ fn begin(manager: &mut JobManager, request: Update, caller: &Caller<Update>, cx:
         updates,
         caller: caller.clone(),
         was_pending,
+        was_interrupted,
     };
     change::prepare(manager, id, queue.as_deref(), cx, |manager, jobspec, cx| {
         validate(manager, update, jobspec, cx)
@@ -180,6 +189,9 @@ fn revise(
         let moved = policies.in_queue(job.demand(), name).map_err(Error::invalid)?;
         update.updates.extend(queue_hosts::constraint_updates(&moved));
     }
+    if update.updates.contains_key(QUEUE) || update.updates.contains_key(REQUEUE) {
+        follow_requeue_default(policies, &jobspec, &mut update.updates)?;
+    }
     let text = stored::with_updates(jobspec, Some(&update.updates))?;
     let candidate = stored::candidate(id, job.userid(), job.urgency(), &text)?;
     let jobspec = stored::jobspec_from_json(&text)?;
@@ -210,6 +222,24 @@ fn revise(
         request: manager.jobs.intern(demand.into(), summary.into()),
     };
     Ok((revision, candidate))
+}
+
+/// Adds the updates that keep a job's `requeue` right: a value of its user's is no longer a queue's default, and a job
+/// that has only a default gets that of the queue to which it moves.
+fn follow_requeue_default(policies: &Policies, jobspec: &[u8], updates: &mut Object) -> Result<(), Error> {
+    let mut system = stored::jobspec_from_json(jobspec)?.attributes.system;
+    if updates.contains_key(REQUEUE) {
+        if system.queue_requeue.is_some() {
+            updates.insert(QUEUE_REQUEUE.to_owned(), Json::Null);
+        }
+        return Ok(());
+    }
+    let queue = policies.queue(updates.get(QUEUE).and_then(Json::as_str));
+    if queue.map_err(Error::invalid)?.apply_requeue_default(&mut system) {
+        updates.insert(REQUEUE.to_owned(), system.requeue.into());
+        updates.insert(QUEUE_REQUEUE.to_owned(), system.queue_requeue.into());
+    }
+    Ok(())
 }
 
 fn finish(manager: &mut JobManager, update: PendingUpdate, revision: Result<Revision, Error>, cx: &mut Cx) {

@@ -223,6 +223,9 @@ pub struct Chunk {
 pub struct RequeueNotice {
     /// The job.
     pub id: JobId,
+    /// Whether the job has ended while it waited for the next attempt, so that none follows after all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_last: bool,
     /// The context of the job's `requeue` event.
     #[serde(flatten)]
     pub requeue: Requeue,

@@ -195,6 +195,8 @@ impl<'a> Builder<'a> {
         })?;
         request.retry_delay =
             fill.optional("--retry-delay", &options.retry_delay, |text| Ok(duration::parse(text)?))?;
+        request.retry_on = fill.optional("--retry-on", &options.retry_on, |text| Ok(text.parse()?))?;
+        request.retry_grow = fill.optional("--retry-grow", &options.retry_grow, |text| Ok(text.parse()?))?;
         if options.requeue || options.no_requeue {
             request.requeue = Some(options.requeue);
         }

@@ -41,6 +41,12 @@ pub struct JobOptions {
     /// Wait this long before each retry: seconds, or a duration such as 5m
     #[arg(long, value_name = "FSD", allow_hyphen_values = true)]
     pub(super) retry_delay: Option<Template>,
+    /// Retry only these failures: exit codes and ranges, timeout or oom, as in 3,64-78,timeout
+    #[arg(long, value_name = "CODES", allow_hyphen_values = true)]
+    pub(super) retry_on: Option<Template>,
+    /// Multiply the limit that ended an attempt for the next, as in time=2,mem=1.5
+    #[arg(long, value_name = "LIMIT=FACTOR")]
+    pub(super) retry_grow: Option<Template>,
     /// Run the job again if a lost node, a shutdown or the end of the allocation cuts it short
     #[arg(long, overrides_with = "no_requeue")]
     pub(super) requeue: bool,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Jobs that run more than once, and the use that is measured for each attempt.
 
+mod causes;
 mod execution;
 mod faulty_nodes;
 mod following;

@@ -47,3 +47,13 @@ fn a_munged_that_dies_just_after_the_imps_check_is_the_nodes_fault() {
         as alice flux job attach $id 2>/dev/null; as alice flux jobs -no {attempts} $id"#;
     assert_eq!(on_site(script), "2");
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guests_signed_job_gets_the_memory_that_it_has_grown_to() {
+    let script = r#"
+        start
+        id=$(as alice flux submit --mem=60M --retry=1 --retry-grow=mem=4 python3 -c 'held = b"x" * (120 << 20)')
+        as alice flux job wait-event -q $id clean; as alice flux jobs -no '{result} {attempts}' $id; leftovers"#;
+    assert_eq!(on_site(script), "COMPLETED 2");
+}

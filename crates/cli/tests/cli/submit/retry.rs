@@ -43,6 +43,11 @@ fn a_bad_value_is_refused_by_name() {
             "submit --retry=1 --retry-delay=inf true",
             "retry-delay: expected a finite",
         ),
+        ("submit --retry=1 --retry-on=0 true", "--retry-on: expected exit codes"),
+        (
+            "submit --retry=1 --retry-grow=2 true",
+            "--retry-grow: expected time=FACTOR",
+        ),
         ("submit --retry=1 --no-requeue true", "retry implies requeue"),
         ("submit -S retry=1.5 true", "system.retry: invalid type"),
         ("alloc -n1 --retry=1", "need a command, or --bg"),

@@ -276,3 +276,28 @@ fn the_end_of_the_allocation_requeues_a_job_and_its_own_time_limit_does_not() {
     );
     assert_eq!(rig.hold(2), "instance shutting down");
 }
+
+#[test]
+fn a_limit_grows_once_for_each_attempt_whenever_the_job_manager_crashes() {
+    for is_committed in [false, true] {
+        let mut rig = Rig::new("").ignoring_protocols();
+        let time_out = |rig: &mut Rig| rig.progress(1, "exception", json!({"type": "timeout", "severity": 0}));
+        rig.submit([job(1, json!({"duration": 10, "retry": 1, "retry-grow": "time=3"}))]);
+        rig.run(1);
+        if !is_committed {
+            rig.slow_disk();
+        }
+        time_out(&mut rig);
+        rig.crash_and_connect();
+        // The execution service repeats why it has stopped the tasks.
+        time_out(&mut rig);
+        rig.finish(1, FAILED);
+        assert_eq!(rig.states([1]), "S");
+        assert_eq!(rig.events(1).matches("jobspec-update").count(), 1);
+        rig.crash_and_connect();
+        assert_eq!(
+            rig.service().jobs[JobId(1)].demand().duration,
+            Some(Duration::from_secs(30))
+        );
+    }
+}

@@ -9,6 +9,8 @@
 //! service reports the finish. All that later steps need is in those two events, so a restart at any point goes on with
 //! the same decision. A fatal exception before the `free` overrules it.
 
+mod growth;
+
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, UserId};
@@ -22,6 +24,7 @@ use ferroflux_wire::proto::job_manager::RequeueJob;
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Empty, Error};
 
+use self::growth::Growth;
 use super::jobs::Job;
 use super::{Cx, JobManager, Topics, access, faults, limits, stored, topics};
 
@@ -88,6 +91,12 @@ pub(super) fn may_requeue(manager: &JobManager, job: &Job, cause: RequeueCause) 
     can_run_later && job.may_requeue(cause, manager.settings.max_requeues)
 }
 
+/// Whether a job gets another attempt if a fatal exception ends this one for `cause`.
+fn runs_again_after(manager: &JobManager, job: &Job, exception: &Exception, cause: RequeueCause) -> bool {
+    let is_covered = cause != RequeueCause::Failure || job.retries_failure(Some(exception), exception.wait_status);
+    exception.kind != Exception::CANCEL && is_covered && may_requeue(manager, job, cause)
+}
+
 /// The exception that is stopping a job's tasks so that it can run again.
 pub(super) fn interruption(job: &Job) -> Option<&Arc<Exception>> {
     job.attempt()?.interruption.as_ref()
@@ -97,7 +106,7 @@ pub(super) fn interruption(job: &Job) -> Option<&Arc<Exception>> {
 /// job.
 pub(super) fn fail(manager: &mut JobManager, id: JobId, exception: Exception, cause: RequeueCause, cx: &mut Cx) {
     let Some(job) = manager.jobs.get(id) else { return };
-    if exception.kind != Exception::CANCEL && may_requeue(manager, job, cause) {
+    if runs_again_after(manager, job, &exception, cause) {
         interrupt(manager, id, exception, cause, cx);
     } else {
         let exception = Exception {
@@ -188,8 +197,30 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
         (None, None) if exception.kind == Exception::TIMEOUT && manager.shutdown.on_timeout(job) => {
             fail(manager, id, exception, RequeueCause::Shutdown, cx);
         }
-        (None, None) => fail(manager, id, exception, RequeueCause::Failure, cx),
+        (None, None) => match Growth::after(job, &exception) {
+            Some(growth) if runs_again_after(manager, job, &exception, RequeueCause::Failure) => {
+                fail_and_grow(manager, job.attempt_id(), exception, growth, cx);
+            }
+            _ => fail(manager, id, exception, RequeueCause::Failure, cx),
+        },
     }
+}
+
+/// Handles an attempt that has reached a limit which is to grow. The reports of its end wait until the new limit is known.
+fn fail_and_grow(manager: &mut JobManager, attempt: AttemptId, exception: Exception, growth: Growth, cx: &mut Cx) {
+    let id = attempt.job;
+    manager.exec.defer_reports(id);
+    growth::find_limit(manager, attempt, growth, cx, move |manager, limit, cx| {
+        // Meanwhile the job may have been canceled, or requeued for another cause.
+        let is_undecided = |job: &Job| job.state() == State::Run && interruption(job).is_none();
+        if manager.jobs.with_attempt(attempt).is_some_and(is_undecided) {
+            fail(manager, id, exception, RequeueCause::Failure, cx);
+            if let Some(limit) = limit.filter(|_| interruption(&manager.jobs[id]).is_some()) {
+                limit.post(manager, attempt, cx);
+            }
+        }
+        super::exec::handle_deferred_reports(manager, id, cx);
+    });
 }
 
 /// Handles the end of an attempt's tasks, and posts `finish` or `requeue`.
@@ -212,10 +243,8 @@ pub(super) fn on_finish(manager: &mut JobManager, attempt: AttemptId, finished: 
     let cause = match &interruption {
         _ if job.state() != State::Run => None,
         Some(exception) => exception.requeue,
-        None if status != WaitStatus::SUCCESS && may_requeue(manager, job, RequeueCause::Failure) => {
-            Some(RequeueCause::Failure)
-        }
-        None => None,
+        None if status == WaitStatus::SUCCESS || !job.retries_failure(None, Some(status)) => None,
+        None => may_requeue(manager, job, RequeueCause::Failure).then_some(RequeueCause::Failure),
     };
     let exception = interruption.map(Arc::unwrap_or_clone);
     match (cause, no_rerun, exception) {
