@@ -127,10 +127,12 @@ impl AccessPolicy {
 
 impl RoleMembers {
     /// Whether a user is a member. This asks the user database, which can be slow.
-    pub fn include(&self, user: UserId) -> bool {
+    pub fn include(&self, user: UserId) -> std::io::Result<bool> {
         use ferroflux_sys::user::{groups_of, name_of};
-        name_of(user).is_some_and(|name| self.users.contains(&name))
-            || (!self.groups.is_empty() && groups_of(user).iter().any(|group| self.groups.contains(group)))
+        if name_of(user)?.is_some_and(|name| self.users.contains(&name)) {
+            return Ok(true);
+        }
+        Ok(!self.groups.is_empty() && groups_of(user)?.iter().any(|group| self.groups.contains(group)))
     }
 }
 

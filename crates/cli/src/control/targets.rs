@@ -16,11 +16,19 @@ const WINDOW: usize = 256;
 
 /// Reads the value of `--user`: a name, a number, or `all`.
 pub fn parse_user(text: &str) -> Result<UserId> {
-    let everyone = (text == "all").then_some(UserId::UNKNOWN);
-    everyone
-        .or_else(|| user::id_of(text))
-        .or_else(|| text.parse().ok())
-        .ok_or_else(|| anyhow!("no such user"))
+    if text == "all" {
+        return Ok(UserId::UNKNOWN);
+    }
+    find_user(text)?.ok_or_else(|| anyhow!("no such user"))
+}
+
+/// The user with this name, or else with this number. A number serves while the user database is away too.
+pub fn find_user(text: &str) -> Result<Option<UserId>> {
+    match (user::id_of(text), text.parse().ok()) {
+        (Ok(named), numbered) => Ok(named.or(numbered)),
+        (Err(_), Some(numbered)) => Ok(Some(numbered)),
+        (Err(error), None) => Err(anyhow!("can't look up '{text}' in the user database: {error}")),
+    }
 }
 
 /// The user who runs the command.

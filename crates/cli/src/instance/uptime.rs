@@ -37,7 +37,14 @@ impl Run for Uptime {
         let clock = when::format(now, "%H:%M:%S").unwrap_or_default();
         let mut parts = vec![
             format!(" {clock} {} {}", state.state, duration::format(rounded(age))),
-            format!("owner {}", owner.parse().ok().and_then(user::name_of).unwrap_or(owner)),
+            format!(
+                "owner {}",
+                owner
+                    .parse()
+                    .ok()
+                    .and_then(|id| user::name_of(id).ok()?)
+                    .unwrap_or(owner)
+            ),
             format!("depth {}", flux.attr("instance-level")?),
             format!("size {size}"),
         ];

@@ -8,11 +8,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::{Hostlist, Idset, Timestamp};
 use ferroflux_job::{JobResult, State, StateSet};
-use ferroflux_sys::user;
 use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_list::{JobConstraint, ResultSet};
 
-use crate::control::targets::myself;
+use crate::control::targets::{find_user, myself};
 use crate::output::when::{self, Looking};
 
 /// States and results, of which a job must have one: the value of `--filter`.
@@ -80,9 +79,7 @@ pub fn of_user(name: Option<&str>) -> Result<JobConstraint> {
     let userid = match name {
         None => myself(),
         Some("all") => return Ok(JobConstraint::default()),
-        Some(name) => user::id_of(name)
-            .or_else(|| name.parse().ok())
-            .with_context(|| format!("no user is named '{name}'"))?,
+        Some(name) => find_user(name)?.with_context(|| format!("no user is named '{name}'"))?,
     };
     Ok(JobConstraint::Users([userid].into()))
 }

@@ -127,7 +127,13 @@ impl JobRow {
 /// The name of a user. Each is looked up once.
 pub fn username(userid: UserId) -> &'static str {
     static NAMES: Mutex<BTreeMap<UserId, &str>> = Mutex::new(BTreeMap::new());
-    let look_up = || &*user::name_of(userid).unwrap_or_else(|| userid.to_string()).leak();
+    let look_up = || {
+        &*user::name_of(userid)
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| userid.to_string())
+            .leak()
+    };
     NAMES
         .lock()
         .unwrap_or_else(PoisonError::into_inner)

@@ -76,14 +76,21 @@ impl Broker {
         waiting.push((socket, peer.pid));
         if waiting.len() == 1 {
             cx.offload(
-                move || {
-                    if admins.include(user) {
-                        Roles::ADMIN
-                    } else {
-                        Roles::NONE
-                    }
-                },
-                move |broker, roles, cx| {
+                move || admins.include(user),
+                move |broker, is_admin, cx| {
+                    let roles = match is_admin {
+                        Ok(true) => Roles::ADMIN,
+                        Ok(false) => Roles::NONE,
+                        // To refuse the connection would shut out every guest while the database is away.
+                        Err(error) => {
+                            let outcome = "this connection has no role";
+                            cx.log(
+                                Level::Warning,
+                                format_args!("can't look up user {user}, so {outcome}: {error}"),
+                            );
+                            Roles::NONE
+                        }
+                    };
                     for (socket, pid) in broker.access.waiting.remove(&user).unwrap_or_default() {
                         if let Err(error) = broker.add_client(socket, pid, user, roles) {
                             cx.log(Level::Warning, format_args!("refused a connection: {error}"));
