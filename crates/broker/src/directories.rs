@@ -9,6 +9,7 @@ use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 use ferroflux_format::{Rank, UserId};
+use ferroflux_sys::ageing::AgeingGuard;
 use ferroflux_wire::{Errno, Error};
 
 use crate::attributes::Attributes;
@@ -16,6 +17,8 @@ use crate::statedir::{self, AddressFile, RundirPlace};
 
 const STICKY: u32 = 0o1000;
 pub(crate) const USUAL_ROOT: &str = "/tmp";
+/// The file that a broker locks in a [`StableRundir`]. The lock on the directory itself is for an [`AgeingGuard`].
+const LOCK: &str = "broker.lock";
 
 /// A directory that may be removed when it is dropped, unless it [`is_kept`].
 struct ManagedDirectory {
@@ -39,6 +42,7 @@ pub struct Directories {
     bin: PathBuf,
     stable: Option<StableRundir>,
     address: Option<AddressFile>,
+    _ageing_guards: Vec<AgeingGuard>,
 }
 
 /// A run directory whose path is the same after a restart.
@@ -82,11 +86,18 @@ impl Directories {
             Some(path) if !is_sticky(&path) => {
                 let is_new = !path.exists();
                 ensure_owned(&path, owner).map_err(|error| error.context("rundir"))?;
+                if state.is_some() {
+                    check_locks(&path)?;
+                }
                 (path, is_new, None)
             }
             // A directory like /tmp gets the run directory inside it.
             parent => {
-                let parent = parent.unwrap_or_else(ferroflux_sys::local::socket_tmpdir);
+                let parent = match parent {
+                    Some(parent) if state.is_some() => check_locks(&parent).map(|()| parent)?,
+                    Some(parent) => parent,
+                    None => default_parent(state.is_some() || cluster.is_some()),
+                };
                 let stable = match &state {
                     Some(state) => Some(lock_stable(
                         &state.path,
@@ -120,7 +131,11 @@ impl Directories {
         if let Some(state) = &state {
             attributes.set("statedir", state.path.display());
         }
+        // Nothing in a store of rank 0 may be taken for litter either, in case the `statedir` is in /tmp.
+        let stored = state.as_ref().filter(|_| rank == Rank::LEADER);
+        let guarded = [&run].into_iter().chain(stored);
         Ok(Directories {
+            _ageing_guards: guarded.map(|directory| AgeingGuard::new(&directory.path)).collect(),
             run,
             state,
             socket,
@@ -144,6 +159,7 @@ impl Directories {
             run,
             state,
             stable: None,
+            _ageing_guards: Vec::new(),
             address: None,
         }
     }
@@ -205,6 +221,32 @@ pub fn is_kept(run: &Path) -> bool {
 
 fn at(error: io::Error, path: &Path) -> Error {
     Error::from(error).context(path.display())
+}
+
+/// Where run directories are made, unless `rundir` says. That is `TMPDIR`, if it has the locks that may be needed.
+fn default_parent(needs_locks: bool) -> PathBuf {
+    let tmpdir = ferroflux_sys::local::socket_tmpdir();
+    if needs_locks && tmpdir != Path::new(USUAL_ROOT) && check_locks(&tmpdir).is_err() {
+        USUAL_ROOT.into()
+    } else {
+        tmpdir
+    }
+}
+
+/// Fails if files in a directory can't be locked. A broker finds the jobs of the one before it by such locks.
+fn check_locks(directory: &Path) -> Result<(), Error> {
+    // A directory that takes no file fails later, with a better message.
+    match tempfile::tempfile_in(directory).map(|file| file.try_lock()) {
+        Ok(Err(TryLockError::Error(error))) => Err(without_locks(error, directory)),
+        _ => Ok(()),
+    }
+}
+
+fn without_locks(error: io::Error, rundir: &Path) -> Error {
+    Error::from(error).context(format_args!(
+        "{}: with a statedir, the rundir needs a file system with locks (on Lustre, the mount option `flock`)",
+        rundir.display()
+    ))
 }
 
 fn temporary_in(parent: &Path) -> Result<PathBuf, Error> {
@@ -291,10 +333,10 @@ fn lock_stable(
     };
     let path = path_in(&place);
     ensure_private(&path, owner, "rundir")?;
-    let lock = File::open(&path).map_err(|error| at(error, &path))?;
+    let lock = File::create(path.join(LOCK)).map_err(|error| at(error, &path))?;
     match lock.try_lock() {
         Ok(()) => Ok((path, StableRundir { place, _lock: lock })),
-        Err(TryLockError::Error(error)) => Err(at(error, &path)),
+        Err(TryLockError::Error(error)) => Err(without_locks(error, &path)),
         Err(TryLockError::WouldBlock) => Err(statedir::in_use(state)),
     }
 }

@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// The name of the PMI-1 library, for `FLUX_PMI_LIBRARY_PATH`.
 pub const LIBPMI: &str = "libpmi.so";
 
-const LIBRARIES: [(&str, &[u8]); 2] = [
+/// The name and the content of each library.
+pub const LIBRARIES: [(&str, &[u8]); 2] = [
     (LIBPMI, include_bytes!(concat!(env!("OUT_DIR"), "/libpmi.so"))),
     ("libpmi2.so", include_bytes!(concat!(env!("OUT_DIR"), "/libpmi2.so"))),
 ];
@@ -36,6 +37,14 @@ pub fn write_libraries(directory: &Path) -> io::Result<()> {
             replace(&directory.join(&soname), |path| write(path, content, 0o755))?;
             replace(&directory.join(name), |path| symlink(&soname, path))?;
         }
+    }
+    Ok(())
+}
+
+/// Gives the library at `target` the names in `directory` that [`write_libraries`] would give the library `name`.
+pub fn link_library(directory: &Path, name: &str, target: &Path) -> io::Result<()> {
+    for name in [format!("{name}.0"), name.to_owned()] {
+        replace(&directory.join(name), |path| symlink(target, path))?;
     }
     Ok(())
 }

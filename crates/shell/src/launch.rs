@@ -12,13 +12,13 @@ use std::sync::Arc;
 
 use ferroflux_imp::cgroup::CgroupCounters;
 use ferroflux_resource::ResourceSet;
+use ferroflux_sys::affinity::CpuMask;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::pty::Pty;
 use ferroflux_sys::spawn::{Command, ProcessGroup, SpawnError, Spawner};
 use ferroflux_sys::usage;
 use ferroflux_wire::proto::shell::{Launch, StepId, StepInfo, Stream};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::thread::CpuSet;
 
 use crate::containment::JobCgroup;
 use crate::descriptors::{DescriptorBudget, DescriptorLease, DescriptorNeed};
@@ -26,7 +26,7 @@ use crate::failure::{FaultOf, StepFailure};
 use crate::job_directory::JobDirectory;
 use crate::launch_gate::LaunchGate;
 use crate::node::LocalNode;
-use crate::plan::{PMI_FD, PlannedTask, StepPlan, UserMessages, cpu_set};
+use crate::plan::{PMI_FD, PlannedTask, StepPlan, UserMessages};
 use crate::step::{OutputFiles, StepPmi, TaskInput, TaskOutput, TaskProcess};
 
 /// The descriptors that are open only during a launch: a task's own ends of its streams, and the files of its cgroup.
@@ -61,16 +61,16 @@ pub struct LaunchInputs<'a> {
     pub gate: &'a LaunchGate,
     pub budget: &'a Arc<DescriptorBudget>,
     /// The processors of a task that is not bound, if they may not be the calling thread's.
-    pub unbound: Option<CpuSet>,
+    pub unbound: Option<CpuMask>,
 }
 
 /// The processors of a small job on this node. They are idle, so a launch on them disturbs no other job, and its task
 /// need not be moved.
-pub fn idle_processors(node: &LocalNode, launch: &Launch) -> Option<CpuSet> {
+pub fn idle_processors(node: &LocalNode, launch: &Launch) -> Option<CpuMask> {
     const LARGEST_R: usize = 1 << 10;
     let resources = ResourceSet::from_json(Some(&launch.resources).filter(|text| text.len() <= LARGEST_R)?).ok()?;
     let cpus = node.topology.cpus(&resources.children(node.settings.rank)?.cores)?;
-    cpu_set(&cpus).ok().filter(|_| !cpus.is_empty())
+    CpuMask::of(&cpus).ok().filter(|_| !cpus.is_empty())
 }
 
 /// Starts this node's share of a step. A launch that has waited for its descriptors brings their `lease`.
@@ -159,7 +159,7 @@ impl LaunchResult {
             let mut task = plan
                 .task(local_id, hides_gpus, &mut self.notes)
                 .map_err(StepFailure::new)?;
-            task.processors = task.processors.or(request.unbound);
+            task.processors = task.processors.or_else(|| request.unbound.clone());
             let rank = task.rank;
             let process = start(plan, task, input, &limits, &procs_files, spawner)
                 .map_err(|error| StepFailure::of_spawn(rank, &error, local_id == 0))?;
@@ -282,6 +282,7 @@ fn start(
         oom_adjustment: plan.options.oom.adjust,
         group,
         death_signal: Some(libc::SIGKILL),
+        own_scripts: Some(plan.tmpdir),
         ..Command::new(&task.arguments, &task.environment)
     })?;
     Ok(TaskProcess::new(task.rank, child, input, outputs, pmi))

@@ -20,6 +20,7 @@ mod ledger;
 mod node;
 mod orphans;
 mod plan;
+mod pmi_libraries;
 pub mod rexec;
 mod signals;
 mod step;

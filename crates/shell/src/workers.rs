@@ -9,10 +9,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
+use ferroflux_sys::affinity::CpuMask;
 use ferroflux_sys::spawn::Spawner;
 use mio::Waker;
 use rustix::process::Pid;
-use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
+use rustix::thread::gettid;
 
 const USUAL_THREADS: usize = 4;
 const MAX_THREADS: usize = 1024;
@@ -30,7 +31,7 @@ struct WorkerPool<T> {
     state: Mutex<PoolState<T>>,
     waker: Waker,
     /// The processors of the whole process.
-    processors: CpuSet,
+    processors: CpuMask,
 }
 
 struct PoolState<T> {
@@ -44,16 +45,16 @@ struct PoolState<T> {
 /// The state of one thread.
 struct Worker<T> {
     id: Pid,
-    processors: CpuSet,
+    processors: CpuMask,
     is_idle: bool,
     assigned: Option<Work<T>>,
     wakeup: Arc<Condvar>,
 }
 
 impl<T> Worker<T> {
-    fn bind(&mut self, processors: &CpuSet) {
-        if self.processors != *processors && sched_setaffinity(Some(self.id), processors).is_ok() {
-            self.processors = *processors;
+    fn bind(&mut self, processors: &CpuMask) {
+        if self.processors != *processors && processors.bind(Some(self.id)).is_ok() {
+            self.processors = processors.clone();
         }
     }
 }
@@ -70,15 +71,15 @@ impl<T: Send + 'static> Workers<T> {
         let pool = Arc::new(WorkerPool {
             state: Mutex::new(state),
             waker,
-            processors: sched_getaffinity(None)?,
+            processors: CpuMask::of_this_thread()?,
         });
         let mut workers = Workers { pool, threads: 0 };
         workers.add_thread().map(|()| workers)
     }
 
     /// The processors that the process may run on.
-    pub fn processors(&self) -> CpuSet {
-        self.pool.processors
+    pub fn processors(&self) -> CpuMask {
+        self.pool.processors.clone()
     }
 
     pub fn submit(&mut self, work: impl FnOnce(&mut Spawner) -> T + Send + 'static) {
@@ -87,7 +88,7 @@ impl<T: Send + 'static> Workers<T> {
 
     /// Runs the work on `processors` if a thread is idle. A process that it spawns inherits them, unless it is given
     /// others.
-    pub fn submit_on(&mut self, processors: &CpuSet, work: impl FnOnce(&mut Spawner) -> T + Send + 'static) {
+    pub fn submit_on(&mut self, processors: &CpuMask, work: impl FnOnce(&mut Spawner) -> T + Send + 'static) {
         let mut state = self.pool.lock();
         let idle = state.workers.iter_mut().filter(|worker| worker.is_idle);
         if let Some(worker) = idle.min_by_key(|worker| worker.processors != *processors) {
@@ -147,7 +148,7 @@ impl<T> WorkerPool<T> {
         let wakeup = Arc::new(Condvar::new());
         let mut state = self.lock();
         let number = state.workers.len();
-        let (id, processors) = (gettid(), self.processors);
+        let (id, processors) = (gettid(), self.processors.clone());
         state.workers.push(Worker {
             id,
             processors,

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: processes, signals and hardware on Linux.
 
+pub mod affinity;
+pub mod ageing;
 pub mod heap;
 pub mod inherited;
 pub mod input;
 pub mod inventory;
 pub mod limits;
 pub mod local;
+pub mod mounts;
 mod proc_stat;
 pub mod process;
 pub mod pty;

@@ -147,6 +147,21 @@ pub fn is_ignored(signal: i32) -> bool {
     }
 }
 
+/// Calls `action` with all signals blocked in this thread. A thread that it starts therefore takes no signal that is
+/// meant for a [`SignalQueue`], even if that is made later.
+pub(crate) fn with_all_blocked<T>(action: impl FnOnce() -> T) -> T {
+    let (mut all, mut former) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), former.as_mut_ptr());
+    }
+    let result = action();
+    // SAFETY: the call above has written `former`.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, former.as_ptr(), std::ptr::null_mut()) };
+    result
+}
+
 /// A descriptor that is readable while one of a set of signals is pending. It never blocks.
 #[derive(Debug)]
 pub struct SignalQueue(OwnedFd);

@@ -106,6 +106,8 @@ fn own_rss() -> Option<u64> {
 mod tests {
     use std::hint::black_box;
 
+    use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+
     use super::*;
     use crate::spawn::{Command, SpawnEnvironment, Strings};
 
@@ -115,9 +117,8 @@ mod tests {
         let arguments = Strings::from_iter(["sh", "-c", script]);
         let environment = SpawnEnvironment::inherited();
         let (child, parent_rss) = measure_spawns(|| Command::new(&arguments, &environment).spawn().unwrap());
-        let pidfd = child.pidfd().unwrap();
-        let mut exit = [rustix::event::PollFd::new(&pidfd, rustix::event::PollFlags::IN)];
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut exit, None)).unwrap();
+        let pid = WaitId::Pid(Pid::from_raw(child.id().cast_signed()).unwrap());
+        waitid(pid, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
         let (_, usage) = child.peek().unwrap().unwrap();
         assert!(child.wait().unwrap().success());
         ProcessUsage::at_exit(&usage, parent_rss).max_rss

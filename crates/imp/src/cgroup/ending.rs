@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, openat, statat, unlinkat};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use super::{Cgroup, CgroupDirectory, write};
 
@@ -143,13 +143,20 @@ impl CgroupEntry<'_> {
 
     /// A process id may be reused after it was listed. So this opens a pidfd for each, and signals only those that are
     /// still listed afterwards.
+    ///
+    /// Before Linux 5.3, and in some containers, there are no pidfds. The signal then goes to the id, right after the
+    /// second listing. To hit another process, the kernel would have to use up all ids in that moment. When the
+    /// cgroup is killed it is frozen first, if it can be, so that no process exits by itself.
     fn signal(self, signal: Signal) {
         for batch in self.processes().chunks(BATCH) {
-            let pin = |&pid: &Pid| Some((pid, pidfd_open(pid, PidfdFlags::empty()).ok()?));
-            let pinned: Vec<_> = batch.iter().filter_map(pin).collect();
+            let pin = |&pid: &Pid| (pid, pidfd_open(pid, PidfdFlags::empty()));
+            let pinned: Vec<_> = batch.iter().map(pin).collect();
             let listed = self.processes();
-            for (_, process) in pinned.iter().filter(|(pid, _)| listed.contains(pid)) {
-                let _ = pidfd_send_signal(process, signal);
+            for (pid, pidfd) in pinned.into_iter().filter(|(pid, _)| listed.contains(pid)) {
+                let sent = pidfd.and_then(|pidfd| pidfd_send_signal(pidfd, signal));
+                if sent.is_err_and(|error| error != Errno::SRCH) {
+                    let _ = kill_process(pid, signal);
+                }
             }
         }
     }

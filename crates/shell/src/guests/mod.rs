@@ -33,9 +33,9 @@ pub use shell::StartedImp;
 /// Our tokens begin here. Those of steps have a serial above them.
 const FIRST_TOKEN: usize = 16;
 
-/// The host's descriptors for a shell: its socket, its errors and its pidfd, and three more while it starts.
+/// The host's descriptors for a shell: its socket and its errors, and three more while it starts.
 pub const SHELL_NEED: DescriptorNeed = DescriptorNeed {
-    count: 6,
+    count: 5,
     is_multi_node: false,
 };
 
@@ -137,12 +137,21 @@ impl Guests {
         true
     }
 
-    pub fn started(&mut self, attempt: AttemptId, started: StartedImp, cx: &HostContext) {
+    pub fn started(&mut self, attempt: AttemptId, started: StartedImp) {
         self.shells
             .get_mut(&attempt)
             .expect("a shell stays until its IMP has ended")
-            .started(started, cx);
+            .started(started);
         self.changed.push(attempt);
+    }
+
+    /// Finds the shells whose IMP has exited, after a `SIGCHLD`. Those signals merge, so every shell is checked.
+    pub fn check_exits(&mut self) {
+        for (attempt, shell) in &self.shells {
+            if shell.has_exited() {
+                self.changed.push(*attempt);
+            }
+        }
     }
 
     /// Advances those shells, and returns the orders that came too late for a shell.

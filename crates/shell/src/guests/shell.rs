@@ -8,7 +8,7 @@ use std::error::Error;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};
 use std::mem;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -21,8 +21,7 @@ use ferroflux_sys::signal;
 use ferroflux_sys::spawn::{Child, Command, ProcessGroup, SpawnEnvironment, SpawnError, Spawner, Strings};
 use ferroflux_wire::Body;
 use ferroflux_wire::proto::shell::{Containment, Launch, Notice, Notices, Order, Orders, PROTOCOL, StepId};
-use mio::unix::SourceFd;
-use mio::{Interest, Token};
+use mio::Token;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::ShellSettings;
@@ -39,11 +38,10 @@ const MAX_BACKLOG: usize = 256 << 20;
 /// How much of the end of its standard error is read.
 const LAST_BYTES: u64 = 1024;
 
-/// The IMP and its pidfd, or why it did not start.
-pub type StartedImp = Result<(Child, OwnedFd), StepFailure>;
+/// The IMP, or why it did not start.
+pub type StartedImp = Result<Child, StepFailure>;
 
 pub struct GuestShell {
-    token: Token,
     host: String,
     /// False if the IMP has left the configuration, which is no fault of this node.
     has_imp_path: bool,
@@ -111,13 +109,7 @@ impl GuestShell {
                 group: ProcessGroup::Own,
                 ..Command::new(&arguments, &SpawnEnvironment::default())
             })?;
-            match child.pidfd() {
-                Ok(pidfd) => Ok((child, pidfd)),
-                Err(error) => {
-                    let _ = signal::kill(child.id(), libc::SIGKILL).and_then(|()| child.wait());
-                    Err(error.into())
-                }
-            }
+            Ok(child)
         };
         cx.workers.submit(move |spawner| {
             let started = spawn(spawner).map_err(|error| {
@@ -137,7 +129,6 @@ impl GuestShell {
         let rank = cx.rank;
         let leads_others = resources.node_count() > 1 && resources.ranks().first() == Some(rank.0);
         Ok(GuestShell {
-            token,
             host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
             has_imp_path: !imp.is_empty(),
             imp: None,
@@ -150,16 +141,13 @@ impl GuestShell {
         })
     }
 
-    pub fn started(&mut self, started: StartedImp, cx: &HostContext) {
-        let watch = |(child, pidfd): (Child, OwnedFd)| {
-            let watched = cx
-                .registry
-                .register(&mut SourceFd(&pidfd.as_raw_fd()), self.token, Interest::READABLE);
-            watched
-                .map(|()| (child, pidfd))
-                .map_err(|error| StepFailure::new(format_args!("can't watch the IMP: {error}")))
-        };
-        self.imp = Some(started.and_then(watch));
+    pub fn started(&mut self, started: StartedImp) {
+        self.imp = Some(started);
+    }
+
+    /// Whether the IMP has exited. It is not collected.
+    pub fn has_exited(&self) -> bool {
+        matches!(&self.imp, Some(Ok(imp)) if imp.peek().is_ok_and(|exit| exit.is_some()))
     }
 
     pub fn obey(&mut self, order: Order) {
@@ -171,7 +159,7 @@ impl GuestShell {
             }
             None => self.late.push(order),
         }
-        if let (Escalation::Kill, Some(Ok((imp, _)))) = (escalation, &self.imp) {
+        if let (Escalation::Kill, Some(Ok(imp))) = (escalation, &self.imp) {
             // The IMP takes this for `SIGKILL`.
             let _ = signal::kill(imp.id(), libc::SIGUSR1);
         }
@@ -188,7 +176,7 @@ impl GuestShell {
     pub fn advance(&mut self, cx: &mut HostContext) -> Option<Vec<Order>> {
         // This comes before the last read, which must find every notice that the shell sent.
         let ending = match &self.imp {
-            Some(Ok((imp, _))) => imp
+            Some(Ok(imp)) => imp
                 .try_wait()
                 .ok()
                 .flatten()

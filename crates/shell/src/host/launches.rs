@@ -89,7 +89,8 @@ impl ShellHost {
         }
         let (gate, directory, budget) = (launching.gate.clone(), launching.directory.clone(), self.budget.clone());
         let unbound = self.cx.workers.processors();
-        let place = launch::idle_processors(&node, &launch).unwrap_or(unbound);
+        let place = launch::idle_processors(&node, &launch).unwrap_or_else(|| unbound.clone());
+        let unbound = (place != unbound).then_some(unbound);
         self.cx.workers.submit_on(&place, move |spawner| {
             let request = launch::LaunchInputs {
                 node: &node,
@@ -98,7 +99,7 @@ impl ShellHost {
                 directory: &directory,
                 gate: &gate,
                 budget: &budget,
-                unbound: (place != unbound).then_some(unbound),
+                unbound,
             };
             WorkResult::Launched(serial, Box::new(launch::launch(&request, lease, spawner)), directory)
         });

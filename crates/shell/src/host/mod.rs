@@ -17,6 +17,7 @@ use std::{io, mem};
 
 use ferroflux_format::Idset;
 use ferroflux_job::AttemptId;
+use ferroflux_sys::ageing::AgeingGuard;
 use ferroflux_sys::reap;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::shell::{Action, Contribution, HostSettings, Order, StepEvent, StepId, StepPhase};
@@ -66,6 +67,8 @@ pub(crate) struct ShellHost {
     orphans: Orphans,
     needs_sweep: bool,
     pub is_exiting: bool,
+    /// The jobs' files must last while no broker runs, and a guest's are in no broker's directory.
+    _rundir_guard: AgeingGuard,
 }
 
 /// Serves the broker in `FLUX_URI`, and in a resumable instance its successors. The process must have no other thread.
@@ -105,6 +108,7 @@ impl ShellHost {
         };
         Ok(ShellHost {
             orphans: Orphans::new(node.uri.clone()),
+            _rundir_guard: AgeingGuard::new(&node.settings.rundir),
             node: Arc::new(node),
             cx,
             guests: Guests::default(),
@@ -208,6 +212,7 @@ impl ShellHost {
                     self.is_exiting |= pending.is_told_to_exit;
                     children = pending.children;
                     self.needs_sweep |= self.orphans.collect();
+                    self.guests.check_exits();
                 }
                 WORKERS => {
                     for result in self.cx.workers.take_results() {
@@ -228,7 +233,7 @@ impl ShellHost {
 
     fn take_result(&mut self, done: WorkResult) {
         match done {
-            WorkResult::Guest(attempt, started) => self.guests.started(attempt, started, &self.cx),
+            WorkResult::Guest(attempt, started) => self.guests.started(attempt, started),
             WorkResult::Written(serial, result) => self.with_step(serial, |step, cx| step.written(result, cx)),
             WorkResult::Cleaned(serial, result) => self.with_step(serial, |step, cx| step.cleaned(result, cx)),
             WorkResult::Launched(serial, launched, directory) if self.launching.contains_key(&serial) => {

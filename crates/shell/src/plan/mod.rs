@@ -19,15 +19,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use ferroflux_format::{Hostlist, Idset, text};
+use ferroflux_format::{Hostlist, text};
 use ferroflux_jobspec::shell_options::{Binding, BufferKind};
 use ferroflux_jobspec::{ByteString, Jobspec, ShellOptions, redact};
 use ferroflux_resource::{Children, ResourceSet};
+use ferroflux_sys::affinity::CpuMask;
 use ferroflux_sys::limits::{Limit, LimitKind};
 use ferroflux_sys::spawn::{Command, SpawnEnvironment, Strings, describe};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Launch, StepId, StepInfo, Stream};
-use rustix::thread::CpuSet;
 
 use crate::failure::{FaultOf, StepFailure};
 use crate::node::LocalNode;
@@ -53,7 +53,8 @@ pub struct StepPlan<'a> {
     job_shell: Option<&'a str>,
     /// Whether an earlier attempt may have written to the output files.
     appends_output: bool,
-    tmpdir: &'a Path,
+    /// The job's directory on this node, `FLUX_JOB_TMPDIR`.
+    pub tmpdir: &'a Path,
     host: String,
     children: Children,
     environment: SpawnEnvironment,
@@ -68,7 +69,7 @@ pub struct PlannedTask {
     pub rank: u32,
     pub arguments: Strings,
     pub environment: SpawnEnvironment,
-    pub processors: Option<CpuSet>,
+    pub processors: Option<CpuMask>,
 }
 
 impl<'a> StepPlan<'a> {
@@ -210,7 +211,7 @@ impl<'a> StepPlan<'a> {
         placement: &TaskPlacement,
         local_id: u32,
         notes: &mut UserMessages,
-    ) -> Result<Option<CpuSet>, String> {
+    ) -> Result<Option<CpuMask>, String> {
         let affinity = &self.options.cpu_affinity;
         let cpus = match self.assigned(affinity, |children| &children.cores, placement, local_id)? {
             Some(cpus) if matches!(affinity.binding, Binding::Map(_)) => cpus,
@@ -232,7 +233,7 @@ impl<'a> StepPlan<'a> {
         if affinity.dry_run {
             Ok(None)
         } else {
-            cpu_set(&cpus).map(Some)
+            CpuMask::of(&cpus).map(Some).map_err(|error| error.to_string())
         }
     }
 
@@ -347,15 +348,4 @@ fn read_hosts(path: &Path, whose: &Cell<FaultOf>) -> Result<Hostlist, String> {
     } else {
         Ok(hosts)
     }
-}
-
-pub fn cpu_set(cpus: &Idset) -> Result<CpuSet, String> {
-    if cpus.last().is_some_and(|last| last as usize >= CpuSet::MAX_CPU) {
-        return Err(format!("processors must be numbered below {}", CpuSet::MAX_CPU));
-    }
-    let mut set = CpuSet::new();
-    for cpu in cpus.iter() {
-        set.set(cpu as usize);
-    }
-    Ok(set)
 }

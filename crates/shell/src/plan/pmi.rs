@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The setup of PMI (RFC 13) for a step: the tasks' variables, the C libraries, and the server's view of the step.
 
-use std::fs::DirBuilder;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use ferroflux_format::Taskmap;
 use ferroflux_jobspec::shell_options::Pmi;
 use ferroflux_pmi::{KeyScope, Server, ServerConfig, mapping};
-use ferroflux_sys::spawn::{SpawnEnvironment, describe};
+use ferroflux_sys::spawn::SpawnEnvironment;
 
 use super::{StepPlan, UserMessages};
 
@@ -98,11 +96,7 @@ impl StepPlan<'_> {
         if let Some(directory) = self.node.pmi_libraries.get() {
             return Ok(directory);
         }
-        let directory = self.node.settings.rundir.join("pmi");
-        // Guests may pass through the run directory, and tasks load what is here.
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
-        made.and_then(|()| ferroflux_libpmi::write_libraries(&directory))
-            .map_err(|error| format!("can't write to {directory:?}: {}", describe(&error)))?;
+        let directory = crate::pmi_libraries::install(&self.node.settings)?;
         Ok(self.node.pmi_libraries.get_or_init(|| directory))
     }
 }

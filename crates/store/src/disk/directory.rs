@@ -44,7 +44,8 @@ impl DirectoryDisk {
         parent.join("store")
     }
 
-    /// Locks a directory, and makes it if it is missing. Fails with `EBUSY` if another process has it.
+    /// Locks a directory, and makes it if it is missing. Fails with `EBUSY` if another process has it. Where
+    /// the file system has no locks, only an [`Durability::Unsynced`] store can be had.
     pub fn lock(path: &Path, durability: Durability) -> Result<DirectoryDisk, Error> {
         let at_path = |error: io::Error| Error::from(error).context(path.display());
         DirBuilder::new()
@@ -53,28 +54,39 @@ impl DirectoryDisk {
             .create(path)
             .map_err(at_path)?;
         let lock = private_file().create(true).open(path.join("lock")).map_err(at_path)?;
+        let mut outcome = lock.try_lock();
         for _ in 0..LOCK_ATTEMPTS {
-            match lock.try_lock() {
-                Ok(()) => {
-                    let directory = DirectoryDisk {
-                        path: path.to_owned(),
-                        durability,
-                        _lock: lock,
-                    };
-                    directory
-                        .sync(&path.join(".."))
-                        .and_then(|()| directory.sync(path))
-                        .map_err(at_path)?;
-                    return Ok(directory);
-                }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
-                Err(TryLockError::Error(error)) => return Err(at_path(error)),
+            if matches!(outcome, Err(TryLockError::WouldBlock)) {
+                std::thread::sleep(LOCK_PAUSE);
+                outcome = lock.try_lock();
             }
         }
-        Err(Error::new(
-            Errno::EBUSY,
-            format_args!("{} is in use by another broker or command", path.display()),
-        ))
+        match outcome {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                let cause = format_args!("{} is in use by another broker or command", path.display());
+                return Err(Error::new(Errno::EBUSY, cause));
+            }
+            // A scratch store is in its broker's run directory, where no other broker or command looks for one.
+            Err(TryLockError::Error(_)) if durability == Durability::Unsynced => {}
+            Err(TryLockError::Error(error)) => {
+                return Err(Error::from(error).context(format_args!(
+                    "{}: a statedir needs a file system with locks (on Lustre, the mount option `flock`), so that no \
+                     two brokers write to it",
+                    path.display()
+                )));
+            }
+        }
+        let directory = DirectoryDisk {
+            path: path.to_owned(),
+            durability,
+            _lock: lock,
+        };
+        directory
+            .sync(&path.join(".."))
+            .and_then(|()| directory.sync(path))
+            .map_err(at_path)?;
+        Ok(directory)
     }
 
     fn sync(&self, directory: &Path) -> io::Result<()> {
@@ -87,6 +99,14 @@ impl DirectoryDisk {
 
     fn open_with(&self, name: &str, options: &OpenOptions) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(OpenFile(options.open(self.path.join(name))?, self.durability)))
+    }
+}
+
+/// Opens a SQLite file. That of a scratch store has one user and is not locked, since its file system may lack locks.
+pub(crate) fn open_database(path: &Path, durability: Durability) -> rusqlite::Result<rusqlite::Connection> {
+    match durability {
+        Durability::Synced => rusqlite::Connection::open(path),
+        Durability::Unsynced => rusqlite::Connection::open_with_flags_and_vfs(path, Default::default(), "unix-none"),
     }
 }
 
@@ -126,7 +146,7 @@ impl Disk for DirectoryDisk {
     }
 
     fn database(&self, name: &str) -> rusqlite::Result<rusqlite::Connection> {
-        let connection = rusqlite::Connection::open(self.path.join(name))?;
+        let connection = open_database(&self.path.join(name), self.durability)?;
         connection.execute_batch(match self.durability {
             Durability::Synced => "PRAGMA synchronous = EXTRA",
             Durability::Unsynced => "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY",

@@ -9,6 +9,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use directory::open_database;
 pub use directory::{DirectoryDisk, Durability};
 pub use memory::MemoryDisk;
 

@@ -14,6 +14,7 @@ use ferroflux_wire::proto::job_list::JobInfo;
 use rusqlite::{Connection, ErrorCode, Row, params};
 
 use super::{IndexError, IndexPosition, IndexQuery, JobIndex, ResultVisitor, result_of};
+use crate::disk::{Durability, open_database};
 
 /// Raised with any change to the schema.
 const SCHEMA_VERSION: u32 = 1;
@@ -75,12 +76,12 @@ impl SqliteIndex {
             .mode(0o600)
             .open(&self.path);
         let _ = file.and_then(|file| file.set_permissions(fs::Permissions::from_mode(0o600)));
-        let connection = Connection::open(&self.path)?;
-        let (journal, sync) = if self.survives_power_cuts {
-            ("WAL", "NORMAL")
+        let (durability, journal, sync) = if self.survives_power_cuts {
+            (Durability::Synced, "WAL", "NORMAL")
         } else {
-            ("MEMORY", "OFF")
+            (Durability::Unsynced, "MEMORY", "OFF")
         };
+        let connection = open_database(&self.path, durability)?;
         connection.execute_batch(&format!(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = {sync}; PRAGMA auto_vacuum = FULL;
              PRAGMA journal_mode = {journal}; PRAGMA journal_size_limit = 4194304;"

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A process that was started and not yet collected.
 
-use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::{io, mem};
 
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, WaitOptions, pidfd_open, waitid, waitpid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
 
 /// A child process. Dropping it neither ends nor collects the process.
 #[derive(Debug)]
@@ -17,11 +16,6 @@ impl Child {
     /// The process id, which is also that of its group if it was given one.
     pub fn id(&self) -> u32 {
         self.0.as_raw_pid().cast_unsigned()
-    }
-
-    /// A descriptor that becomes readable when the process exits.
-    pub fn pidfd(&self) -> io::Result<OwnedFd> {
-        Ok(pidfd_open(self.0, PidfdFlags::empty())?)
     }
 
     /// How the process exited and what it used, if it has exited. It is not collected, so its id and that of its group

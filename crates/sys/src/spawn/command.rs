@@ -8,9 +8,8 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::thread::CpuSet;
-
 use super::{Child, SpawnEnvironment, Spawner, Strings};
+use crate::affinity::CpuMask;
 use crate::limits::{Limit, LimitKind};
 
 /// The process group and session of a new process.
@@ -57,13 +56,16 @@ pub struct Command<'a> {
     /// The file creation mask, if not the caller's.
     pub umask: Option<u32>,
     /// The processors that it may run on, if not the calling thread's.
-    pub affinity: Option<&'a CpuSet>,
+    pub affinity: Option<&'a CpuMask>,
     /// Its `oom_score_adj`, if not the caller's.
     pub oom_adjustment: Option<i16>,
     /// Its process group and session.
     pub group: ProcessGroup,
     /// A signal that it gets when the calling thread ends.
     pub death_signal: Option<i32>,
+    /// The directory to which a job's own files were written. The user did not choose it, so a script there runs even
+    /// if it is mounted `noexec`.
+    pub own_scripts: Option<&'a Path>,
 }
 
 impl<'a> Command<'a> {
@@ -81,6 +83,7 @@ impl<'a> Command<'a> {
             oom_adjustment: None,
             group: ProcessGroup::Inherit,
             death_signal: None,
+            own_scripts: None,
         }
     }
 

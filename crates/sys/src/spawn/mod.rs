@@ -8,6 +8,7 @@
 mod child;
 mod command;
 mod diagnosis;
+mod script;
 mod strings;
 #[cfg(test)]
 mod tests;

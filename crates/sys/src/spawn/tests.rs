@@ -8,9 +8,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use ferroflux_format::Idset;
 
 use super::*;
+use crate::affinity::CpuMask;
 use crate::limits::LimitKind;
 
 fn script(text: &str) -> Strings {
@@ -51,12 +52,8 @@ fn the_child_gets_its_directory_limits_mask_and_environment() {
 
 #[test]
 fn the_child_is_bound_and_leads_a_group() {
-    let allowed = sched_getaffinity(None).unwrap();
-    let processor = (0..CpuSet::MAX_CPU)
-        .find(|processor| allowed.is_set(*processor))
-        .unwrap();
-    let mut only = CpuSet::new();
-    only.set(processor);
+    let processor = CpuMask::of_this_thread().unwrap().cpus().first().unwrap();
+    let only = CpuMask::of(&Idset::single(processor)).unwrap();
     let arguments = script("cat /proc/$$/status; test $(cut -d' ' -f5 /proc/$$/stat) = $$");
     let environment = SpawnEnvironment::inherited();
     let status = output(Command {

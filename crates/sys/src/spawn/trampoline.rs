@@ -13,13 +13,14 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::process::Pid;
 use rustix::thread::Timespec;
 
 use super::diagnosis::{self, MARKED_SCRIPT};
-use super::{Child, Command, ProcessGroup, SpawnError, describe};
+use super::{Child, Command, ProcessGroup, SpawnError, describe, script};
 use crate::limits::LimitKind;
+use crate::signal;
 
 const STACK_BYTES: usize = 64 * 1024;
 const BUSY_RETRIES: u32 = 200;
@@ -120,6 +121,15 @@ impl Spawner {
         };
         // This fails only if another thread, which collects every child, was first.
         let _ = child.wait();
+        if matches!((step, errno), (SetupStep::Program, libc::EACCES))
+            && let Some(arguments) = script::through_interpreter(command)
+        {
+            return self.spawn(&Command {
+                arguments: &arguments,
+                own_scripts: None,
+                ..*command
+            });
+        }
         let error = io::Error::from_raw_os_error(errno);
         Err(match step {
             SetupStep::Program => {
@@ -134,25 +144,16 @@ impl Spawner {
 }
 
 fn clone(stack: &mut [MaybeUninit<u128>], plan: &mut ChildPlan<'_>) -> io::Result<Child> {
-    let (mut all, mut former) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each signal set is written before it is read. CLONE_VFORK suspends this thread until the child has called
-    // exec or exited, so the child has the stack and the plan to itself, and both outlive its use of them.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), former.as_mut_ptr());
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        let pid = libc::clone(
-            enter,
-            stack.as_mut_ptr_range().end.cast(),
-            flags,
-            ptr::from_mut(plan).cast(),
-        );
-        let child = Pid::from_raw(pid.max(0))
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    let (top, plan) = (stack.as_mut_ptr_range().end.cast(), ptr::from_mut(plan).cast());
+    signal::with_all_blocked(|| {
+        // SAFETY: CLONE_VFORK suspends this thread until the child has called exec or exited, so the child has the
+        // stack and the plan to itself, and both outlive its use of them.
+        let pid = unsafe { libc::clone(enter, top, flags, plan) };
+        Pid::from_raw(pid.max(0))
             .map(Child)
-            .ok_or_else(io::Error::last_os_error);
-        libc::pthread_sigmask(libc::SIG_SETMASK, former.as_ptr(), ptr::null_mut());
-        child
-    }
+            .ok_or_else(io::Error::last_os_error)
+    })
 }
 
 extern "C" fn enter(plan: *mut c_void) -> c_int {
@@ -174,6 +175,33 @@ fn is_marked_script(path: &CStr) -> bool {
     let mut start = [0; MARKED_SCRIPT.len()];
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
     file.and_then(|file| rustix::io::read(file, &mut start)).is_ok() && start == *MARKED_SCRIPT
+}
+
+/// Closes the descriptors from `first` on, where close_range(2) is missing (before Linux 5.9) or forbidden.
+/// Close-on-exec would not do: a descriptor that the caller has inherited need not have it.
+///
+/// # Safety
+///
+/// Only the child may call it, since it has a descriptor table of its own.
+unsafe fn close_listed_from(first: RawFd) {
+    // SAFETY: the child uses none of these descriptors again.
+    let close = |number| _ = unsafe { libc::close(number) };
+    // This makes room for the listing, in case the table is full.
+    close(first);
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Ok(listing) = rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()) else {
+        return;
+    };
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(&listing, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        if let Ok(Ok(number)) = entry.file_name().to_str().map(str::parse::<RawFd>)
+            && number >= first
+            && number != listing.as_raw_fd()
+        {
+            close(number);
+        }
+    }
 }
 
 impl ChildPlan<'_> {
@@ -205,8 +233,9 @@ impl ChildPlan<'_> {
             })?;
         }
         if let Some(processors) = command.affinity {
-            rustix::thread::sched_setaffinity(None, processors)
-                .map_err(|error| (SetupStep::Setup("bind to the processors"), error.raw_os_error()))?;
+            processors
+                .bind(None)
+                .map_err(|_| (SetupStep::Setup("bind to the processors"), errno()))?;
         }
         // SAFETY: the directory is a C string, the signal set is emptied before use, and no other call takes a pointer.
         unsafe {
@@ -265,8 +294,9 @@ impl ChildPlan<'_> {
                 let Some(next) = kept.checked_add(1) else { break };
                 first = next;
             }
-            // Before Linux 5.9 this fails, and close-on-exec does the work a little later.
-            libc::syscall(libc::SYS_close_range, first_unused, c_int::MAX, 0);
+            if libc::syscall(libc::SYS_close_range, first_unused, c_int::MAX, 0) < 0 {
+                close_listed_from(first_unused);
+            }
         }
         Ok(())
     }

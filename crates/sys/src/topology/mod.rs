@@ -16,7 +16,8 @@ use ferroflux_format::Idset;
 use ferroflux_resource::Topology;
 use ferroflux_resource::topology::Core;
 pub use gpus::{gpu_files, withheld_gpus};
-use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::affinity::CpuMask;
 
 /// How much of the node to report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +33,7 @@ pub fn discover(scope: DiscoveryScope) -> io::Result<Topology> {
     let root = Path::new("/sys");
     let cpus = match list(&root.join("devices/system/cpu/online")).filter(|_| scope == DiscoveryScope::Whole) {
         Some(online) => online,
-        None => {
-            let allowed = sched_getaffinity(None)?;
-            (0..CpuSet::MAX_CPU)
-                .filter(|&cpu| allowed.is_set(cpu))
-                .map(|cpu| cpu as u32)
-                .collect()
-        }
+        None => CpuMask::of_this_thread()?.cpus(),
     };
     let mut topology = read(root, &cpus);
     if scope == DiscoveryScope::Given && !topology.gpus.is_empty() {

@@ -211,8 +211,11 @@ impl Broker {
         } else {
             ProcessGroup::Own
         };
+        // A batch script is among the files of the job that this broker runs as.
+        let job_directory = env::var_os("FLUX_JOB_TMPDIR");
         match (Command {
             group,
+            own_scripts: job_directory.as_ref().map(Path::new),
             ..self.program.command(&arguments)
         })
         .spawn()

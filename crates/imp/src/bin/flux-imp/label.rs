@@ -12,7 +12,7 @@ use ferroflux_imp::cgroup::Cgroup;
 use ferroflux_imp::directory;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::system::Account;
+use crate::system;
 
 /// The parts of the name of a job's cgroup. Only the IMP makes cgroups that belong to root and are named so.
 pub struct CgroupName {
@@ -55,9 +55,12 @@ impl CgroupName {
     /// It is done with the user's rights, since they decide what is in it. Once it has gone, anyone may take its name.
     pub fn remove_directory(&self) {
         let path = self.directory();
-        let is_theirs = fs::symlink_metadata(&path).is_ok_and(|status| status.is_dir() && status.uid() == self.user.0);
-        if is_theirs && let Ok(account) = Account::of(self.user) {
-            let _ = account.acting(|| directory::remove(&path));
+        if let Ok(status) = fs::symlink_metadata(&path)
+            && status.is_dir()
+            && status.uid() == self.user.0
+        {
+            // The group is the directory's own, so that this works while the user database is away.
+            let _ = system::acting_as(self.user, status.gid(), || directory::remove(&path));
         }
     }
 }

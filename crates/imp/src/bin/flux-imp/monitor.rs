@@ -7,15 +7,19 @@
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, kill_process_group, pidfd_open, waitpid};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, kill_process_group, waitid, waitpid,
+};
 
+use crate::system::ChildSignals;
 use crate::{Result, node_fault, possible_node_fault, system};
 
 /// How long a program whose caller has gone may take to end by itself.
-const GRACE: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
+const GRACE: Duration = Duration::from_secs(10);
 
 /// The kind of program.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,27 +67,49 @@ pub fn run(
 
 /// Passes the frontend's signals to a child's process group, until the child has exited or been killed.
 fn watch(child: Pid, mut frontend: PipeReader, kind: ProgramKind) -> io::Result<()> {
-    let (exit, output) = (pidfd_open(child, PidfdFlags::empty())?, io::stdout());
+    let (changes, output) = (ChildSignals::catch()?, io::stdout());
     // The child has not been collected, so its id is still its own. It may not have made its group yet.
     let send = |signal| _ = kill_process_group(child, signal).or_else(|_| kill_process(child, signal));
-    loop {
-        let mut events = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&frontend, PollFlags::IN)];
+    while !has_exited(child, &changes)? {
+        let mut events = vec![PollFd::new(&frontend, PollFlags::IN)];
         events.extend((kind == ProgramKind::Shell).then(|| PollFd::new(&output, PollFlags::empty())));
+        events.push(PollFd::new(&changes, PollFlags::IN));
         retry_on_intr(|| poll(&mut events, None))?;
-        let [has_exited, has_input] = [0, 1].map(|index| !events[index].revents().is_empty());
+        let has_input = !events[0].revents().is_empty();
+        let is_dismissed = kind == ProgramKind::Shell && !events[1].revents().is_empty();
+        if !has_input && !is_dismissed {
+            continue;
+        }
         let mut byte = [0];
-        if has_exited {
-            return Ok(());
-        } else if has_input && frontend.read(&mut byte)? == 1 {
+        if has_input && frontend.read(&mut byte)? == 1 {
             if let Some(signal) = Signal::from_named_raw(byte[0].into()).filter(|signal| *signal != Signal::KILL) {
                 send(signal);
                 continue;
             }
         } else if kind == ProgramKind::Shell {
             send(Signal::TERM);
-            retry_on_intr(|| poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&GRACE)))?;
+            wait_for_exit(child, &changes, Instant::now() + GRACE)?;
         }
         send(Signal::KILL);
-        return Ok(());
+        break;
     }
+    Ok(())
+}
+
+/// Whether the child has exited. It is not collected. If not, `changes` becomes readable when it does.
+fn has_exited(child: Pid, changes: &ChildSignals) -> io::Result<bool> {
+    changes.clear();
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    Ok(waitid(WaitId::Pid(child), options)?.is_some())
+}
+
+/// Waits until the child has exited, but not beyond `deadline`.
+fn wait_for_exit(child: Pid, changes: &ChildSignals, deadline: Instant) -> io::Result<()> {
+    while !has_exited(child, changes)?
+        && let Some(left) = deadline.checked_duration_since(Instant::now())
+    {
+        let left = Timespec::try_from(left).map_err(io::Error::other)?;
+        retry_on_intr(|| poll(&mut [PollFd::new(changes, PollFlags::IN)], Some(&left)))?;
+    }
+    Ok(())
 }

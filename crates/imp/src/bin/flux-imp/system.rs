@@ -5,17 +5,19 @@ use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::ptr;
+use std::time::Duration;
+use std::{ptr, thread};
 
 use ferroflux_format::UserId;
 use rustix::fs::Mode;
 use rustix::process::{Gid, Pid, Signal, Uid, set_parent_process_death_signal, setsid, umask};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use crate::Result;
+use crate::{Result, possible_node_fault};
 
 /// Resets the state that the caller controls: variables, descriptors, the directory, the umask and signals.
 pub fn forget_caller() -> io::Result<()> {
@@ -90,6 +92,48 @@ impl Blocked {
     }
 }
 
+/// Readable after a child has changed its state. Unlike a pidfd, it works on every kernel.
+pub struct ChildSignals(OwnedFd);
+
+impl ChildSignals {
+    pub fn catch() -> io::Result<ChildSignals> {
+        let Blocked(set) = Blocked::only(&[libc::SIGCHLD]);
+        // SAFETY: the set is initialised, and the new descriptor is ours alone.
+        unsafe {
+            match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => Err(io::Error::last_os_error()),
+                descriptor => Ok(ChildSignals(OwnedFd::from_raw_fd(descriptor))),
+            }
+        }
+    }
+
+    /// Takes the pending signal, if there is one.
+    pub fn clear(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+    }
+}
+
+impl AsFd for ChildSignals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for ChildSignals {
+    /// The next program would inherit the blocked signal.
+    fn drop(&mut self) {
+        Blocked::only(&[]);
+    }
+}
+
+/// Acts on files with the rights of a user and a group. Our real id stays root's, so the user can't signal us meanwhile.
+pub fn acting_as<T>(user: UserId, group: u32, action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    set_thread_res_gid(Gid::ROOT, Gid::from_raw(group), Gid::ROOT)?;
+    set_thread_res_uid(Uid::ROOT, Uid::from_raw(user.0), Uid::ROOT)?;
+    let outcome = action();
+    take_ids(Uid::ROOT, Gid::ROOT).and(outcome)
+}
+
 /// A user of the system's database.
 pub struct Account {
     pub id: UserId,
@@ -99,28 +143,47 @@ pub struct Account {
 }
 
 impl Account {
+    /// A database that is on the network may be away for a moment, so a failure is tried again before it counts.
     pub fn of(id: UserId) -> Result<Account> {
-        // SAFETY: the result is null, or an entry with C strings that lasts until the next such call.
-        unsafe {
-            let entry = libc::getpwuid(id.0)
-                .as_ref()
-                .ok_or_else(|| format!("user {id} has no account on this node"))?;
-            let home = OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into();
-            Ok(Account {
-                id,
-                name: CStr::from_ptr(entry.pw_name).into(),
-                home,
-                group: entry.pw_gid,
-            })
+        const RETRIES: u32 = 5;
+        let mut found = Account::look_up(id);
+        for _ in 0..RETRIES {
+            if found.is_err() {
+                thread::sleep(Duration::from_secs(1));
+                found = Account::look_up(id);
+            }
+        }
+        match found {
+            Ok(Some(account)) => Ok(account),
+            Ok(None) => Err(format!("user {id} has no account on this node").into()),
+            Err(error) => Err(possible_node_fault(format_args!("can't look up user {id}: {error}"))),
         }
     }
 
-    /// Acts on files with this user's rights. Our real id stays root's, so the user can't signal us meanwhile.
+    fn look_up(id: UserId) -> io::Result<Option<Account>> {
+        // SAFETY: errno is this thread's own. The result is null, or an entry with C strings that lasts until the next
+        // such call.
+        unsafe {
+            *libc::__errno_location() = 0;
+            let Some(entry) = libc::getpwuid(id.0).as_ref() else {
+                let error = io::Error::last_os_error();
+                return match error.raw_os_error() {
+                    Some(0 | libc::ENOENT | libc::ESRCH) => Ok(None),
+                    _ => Err(error),
+                };
+            };
+            Ok(Some(Account {
+                id,
+                name: CStr::from_ptr(entry.pw_name).into(),
+                home: OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into(),
+                group: entry.pw_gid,
+            }))
+        }
+    }
+
+    /// Acts on files with this user's rights.
     pub fn acting<T>(&self, action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        set_thread_res_gid(Gid::ROOT, Gid::from_raw(self.group), Gid::ROOT)?;
-        set_thread_res_uid(Uid::ROOT, Uid::from_raw(self.id.0), Uid::ROOT)?;
-        let outcome = action();
-        take_ids(Uid::ROOT, Gid::ROOT).and(outcome)
+        acting_as(self.id, self.group, action)
     }
 
     /// A command whose environment has only the variables of a login as this user.
