@@ -43,7 +43,7 @@ const SETTABLE: &[(&str, Settable, ValueForm, Option<&str>)] = &[
     (
         "broker.boot-method",
         AtStart,
-        ValueForm::OneOf(&["single", "simple", "config"]),
+        ValueForm::OneOf(&["single", "simple", "pmix", "config"]),
         None,
     ),
     ("broker.cleanup-timeout", Always, ValueForm::Duration, Some("none")),

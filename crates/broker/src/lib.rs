@@ -11,6 +11,7 @@ mod settings;
 mod sockets;
 pub mod statedir;
 
+pub use boot::{PMIX_CLIENT_COMMAND, run_pmix_client};
 pub use broker::{BrokerExit, run, simulated};
 pub use directories::is_kept;
 use ferroflux_service::*;

@@ -301,16 +301,9 @@ fn slurm_node_uri(id: &str) -> Result<Uri, Error> {
         .lines()
         .filter_map(|line| line.split_whitespace().next()?.parse().ok());
     let mut brokers: Vec<u32> = pids.filter(|pid| is_broker(*pid)).collect();
-    brokers.sort_by_cached_key(|pid| (std::iter::successors(Some(*pid), |pid| parent_of(*pid)).count(), *pid));
+    brokers.sort_by_cached_key(|pid| (ferroflux_sys::process::ancestors(*pid).count(), *pid));
     let uri = brokers.into_iter().find_map(|pid| process_uri(pid).ok());
     uri.ok_or_else(|| Error::not_found(format_args!("Slurm job {id} runs no instance on its first node")))
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
 }
 
 fn output_of(command: &mut Command) -> Result<String, Error> {

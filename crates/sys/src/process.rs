@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Facts that the kernel has about a process: the peer of a socket, and this process's own resource use.
+//! Facts that the kernel has about a process: the peer of a socket, its ancestors, and this process's own resource use.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
+
+use crate::proc_stat::{Field, ProcStat};
 
 /// The process at the other end of a local socket, when it connected.
 #[derive(Clone, Copy, Debug)]
@@ -51,4 +53,14 @@ pub fn usage(who: i32) -> io::Result<libc::rusage> {
             _ => Err(io::Error::last_os_error()),
         }
     }
+}
+
+/// The parent of a process, that one's parent, and so on.
+pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
+    let parent_of = |pid: &u32| {
+        u32::try_from(ProcStat::of(*pid)?.number(Field::Parent)?)
+            .ok()
+            .filter(|pid| *pid > 0)
+    };
+    std::iter::successors(parent_of(&pid), parent_of)
 }

@@ -1,21 +1,20 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Bootstrap under a launcher that offers PMI-1: `flux start -sN`, Flux, `mpiexec` or `srun`.
+//! Bootstrap under a launcher that offers PMI-1 or PMIx: `flux start -sN`, Flux, `mpiexec`, `mpirun` or `srun`.
 //!
 //! In a first round each broker publishes a business card with its key and its machine. It then knows how its children
 //! can reach it, and publishes that in a second round. Only rank 0 reads every broker's card.
 
-use std::fs::{self, File};
+use std::fs;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ferroflux_format::{Hostlist, Rank, Taskmap, json};
-use ferroflux_pmi::{Client, LaunchEnvironment, mapping};
-use ferroflux_sys::inherited;
-use ferroflux_wire::{Errno, Error};
+use ferroflux_wire::Error;
 use ferroflux_zmq::KeyPair;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::exchange::{Exchange, failure};
 use super::{TreePosition, address};
 use crate::attributes::Attributes;
 use crate::settings::Timing;
@@ -37,40 +36,20 @@ struct Endpoints {
     other_machines: Option<String>,
 }
 
-pub struct PmiLauncher {
-    pub rank: Rank,
-    pub size: u32,
-    pmi: Client<File>,
+/// The bootstrap of one broker.
+pub struct Launched {
+    pub launcher: Exchange,
 }
 
-fn failure(error: impl std::fmt::Display) -> Error {
-    Error::new(Errno::EIO, format_args!("bootstrap by PMI: {error}"))
-}
-
-impl PmiLauncher {
-    pub fn from_env() -> Result<Option<PmiLauncher>, Error> {
-        let Some(LaunchEnvironment { fd, rank, size, .. }) = LaunchEnvironment::from_env().map_err(failure)? else {
-            return Ok(None);
-        };
-        let socket = inherited::claim(fd).map_err(|error| failure(format_args!("PMI_FD={fd}: {error}")))?;
-        Ok(Some(PmiLauncher {
-            rank: Rank(rank),
-            size,
-            pmi: Client::init(File::from(socket)).map_err(failure)?,
-        }))
-    }
-
+impl Launched {
     /// Publishes a value, and waits until all have. It is in base64, since launchers differ in the characters they allow.
     fn exchange(&mut self, name: &str, value: &impl Serialize) -> Result<(), Error> {
         let text = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(value).map_err(failure)?);
-        self.pmi
-            .put(&format!("{name}.{}", self.rank), &text)
-            .and_then(|()| self.pmi.barrier())
-            .map_err(failure)
+        self.launcher.publish(name, text)
     }
 
     fn read<T: DeserializeOwned>(&mut self, name: &str, rank: Rank) -> Result<T, Error> {
-        let text = self.pmi.get(&format!("{name}.{rank}")).map_err(failure)?;
+        let text = self.launcher.get(name, rank)?;
         let text = text.ok_or_else(|| failure(format_args!("process {rank} is not a Ferroflux broker")))?;
         json::parse(&BASE64_URL_SAFE_NO_PAD.decode(text).map_err(failure)?).map_err(failure)
     }
@@ -81,20 +60,15 @@ impl PmiLauncher {
         timing: Timing,
         attributes: &mut Attributes,
     ) -> Result<Option<Sockets>, Error> {
-        let mut hosts = Hostlist::from_iter((self.rank == Rank::LEADER).then_some(&place.hostname));
-        let sockets = (self.size > 1)
+        let mut hosts = Hostlist::from_iter((self.launcher.rank == Rank::LEADER).then_some(&place.hostname));
+        let sockets = (self.launcher.size > 1)
             .then(|| self.meet_neighbours(place, timing, attributes))
             .transpose()?;
-        if self.rank == Rank::LEADER {
-            for rank in (1..self.size).map(Rank) {
+        if self.launcher.rank == Rank::LEADER {
+            for rank in (1..self.launcher.size).map(Rank) {
                 hosts.push(&self.read::<BusinessCard>("card", rank)?.host);
             }
-            let nodes = self
-                .pmi
-                .get(mapping::KEY)
-                .map_err(failure)?
-                .and_then(|text| mapping::nodes(&text, self.size));
-            if let Some(nodes) = nodes {
+            if let Some(nodes) = self.launcher.nodes(hosts.iter())? {
                 attributes.set(
                     "broker.mapping",
                     Taskmap::from_runs(nodes.into_iter().map(|node| (node, 1))),
@@ -102,7 +76,7 @@ impl PmiLauncher {
             }
         }
         place.hosts = Arc::new(hosts);
-        self.pmi.finalize().map_err(failure)?;
+        self.launcher.finalize()?;
         Ok(sockets)
     }
 
@@ -120,7 +94,7 @@ impl PmiLauncher {
         };
         self.exchange("card", &own)?;
         let mut endpoints = Endpoints::default();
-        for child in place.tree.children(self.rank) {
+        for child in place.tree.children(self.launcher.rank) {
             let card: BusinessCard = self.read("card", child)?;
             let is_near = card.machine == own.machine && attributes.get("tbon.prefertcp") != Some("1");
             if is_near && endpoints.same_machine.is_none() {
@@ -135,7 +109,7 @@ impl PmiLauncher {
             attributes.set("tbon.endpoint", endpoint);
         }
         self.exchange("endpoints", &endpoints)?;
-        if let Some(parent) = place.tree.parent(self.rank) {
+        if let Some(parent) = place.tree.parent(self.launcher.rank) {
             let (card, endpoints): (BusinessCard, Endpoints) =
                 (self.read("card", parent)?, self.read("endpoints", parent)?);
             let endpoint = endpoints

@@ -3,16 +3,23 @@
 
 mod address;
 mod configured;
+mod exchange;
 mod launched;
+mod launcher;
+mod pmix;
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use configured::Bootstrap;
+use exchange::Exchange;
 use ferroflux_client::Uri;
 use ferroflux_format::{Hostlist, Idset, JobId, Rank};
 use ferroflux_wire::Error;
+use launched::Launched;
+use launcher::Launcher;
+pub use pmix::{PMIX_CLIENT_COMMAND, run_pmix_client};
 
 use crate::attributes::Attributes;
 use crate::settings::{Tbon, Timing};
@@ -49,7 +56,7 @@ impl TreePosition {
 
 enum BootMethod {
     Single,
-    Launched(launched::PmiLauncher),
+    Launched(Exchange),
     Configured(configured::ConfiguredHosts),
 }
 
@@ -69,7 +76,7 @@ pub fn begin(config: &Config, attributes: &mut Attributes, may_nest: bool) -> Re
     let method = choose_method(config, attributes.get("broker.boot-method"), may_nest)?;
     let (name, rank, hosts, size) = match &method {
         BootMethod::Single => ("single", Rank::LEADER, Hostlist::from_iter([&hostname]), 1),
-        BootMethod::Launched(launcher) => ("simple", launcher.rank, Hostlist::new(), launcher.size),
+        BootMethod::Launched(launcher) => (launcher.method(), launcher.rank, Hostlist::new(), launcher.size),
         BootMethod::Configured(hosts) => ("config", hosts.rank_of(&hostname)?, hosts.names(), hosts.size()),
     };
     attributes.set("broker.boot-method", name);
@@ -119,31 +126,23 @@ fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result
             "broker.boot-method is config, but there is no [bootstrap]",
         )),
         _ if !may_nest => Ok(BootMethod::Single),
-        _ => match launched::PmiLauncher::from_env()? {
-            None if named.is_some() => Err(Error::invalid("broker.boot-method is simple, but PMI_FD is not set")),
-            None if is_one_of_several_slurm_tasks() => Err(Error::invalid(
-                "srun started several brokers without PMI, so they cannot find each other; use `srun --mpi=pmi2`, \
-                 or -Sbroker.boot-method=single for an instance in each task",
+        (Some("pmix"), _) => Exchange::by_pmix().map(BootMethod::Launched),
+        (Some(_), _) => Exchange::by_pmi().map(BootMethod::Launched),
+        (None, None) => match launcher::detect() {
+            Launcher::None => Ok(BootMethod::Single),
+            Launcher::Pmi => Exchange::by_pmi().map(BootMethod::Launched),
+            Launcher::Pmix => Exchange::by_pmix().map(BootMethod::Launched),
+            Launcher::SlurmWithoutPmi => Err(Error::invalid(
+                "srun started several brokers without PMI, so they cannot find each other; use `srun --mpi=pmi2` or \
+                 `--mpi=pmix`, or -Sbroker.boot-method=single for an instance in each task",
             )),
-            None if is_one_of_several_mpi_ranks() => Err(Error::invalid(
-                "the launcher started several brokers without PMI-1 (PMI_FD), so they cannot find each other; use \
-                 MPICH's mpiexec or `srun --mpi=pmi2`, or -Sbroker.boot-method=single for an instance in each process",
+            Launcher::Unreachable => Err(Error::invalid(
+                "the launcher started several brokers without PMI-1 (PMI_FD) or PMIx, so they cannot find each other; \
+                 have it offer one of those, as PALS does with `--pmi=pmix`, or use MPICH's mpiexec or \
+                 `srun --mpi=pmi2`; or give -Sbroker.boot-method=single for an instance in each process",
             )),
-            launcher => Ok(launcher.map_or(BootMethod::Single, BootMethod::Launched)),
         },
     }
-}
-
-/// Whether `srun` started this very process, beside others. Each would run the initial program by itself.
-fn is_one_of_several_slurm_tasks() -> bool {
-    let number = |name| env::var(name).ok()?.parse::<u32>().ok();
-    number("SLURM_TASK_PID") == Some(std::process::id()) && number("SLURM_STEP_NUM_TASKS") > Some(1)
-}
-
-/// The same for Open MPI's `mpirun` and for Cray's PALS, which offer only PMIx or a library.
-fn is_one_of_several_mpi_ranks() -> bool {
-    let is_several = |name| env::var(name).is_ok_and(|size| size.parse::<u32>().is_ok_and(|size| size > 1));
-    is_several("OMPI_COMM_WORLD_SIZE") || (env::var_os("PALS_RANKID").is_some() && is_several("PMI_SIZE"))
 }
 
 fn choose_tree(method: &BootMethod, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {
@@ -228,7 +227,7 @@ impl Boot {
     pub fn connect(&mut self, timing: Timing, attributes: &mut Attributes) -> Result<Option<Sockets>, Error> {
         let sockets = match std::mem::replace(&mut self.method, BootMethod::Single) {
             BootMethod::Single => None,
-            BootMethod::Launched(launcher) => launcher.connect(&mut self.place, timing, attributes)?,
+            BootMethod::Launched(launcher) => Launched { launcher }.connect(&mut self.place, timing, attributes)?,
             BootMethod::Configured(hosts) => hosts.connect(self.rank, &self.place.tree, timing, attributes)?,
         };
         attributes.set("hostlist", &self.place.hosts);

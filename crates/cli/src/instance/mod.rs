@@ -12,6 +12,7 @@ mod metrics;
 mod module;
 mod overlay;
 mod ping;
+mod pmix_client;
 mod shutdown;
 mod start;
 mod system;
@@ -28,6 +29,7 @@ use crate::control::targets;
 
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
+    Command::new::<pmix_client::PmixClientArgs>(ferroflux_broker::PMIX_CLIENT_COMMAND),
     Command::new::<start::StartArgs>("start"),
     Command::new::<broker::BrokerArgs>("broker"),
     Command::new::<shutdown::ShutdownArgs>("shutdown"),

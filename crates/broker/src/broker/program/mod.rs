@@ -2,6 +2,7 @@
 //! The initial program, whose end ends the instance, and the environment that the broker's children get.
 
 mod bash;
+mod variables;
 mod warning;
 
 use std::ffi::OsString;
@@ -25,32 +26,6 @@ use ferroflux_wire::proto::broker::PROGRAM_FINISHED;
 use super::{Broker, Cx};
 use crate::Level;
 pub(super) use warning::warning_in;
-
-/// The prefixes of variables that describe the broker or the job that it runs as, and would mislead its children. MPI
-/// libraries read those of other launchers too, and then take the broker's rank and node for their own.
-const JOB_VARIABLES: &[&str] = &[
-    "FLUX_JOB_",
-    "FLUX_TASK_",
-    "FLUX_KVS_NAMESPACE",
-    "FLUX_PMI_LIBRARY_PATH",
-    "FLUX_PROXY_REMOTE",
-    "FLUX_ENCLOSING_ID",
-    "FLUX_CONF_DIR",
-    "PMI_",
-    "PMIX_",
-    "I_MPI_PMI_LIBRARY",
-    "SLURM_",
-    "SLURMD_",
-    "PALS_",
-    "OMPI_COMM_WORLD_",
-    // These are set by Hydra.
-    "HYDI_CONTROL_FD",
-    "MPI_LOCALNRANKS",
-    "MPI_LOCALRANKID",
-    "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
-];
-/// The prefixes of those among them that are a site's or a user's settings, and say nothing of a job.
-const SETTINGS: [&str; 2] = ["SLURM_CONF", "PMIX_MCA_"];
 
 /// How long the program has to end when the instance is shut down.
 const GRACE: Duration = Duration::from_secs(20);
@@ -111,8 +86,7 @@ impl InitialProgram {
         limit: Option<Limit>,
     ) -> InitialProgram {
         let mut environment = SpawnEnvironment::inherited();
-        let begins_with = |name: &[u8], prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it.as_bytes()));
-        environment.retain(|name| !begins_with(name, JOB_VARIABLES) || begins_with(name, &SETTINGS));
+        variables::remove_job_variables(&mut environment);
         local::correct_hostname(&mut environment);
         // The broker's own files go to the same replacement, and there is no log yet.
         let _ = local::prepare_tmpdir(&mut environment, None);

@@ -45,6 +45,76 @@ fn mpiexec_starts_an_instance() {
     );
 }
 
+/// Starts instances with an `mpirun` of Open MPI, and has them run a program that was built by `compile`.
+fn check_mpirun(mpirun: &str, compile: &str) {
+    let out = isolated(&format!(
+        r#"export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_oob_tcp_if_include=lo
+        launch() {{ {mpirun} --oversubscribe --bind-to none "$@" </dev/null; }}
+        {compile}
+        cat >script <<'END'
+flux getattr size; flux getattr broker.boot-method; flux getattr broker.mapping; flux run -N3 ./sum
+env | grep -E '^(PMIX|PRTE|OMPI)_' | grep -vE '^(PMIX_MCA|OMPI_ALLOW|OMPI_MCA_(btl|oob|pml|rmaps|hwloc|orte_tmp))' || true
+grep -c pmix /proc/$(flux getattr broker.pid)/maps || true
+END
+        launch -n 3 flux start -Stbon.topo=kary:1 sh -e script
+        launch -n 2 flux start sh -c 'exit 5' >/dev/null 2>&1 || echo exit $?
+        launch -n 1 sh -c 'flux start flux getattr size; flux start flux getattr size'
+        export -f launch; export OMPI_MCA_pmix=^flux
+        flux start flux run -N1 --tasks-per-node=2 bash -c 'test $PMI_RANK = 0 || launch -n 3 flux start flux getattr size'"#
+    ));
+    let sum = "3 ranks, 1 on a node, sum to 3";
+    assert_eq!(out, format!("3\npmix\n[[0,1,3,1]]\n{sum}\n0\nexit 5\n1\n1\n3"));
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 4"]
+fn mpirun_of_open_mpi_4_starts_an_instance() {
+    check_mpirun("mpirun.openmpi", "mpicc.openmpi sum.c -o sum");
+}
+
+#[test]
+#[ignore = "needs root, MPICH, and Open MPI 5 in CASE_OPENMPI5"]
+fn mpirun_of_open_mpi_5_starts_an_instance() {
+    let prefix = std::env::var("CASE_OPENMPI5").expect("CASE_OPENMPI5 names the prefix of Open MPI 5");
+    // With the system's library hidden, the brokers have to find the one that mpirun has loaded.
+    let out = isolated(&format!(
+        r#"for library in $(ldconfig -p | awk '/libpmix.so.2/ {{print $NF}}'); do mount --bind /dev/null $library; done
+        {prefix}/bin/prterun --allow-run-as-root --map-by :oversubscribe -n 2 /usr/bin/env PATH=$PATH \
+            flux start flux getattr size </dev/null"#
+    ));
+    assert_eq!(out, "2");
+    check_mpirun(&format!("{prefix}/bin/mpirun"), "mpicc.mpich sum.c -o sum");
+}
+
+#[test]
+#[ignore = "needs root, Slurm with its pmix plugin, and Open MPI 4"]
+fn srun_starts_an_instance_by_pmix() {
+    let out = isolated(&format!(
+        r#"{SLURM}
+        mpicc.openmpi sum.c -o sum
+        srun --mpi=pmix -n3 flux start sh -ec 'flux getattr broker.boot-method; flux run -N3 ./sum'
+        srun --mpi=pmix -n2 sh -c 'flux start flux getattr size; true'
+        srun --mpi=pmix -n1 sh -c 'flux start flux getattr size; flux start -s2 flux run -N2 ./sum'"#
+    ));
+    assert_eq!(
+        out,
+        "pmix\n3 ranks, 1 on a node, sum to 3\n2\n1\n2 ranks, 1 on a node, sum to 1"
+    );
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 4"]
+fn brokers_that_lack_libpmix_say_so_and_run_nothing() {
+    let out = isolated(
+        r#"echo 'mount --bind /dev/null $(ldconfig -p | awk "/libpmix.so.2/ {print \$NF; exit}")
+            exec flux start touch ran' >rank
+        export OMPI_MCA_oob_tcp_if_include=lo
+        fails mpirun.openmpi --allow-run-as-root --oversubscribe -n 2 unshare --mount sh -e rank </dev/null
+        test ! -e ran"#,
+    );
+    assert_mentions(&out, &["can't load libpmix", "LD_LIBRARY_PATH"]);
+}
+
 #[test]
 #[ignore = "needs root, Slurm, MPICH and Open MPI 4"]
 fn srun_starts_an_instance() {

@@ -14,11 +14,28 @@ fn the_launchers_variables_stop_at_the_instance_and_settings_do_not() {
 }
 
 #[test]
+fn the_variables_of_mpirun_are_removed_only_under_it() {
+    let script = r#"
+        export OMPI_MCA_ess=^singleton OMPI_MCA_orte_launch=1 OMPI_MCA_btl=self OMPI_MCA_orte_tmpdir_base=/t
+        names() { flux start flux run -o mpi=none env | grep -o '^OMPI_[^=]*' | sed s/OMPI_MCA_// | sort | xargs; }
+        names; OMPI_COMM_WORLD_SIZE=1 names"#;
+    assert_eq!(
+        outside(script),
+        "btl ess orte_launch orte_tmpdir_base\nbtl orte_tmpdir_base"
+    );
+}
+
+#[test]
 fn brokers_that_a_launcher_started_together_do_not_each_run_the_script() {
     let script = r#"
-        OMPI_COMM_WORLD_SIZE=2 fails flux start true; PALS_RANKID=1 PMI_SIZE=2 fails flux start true
+        OMPI_COMM_WORLD_SIZE=2 fails flux start touch ran; PALS_RANKID=1 PMI_SIZE=2 fails flux start touch ran
+        PMIX_NAMESPACE=gone PMIX_RANK=0 PMIX_SERVER_URI21=nonsense fails flux start touch ran
+        test ! -e ran
         OMPI_COMM_WORLD_SIZE=2 flux start -Sbroker.boot-method=single flux start echo alone"#;
-    assert_mentions(&outside(script), &["without PMI-1", "without PMI-1", "alone"]);
+    assert_mentions(
+        &outside(script),
+        &["without PMI-1", "without PMI-1", "bootstrap by PMIx", "alone"],
+    );
 }
 
 #[test]
