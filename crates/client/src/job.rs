@@ -41,15 +41,18 @@
 //! # Ok::<(), ferroflux_client::Error>(())
 //! ```
 
-pub use ferroflux_format::{JobId, Timestamp, UserId};
+pub use ferroflux_format::{ArrayId, JobId, JobSelector, Timestamp, UserId};
 pub use ferroflux_job::{
-    AttemptNumber, Event, Exception, Flags, JobEvent, JobRecord, JobResult, Outcome, PastAttempt, Priority, Requeue,
-    RequeueCause, Severity, State, StateSet, Urgency, Usage, WaitStatus,
+    ArrayBounds, AttemptNumber, Element, Event, Exception, Flags, JobEvent, JobRecord, JobResult, MaxFails, Outcome,
+    PastAttempt, Priority, Requeue, RequeueCause, Severity, State, StateSet, Urgency, Usage, WaitStatus,
 };
 pub use ferroflux_wire::proto::job_info::{EXEC_LOG, INPUT_LOG, MAIN_LOG, OUTPUT_LOG, RequeueNotice};
 pub use ferroflux_wire::proto::job_list::{
     AttemptSpan, Comparison, Counts, JobConstraint, JobFilter, JobInfo, JobStats, Moment, QueueCounts, ResultSet,
     StateCounts, Wanted,
+};
+pub use ferroflux_wire::proto::job_manager::{
+    ArrayInfo, ArrayMember, ArrayTarget, ListArrays, MemberFilter, MemberStatus, Placement, Tallies,
 };
 
 pub use crate::job_log::LogReader;

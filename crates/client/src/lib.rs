@@ -13,6 +13,7 @@
 //! |---|---|
 //! | Submit, follow, list and cancel jobs | [`job`] |
 //! | Submit and follow very many jobs | [`Submitter`], [`JobSet`] |
+//! | Submit, list and bound arrays | [`Submitter::open_array`], [`Client::arrays`], [`Client::resolve_jobs`] |
 //! | Read and write keys | [`kvs`] |
 //! | Call a service | [`Client::call_json`], or with types [`Client::call`] |
 //! | Read a stream of responses | [`Client::responses`] |
@@ -25,6 +26,7 @@
 //! The examples need an instance: `flux start cargo test --doc -p ferroflux-client` runs them.
 #![warn(missing_docs)]
 
+mod array;
 mod connection;
 mod debug;
 mod event;

@@ -8,7 +8,7 @@ use ferroflux_job::{Flags, Urgency};
 use ferroflux_jobspec::{Environment, JobRequest, Jobspec, redact};
 use ferroflux_sign::parts;
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch, Ticket};
-use ferroflux_wire::proto::job_manager::GetReceipt;
+use ferroflux_wire::proto::job_manager::{ArraySubmission, GetReceipt, Placement};
 use ferroflux_wire::{Errno, Error, Message};
 
 use crate::sign::this_user;
@@ -85,8 +85,14 @@ fn signed(batch: SubmitBatch, signer: &Signer) -> Result<SubmitBatch, Error> {
         opening: String::new(),
         kinds,
         jobs,
-        ticket: batch.ticket,
+        ..batch
     })
+}
+
+/// The items of the jobs that got no id.
+fn those_missing<T>(items: Vec<T>, ids: &[Option<JobId>]) -> Vec<T> {
+    let missing = items.into_iter().zip(ids).filter(|(_, id)| id.is_none());
+    missing.map(|(item, _)| item).collect()
 }
 
 impl Batch {
@@ -161,6 +167,18 @@ impl Batch {
         let middle = parts::middle(&redact::variables(variables, self.has_variables));
         self.bytes += middle.len();
         self.request.jobs.push((self.request.kinds.len() - 1, middle));
+    }
+
+    /// Gives a placement to the job that was added last.
+    pub(crate) fn place_last(&mut self, placement: Placement) {
+        let SubmitBatch { jobs, placements, .. } = &mut self.request;
+        placements.resize(jobs.len() - 1, Placement::default());
+        placements.push(placement);
+    }
+
+    /// Names the array of the jobs that wait to be sent.
+    pub(crate) fn set_array(&mut self, array: Option<ArraySubmission>) {
+        self.request.array = array;
     }
 
     /// How many jobs wait to be sent.
@@ -289,13 +307,8 @@ impl Client {
         let in_doubt = |error: Error| error.context("cannot tell whether the last jobs were submitted");
         let mut known = self.call(&GetReceipt { ticket }).map_err(in_doubt)?.ids;
         known.resize(request.jobs.len(), None);
-        request.jobs = request
-            .jobs
-            .into_iter()
-            .zip(&known)
-            .filter(|(_, id)| id.is_none())
-            .map(|(job, _)| job)
-            .collect();
+        request.jobs = those_missing(request.jobs, &known);
+        request.placements = those_missing(request.placements, &known);
         let mut rest = Vec::new().into_iter();
         if !request.jobs.is_empty() {
             let sent = self.send_request(request)?;

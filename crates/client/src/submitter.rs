@@ -5,11 +5,16 @@
 //! bounds the memory of both sides.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use ferroflux_format::JobId;
+use ferroflux_format::{ArrayId, JobId};
+use ferroflux_job::ArrayBounds;
 use ferroflux_jobspec::{Environment, Jobspec, redact};
-use ferroflux_wire::Error;
+use ferroflux_wire::proto::job_manager::{
+    ArraySubmission, ArrayTarget, CloseArray, OpenArray, Placement, SubmissionKey,
+};
+use ferroflux_wire::{Errno, Error};
 
 use crate::{Batch, Client, SentBatch, Signer, SubmitOptions};
 
@@ -18,7 +23,7 @@ const BATCHES_UNDER_WAY: usize = 2;
 /// Packs jobs into batches, signs them if the user is a guest, and sends them in order. After
 /// [`Client::outlast_restarts`], each job is submitted exactly once even if the instance restarts meanwhile.
 ///
-/// Adding a job may wait for the instance. Every job gets one [`SubmitAnswer`], so no method fails.
+/// Adding a job may wait for the instance. Every job gets one [`SubmitAnswer`], so adding one never fails.
 ///
 /// ```
 /// use ferroflux_client::jobspec::JobRequest;
@@ -60,6 +65,12 @@ pub struct Submitter {
     /// The value of [`Client::outages`] when every batch had last been answered.
     outages: u32,
     answers: Vec<SubmitAnswer>,
+    /// The array that is open.
+    array: Option<ArraySubmission>,
+    /// Whether a job has got no id since that array was opened.
+    has_lost_jobs: bool,
+    /// The placement of the next job that is added.
+    next_placement: Option<Placement>,
 }
 
 /// The result of submitting one job.
@@ -121,11 +132,66 @@ impl Default for Submitter {
             under_way: VecDeque::new(),
             outages: 0,
             answers: Vec::new(),
+            array: None,
+            has_lost_jobs: false,
+            next_placement: None,
         }
     }
 }
 
 impl Submitter {
+    /// Makes the jobs that are added from now on part of an array, until [`Submitter::close_array`]. An array that is
+    /// open already is closed first.
+    ///
+    /// flux-core has no arrays. There the jobs are submitted as separate ones, and bounds are an error.
+    pub fn open_array(&mut self, flux: &mut Client, target: ArrayTarget, bounds: ArrayBounds) -> Result<(), Error> {
+        self.close_array(flux)?;
+        let key = SubmissionKey(RandomState::new().hash_one(std::process::id()));
+        let submission = ArraySubmission { key, target, bounds };
+        match flux.call(&OpenArray(submission)) {
+            Ok(_) => self.array = Some(submission),
+            Err(error) if error.errno == Errno::ENOSYS && bounds != ArrayBounds::default() => {
+                let cause = "this instance has no arrays, so it cannot bound their running jobs or their failures";
+                return Err(Error::new(Errno::ENOSYS, cause));
+            }
+            Err(error) if error.errno == Errno::ENOSYS && target == ArrayTarget::New => {}
+            Err(error) => return Err(error),
+        }
+        self.has_lost_jobs = false;
+        Ok(())
+    }
+
+    /// Gives the next job that is added its index, its copy number, or a job to replace. A job can replace another
+    /// whether or not an array is open.
+    pub fn place_next(&mut self, placement: Placement) {
+        self.next_placement = Some(placement);
+    }
+
+    /// Does what [`Submitter::flush`] does, and tells the instance that the open array has all its jobs. Returns the
+    /// array, if there is one.
+    ///
+    /// The array is *incomplete* if one of its jobs was refused, or if the connection ends before this call. A job that
+    /// needs the success of an incomplete array never runs.
+    pub fn close_array(&mut self, flux: &mut Client) -> Result<Option<ArrayId>, Error> {
+        self.flush(flux);
+        let Some(submission) = self.array.take() else {
+            return Ok(None);
+        };
+        let is_complete = !self.has_lost_jobs;
+        Ok(flux
+            .call(&CloseArray {
+                submission,
+                is_complete,
+            })?
+            .id)
+    }
+
+    /// Like [`Submitter::close_array`], for a submitter that could not add every job. The array is left incomplete.
+    pub fn abandon_array(&mut self, flux: &mut Client) -> Result<Option<ArrayId>, Error> {
+        self.has_lost_jobs = true;
+        self.close_array(flux)
+    }
+
     /// Adds a job with this environment. The variables in its jobspec are set on top of that. Jobs that are given the
     /// same `Arc` cost the least.
     pub fn add(
@@ -139,7 +205,7 @@ impl Submitter {
         self.share_environment(flux, environment, &own);
         jobspec.attributes.system.environment = Some(self.with_extra_variables(own));
         self.batch.add(jobspec, options);
-        self.send_if_full(flux);
+        self.finish_adding(flux);
     }
 
     /// Adds the last job again, with `variables` in place of those in its jobspec. This costs far less than adding it.
@@ -149,7 +215,7 @@ impl Submitter {
     pub fn repeat(&mut self, flux: &mut Client, variables: Environment) {
         assert!(self.environments.is_some(), "a job is added before it is repeated");
         self.batch.repeat(&self.with_extra_variables(variables));
-        self.send_if_full(flux);
+        self.finish_adding(flux);
     }
 
     /// Adds a jobspec that is already JSON. It is not checked here: the instance refuses one that is wrong.
@@ -158,11 +224,12 @@ impl Submitter {
             self.share_environment(flux, &environment, &Environment::default());
             self.batch
                 .add_body(&body, &self.with_extra_variables(Environment::default()), options);
-            return self.send_if_full(flux);
+            return self.finish_adding(flux);
         }
         match self.sign(flux, jobspec) {
             Ok(envelope) => self.add_signed(flux, envelope, options),
             Err(error) => {
+                self.next_placement = None;
                 self.send(flux);
                 self.under_way.push_back((Err(error), 1));
             }
@@ -176,7 +243,7 @@ impl Submitter {
             self.batch = Batch::of_signed_jobs();
         }
         self.batch.add_signed(envelope, options);
-        self.send_if_full(flux);
+        self.finish_adding(flux);
     }
 
     /// Sends the jobs that are left, and waits until each has its answer.
@@ -237,7 +304,11 @@ impl Submitter {
         signer.sign(jobspec)
     }
 
-    fn send_if_full(&mut self, flux: &mut Client) {
+    /// Gives the job that was just added its placement, and sends the batch if that is full.
+    fn finish_adding(&mut self, flux: &mut Client) {
+        if let Some(placement) = self.next_placement.take() {
+            self.batch.place_last(placement);
+        }
         if self.batch.is_full() {
             self.send(flux);
         }
@@ -248,6 +319,7 @@ impl Submitter {
         if jobs == 0 {
             return;
         }
+        self.batch.set_array(self.array);
         self.under_way.push_back((flux.send_batch(&mut self.batch), jobs));
         self.collect(flux, BATCHES_UNDER_WAY - 1);
         // Waiting for a batch that a restart has cut off submits its missing jobs again. That must be done for all such
@@ -263,7 +335,9 @@ impl Submitter {
         while self.under_way.len() > left
             && let Some((sent, jobs)) = self.under_way.pop_front()
         {
-            match sent.and_then(|sent| flux.wait_batch(sent)) {
+            let results = sent.and_then(|sent| flux.wait_batch(sent));
+            self.has_lost_jobs |= !results.as_ref().is_ok_and(|results| results.iter().all(Result::is_ok));
+            match results {
                 Ok(results) => {
                     let answer =
                         |result: Result<_, _>| result.map_or_else(SubmitAnswer::Refused, SubmitAnswer::Accepted);

@@ -26,7 +26,7 @@ pub use count::Count;
 pub use hostlist::Hostlist;
 pub use identity::{Rank, UserId};
 pub use idset::Idset;
-pub use jobid::JobId;
+pub use jobid::{ArrayId, JobId, JobSelector};
 pub use string_serde::deserialize_from_str;
 pub use taskmap::Taskmap;
 pub use timestamp::Timestamp;

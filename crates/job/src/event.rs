@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, Timestamp, UserId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Exception, Flags, Object, Priority, Requeue, Urgency, WaitStatus};
+use crate::{Exception, Flags, Membership, Object, Priority, Requeue, Urgency, WaitStatus};
 
 /// One line of a job's eventlog.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,8 @@ pub enum Event {
         urgency: Urgency,
         /// Its first flags.
         flags: Flags,
+        /// An extension: its array, and the job that it replaces.
+        membership: Option<Arc<Membership>>,
     },
     /// The jobspec was updated. The keys are dotted paths. The stored jobspec stays as it was submitted.
     JobspecUpdate(Arc<Object>),

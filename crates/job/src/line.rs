@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::json::JsonError;
-use ferroflux_format::{Timestamp, UserId};
+use ferroflux_format::{ArrayId, JobId, Timestamp, UserId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 
-use crate::{Event, Flags, JobEvent, Priority, Released, Urgency, WaitStatus};
+use crate::{Element, Event, Flags, JobEvent, Membership, Priority, Released, Urgency, WaitStatus};
 
 /// The version of RFC 21 that the `submit` event names.
 const EVENTLOG_VERSION: u32 = 1;
@@ -43,6 +43,30 @@ struct SubmitContext {
     flags: Flags,
     #[serde(default)]
     version: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    array: Option<ArrayId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cc: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replaces: Option<JobId>,
+}
+
+impl SubmitContext {
+    fn into_event(self) -> Event {
+        let (cc, replaces) = (self.cc, self.replaces);
+        let element = self
+            .array
+            .zip(self.index)
+            .map(|(array, index)| Element { array, index, cc });
+        Event::Submit {
+            userid: self.userid,
+            urgency: self.urgency,
+            flags: self.flags,
+            membership: (element.is_some() || replaces.is_some()).then(|| Arc::new(Membership { element, replaces })),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,12 +137,22 @@ impl JobEvent {
     /// Appends the event to `eventlog` as one line, with its newline.
     pub fn write(&self, eventlog: &mut Vec<u8>) {
         match &self.event {
-            &Event::Submit { userid, urgency, flags } => {
+            &Event::Submit {
+                userid,
+                urgency,
+                flags,
+                ref membership,
+            } => {
+                let element = membership.as_ref().and_then(|membership| membership.element);
                 let context = SubmitContext {
                     userid,
                     urgency,
                     flags,
                     version: EVENTLOG_VERSION,
+                    array: element.map(|element| element.array),
+                    index: element.map(|element| element.index),
+                    cc: element.and_then(|element| element.cc),
+                    replaces: membership.as_ref().and_then(|membership| membership.replaces),
                 };
                 self.write_with(eventlog, &context);
             }
@@ -169,12 +203,7 @@ fn parse_event(name: &str, context: Option<&str>) -> serde_json::Result<Event> {
     let description = || from_str(text).map(|context: DescriptionContext<Arc<str>>| context.description);
     let action = || from_str::<ActionContext<Arc<str>>>(text);
     Ok(match name {
-        "submit" => {
-            let SubmitContext {
-                userid, urgency, flags, ..
-            } = from_str(text)?;
-            Event::Submit { userid, urgency, flags }
-        }
+        "submit" => from_str::<SubmitContext>(text)?.into_event(),
         "jobspec-update" => Event::JobspecUpdate(from_str(text)?),
         "resource-update" => Event::ResourceUpdate {
             expiration: from_str::<ExpirationContext>(text)?.expiration,
@@ -237,6 +266,7 @@ mod tests {
     use super::*;
 
     const EVERY_EVENT: &str = r#"{"timestamp":10.000001,"name":"submit","context":{"userid":5,"urgency":16,"flags":4,"version":1}}
+{"timestamp":10.000001,"name":"submit","context":{"userid":5,"urgency":16,"flags":0,"version":1,"array":7,"index":3,"cc":1,"replaces":9}}
 {"timestamp":10.100000,"name":"jobspec-update","context":{"attributes.system.duration":60}}
 {"timestamp":11.000000,"name":"set-flags","context":{"flags":["debug"]}}
 {"timestamp":11.000000,"name":"dependency-add","context":{"description":"a \"b\"\n"}}

@@ -7,14 +7,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroflux_format::{Timestamp, UserId};
+use ferroflux_format::{ArrayId, JobId, Timestamp, UserId};
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, AttemptNumber, BadEvent, Event, Exception, Flags, JobEvent, Object, Outcome, PastAttempt, Priority, State,
-    Urgency, Usage, object, parse_eventlog,
+    Attempt, AttemptNumber, BadEvent, Element, Event, Exception, Flags, Invocation, JobEvent, Object, Outcome,
+    PastAttempt, Priority, State, Urgency, Usage, object, parse_eventlog,
 };
 
 /// The key of the annotations under which memos are shown (RFC 27).
@@ -30,13 +30,30 @@ pub struct JobRecord {
     flags: Flags,
     event_count: u32,
     times: QueueTimes,
+    // The parts of its `Element`. They are separate fields because an `Option<Element>` would add padding.
+    place: PlaceKind,
+    array: ArrayId,
+    index: u32,
+    cc: u32,
     request: Option<RequestParts>,
+    invocation: Option<Arc<Invocation>>,
     attempt: Option<Box<Attempt>>,
     extra: Option<Box<Extra>>,
 }
 
 // Keep the record small: there is one for each waiting job, and there may be a million.
-const _: () = assert!(size_of::<JobRecord>() <= 88);
+const _: () = assert!(size_of::<JobRecord>() <= 112);
+
+/// Which of a record's `array`, `index` and `cc` have a meaning.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum PlaceKind {
+    /// None of them: the job is in no array.
+    Alone,
+    /// `array` and `index`.
+    Element,
+    /// All three.
+    Copy,
+}
 
 /// When a job was submitted, and when it first entered each pending state. A time that has not come is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,7 +105,9 @@ pub enum Detail {
     /// Nothing.
     #[default]
     None,
-    /// With `submit` and `jobspec-update`: the present jobspec.
+    /// With `submit`: the jobspec.
+    Submission(Arc<Demand>, Arc<Summary>, Arc<Invocation>),
+    /// With `jobspec-update`: the parts of the jobspec that can change.
     Jobspec(Arc<Demand>, Arc<Summary>),
     /// With `alloc` and `resize`: the resources that the job now holds.
     Resources(Arc<ResourceSet>),
@@ -127,7 +146,12 @@ impl Default for JobRecord {
             flags: Flags::NONE,
             event_count: 0,
             times: QueueTimes::default(),
+            place: PlaceKind::Alone,
+            array: ArrayId(JobId(0)),
+            index: 0,
+            cc: 0,
             request: None,
+            invocation: None,
             attempt: None,
             extra: None,
         }
@@ -160,6 +184,10 @@ impl JobRecord {
     /// Adds a fact that the eventlog does not hold. Call it after the event that it belongs to, or after all events.
     pub fn learn(&mut self, detail: Detail) {
         match (detail, &mut self.attempt) {
+            (Detail::Submission(demand, summary, invocation), _) => {
+                self.request = Some(RequestParts { demand, summary });
+                self.invocation = Some(invocation);
+            }
             (Detail::Jobspec(demand, summary), _) => self.request = Some(RequestParts { demand, summary }),
             (Detail::Resources(resources), Some(attempt)) => attempt.set_resources(resources),
             (Detail::Usage(usage), Some(attempt)) => attempt.usage = Some(usage),
@@ -174,11 +202,22 @@ impl JobRecord {
 
     fn record(&mut self, JobEvent { timestamp, event }: &JobEvent) {
         match event {
-            &Event::Submit { userid, urgency, flags } => {
+            &Event::Submit {
+                userid,
+                urgency,
+                flags,
+                ref membership,
+            } => {
                 self.userid = userid;
                 self.urgency = urgency;
                 self.flags = flags;
                 self.times.submit = *timestamp;
+                if let Some(element) = membership.as_ref().and_then(|membership| membership.element) {
+                    self.place = element.cc.map_or(PlaceKind::Element, |_| PlaceKind::Copy);
+                    self.array = element.array;
+                    self.index = element.index;
+                    self.cc = element.cc.unwrap_or(0);
+                }
             }
             Event::JobspecUpdate(updates) => {
                 self.extra_mut()
@@ -388,7 +427,22 @@ impl JobRecord {
         self.end_time(|end| end.inactive)
     }
 
-    /// Its request, once a [`Detail::Jobspec`] has given it.
+    /// Its place, if it was submitted as part of an array. It keeps that after another job has replaced it.
+    #[inline]
+    pub fn element(&self) -> Option<Element> {
+        (self.place != PlaceKind::Alone).then(|| Element {
+            array: self.array,
+            index: self.index,
+            cc: (self.place == PlaceKind::Copy).then_some(self.cc),
+        })
+    }
+
+    /// Its command and input, once a [`Detail::Submission`] has given them.
+    pub fn invocation(&self) -> Option<&Invocation> {
+        self.invocation.as_deref()
+    }
+
+    /// Its request, once a [`Detail`] has given it.
     #[inline]
     pub fn request(&self) -> Option<&RequestParts> {
         self.request.as_ref()

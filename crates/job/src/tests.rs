@@ -16,6 +16,7 @@ fn path(events: Vec<Event>) -> (String, JobRecord) {
         userid: UserId(7),
         urgency: Urgency::DEFAULT,
         flags: Flags::NONE,
+        membership: None,
     };
     let (mut states, mut job) = (String::new(), JobRecord::default());
     for event in [submit, Event::Validate, Event::Depend, PRIORITY]

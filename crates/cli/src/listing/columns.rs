@@ -220,6 +220,7 @@ fn printed(value: FieldValue<'_>) -> CellValue<'_> {
         FieldValue::Missing | FieldValue::Structure => CellValue::Empty,
         FieldValue::Time(time) => time.unwrap_or(Timestamp::ZERO).as_secs_f64().into(),
         FieldValue::Integer(number) => CellValue::Int(number),
+        FieldValue::Id(job) => id(job, Encoding::F58),
         FieldValue::Real(number) => number.into(),
         FieldValue::Text(text) => text.into(),
         FieldValue::List(texts) => texts.join(",").into(),

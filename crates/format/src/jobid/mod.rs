@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Job ids: Flux Locally Unique IDs and their encodings (RFC 19).
 
+mod array;
 mod emoji;
 mod generator;
 
@@ -10,6 +11,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+pub use array::{ArrayId, JobSelector};
 pub use generator::Generator;
 
 const F58_DIGITS: &[u8; 58] = b"123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";

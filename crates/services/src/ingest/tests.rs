@@ -87,7 +87,7 @@ fn batch(kinds: &[Jobspec]) -> SubmitBatch {
         opening: parts::opening(&redact::head(&variable("HOME", "/h")), OWNER),
         kinds: kinds.iter().map(kind).collect(),
         jobs: (0..kinds.len()).map(|index| (index, middle(index))).collect(),
-        ticket: None,
+        ..Default::default()
     }
 }
 

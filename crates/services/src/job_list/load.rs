@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferroflux_format::{JobId, Timestamp, json};
-use ferroflux_job::{Detail, Event, JobEvent, JobRecord, Object, State, Usage, parse_eventlog};
+use ferroflux_job::{Detail, Event, Invocation, JobEvent, JobRecord, Object, State, Usage, parse_eventlog};
 use ferroflux_jobspec::{Demand, Jobspec, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Level;
@@ -47,6 +47,7 @@ pub fn begin(list: &mut JobList, generation: Generation, backlog: JournalBacklog
                 annotations,
                 demands: Default::default(),
                 summaries: Default::default(),
+                invocations: Default::default(),
             }
             .proceed(list, cx);
         },
@@ -60,6 +61,7 @@ struct JobLoad {
     annotations: Vec<(JobId, Arc<Object>)>,
     demands: FxHashSet<Arc<Demand>>,
     summaries: FxHashSet<Arc<Summary>>,
+    invocations: FxHashSet<Arc<Invocation>>,
 }
 
 impl JobLoad {
@@ -143,9 +145,10 @@ impl JobLoad {
     }
 
     fn describe(&mut self, jobspec: &Jobspec) -> Detail {
-        Detail::Jobspec(
+        Detail::Submission(
             intern(&mut self.demands, Demand::of(jobspec)),
             intern(&mut self.summaries, Summary::of(jobspec)),
+            intern(&mut self.invocations, Invocation::of(jobspec)),
         )
     }
 }

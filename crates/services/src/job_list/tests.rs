@@ -107,6 +107,7 @@ fn queued() -> [Event; 4] {
         userid: OWNER,
         urgency: Urgency::DEFAULT,
         flags: Flags::NONE,
+        membership: None,
     };
     [submit, Event::Validate, Event::Depend, Event::Priority(Priority(16))]
 }
@@ -240,6 +241,7 @@ fn in_private_mode_a_guest_learns_nothing_of_other_users() {
                 userid: guest,
                 urgency: Urgency::DEFAULT,
                 flags: Flags::NONE,
+                membership: None,
             },
             Event::Validate,
         ],

@@ -179,7 +179,12 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
         });
     };
     log(
-        Event::Submit { userid, urgency, flags },
+        Event::Submit {
+            userid,
+            urgency,
+            flags,
+            membership: None,
+        },
         Detail::Jobspec(request.demand.clone(), request.summary.clone()),
     );
     for description in plan.descriptions() {

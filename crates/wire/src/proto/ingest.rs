@@ -4,6 +4,7 @@
 use ferroflux_format::{JobId, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::proto::job_manager::{ArraySubmission, Placement};
 use crate::{Errno, Error, empty_body, json_body, rpc};
 use ferroflux_job::{Flags, Urgency};
 
@@ -43,6 +44,12 @@ pub struct SubmitBatch {
     /// With this, the submitter can ask for the jobs' ids again if the answer is lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Ticket>,
+    /// The submission to an array that the jobs are part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<ArraySubmission>,
+    /// The placement of each job. Jobs beyond the end of the list have the default one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub placements: Vec<Placement>,
 }
 
 /// Names one [`SubmitBatch`] among all of a user's: the time by the submitter's clock, and a random number.

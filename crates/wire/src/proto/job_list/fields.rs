@@ -19,7 +19,7 @@
 //!
 //! A value that can be computed from other fields is not stored. It is a method in `derived.rs`.
 
-use ferroflux_format::{JobId, Timestamp, UserId};
+use ferroflux_format::{ArrayId, JobId, Timestamp, UserId};
 use ferroflux_job::{JobRecord, JobResult, Priority, Severity, State, Urgency, Usage, WaitStatus};
 use ferroflux_jobspec::{Demand, Summary};
 
@@ -99,6 +99,16 @@ job_fields! {
     cpu_time: Option<f64>, Private, Some("CPU_TIME") => |job| job.usage().map(Usage::cpu_seconds);
     /// The peak memory of the largest task of its last attempt, in bytes.
     max_rss: Option<u64>, Private, Some("MAX_RSS") => |job| Some(job.usage()?.max_rss);
+    /// The array that it was submitted in.
+    array: Option<ArrayId>, Public, Some("ARRAY") => |job| Some(job.element()?.array);
+    /// Its index in that array.
+    index: Option<u32>, Public, Some("INDEX") => |job| Some(job.element()?.index);
+    /// The number of its copy, if it was submitted with `--cc`.
+    cc: Option<u32>, Public, Some("CC") => |job| job.element()?.cc;
+    /// The inputs from which `flux bulksubmit` made it. A very long text is cut short.
+    input: Option<String>, Private, Some("INPUT") => |job| Some(job.invocation()?.input.as_deref()?.to_owned());
+    /// Its command and arguments, with a blank between them. A very long text is cut short.
+    command: Option<String>, Private, Some("COMMAND") => |job| Some(job.invocation()?.command.as_ref().to_owned());
 }
 
 fn summary(job: &JobRecord) -> Option<&Summary> {

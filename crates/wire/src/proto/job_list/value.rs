@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The types that a field of a job can have, and the form in which commands print each.
 
-use ferroflux_format::{Timestamp, UserId};
+use ferroflux_format::{ArrayId, JobId, Timestamp, UserId};
 use ferroflux_job::{JobResult, Object, PastAttempt, Priority, Severity, State, Urgency, WaitStatus};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
@@ -16,6 +16,8 @@ pub enum FieldValue<'a> {
     Time(Option<Timestamp>),
     /// A whole number.
     Integer(i128),
+    /// A job id.
+    Id(JobId),
     /// A real number.
     Real(f64),
     /// Text, or the name of a state or result.
@@ -68,6 +70,8 @@ macro_rules! field_types {
 
 field_types! {
     u64: |&number| FieldValue::Integer(number.into());
+    u32: |&number| FieldValue::Integer(number.into());
+    ArrayId: |array| FieldValue::Id(array.0);
     f64: |&number| FieldValue::Real(number);
     String: |text| FieldValue::Text(text);
     Vec<String>: |list| FieldValue::List(list);

@@ -3,6 +3,7 @@
 //!
 //! Those whose payloads say "ours" are additions to flux-core's, and are internal to Ferroflux.
 
+mod array;
 mod control;
 mod hello;
 mod hold;
@@ -13,6 +14,7 @@ mod queue;
 mod submit;
 mod wait;
 
+pub use array::*;
 pub use control::*;
 pub use hello::*;
 pub use hold::*;
