@@ -9,6 +9,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use ferroflux_broker::{BrokerExit, BrokerOptions};
+use ferroflux_format::duration::{self, Fsd};
+use ferroflux_wire::proto::broker::{BATCH_JOB, BATCH_JOB_END, TIME_LIMIT};
 
 use crate::command::Run;
 
@@ -40,12 +42,44 @@ pub struct BrokerSettings {
     /// Add to the configuration: KEY=VALUE, a file, a named configuration, or lines of TOML or JSON
     #[arg(long, value_name = "CONFIG")]
     conf: Vec<String>,
+    /// End the instance after this long, such as 2h; a bare number is minutes
+    #[arg(short, long, value_name = "DURATION", value_parser = parse_time_limit)]
+    time_limit: Option<Fsd>,
+}
+
+/// A bare number is minutes, as in the time limit of a job.
+fn parse_time_limit(text: &str) -> Result<Fsd, duration::DurationError> {
+    duration::parse_with_default_unit(text, 60.0).map(|seconds| Fsd(duration::saturating(seconds)))
+}
+
+fn time_limit_setting(limit: Fsd) -> String {
+    format!("{TIME_LIMIT}={}", limit.limit().unwrap_or_default().as_secs_f64())
+}
+
+/// The attributes that describe the job of Slurm or PBS that this process runs in, if it does.
+fn batch_job_settings() -> Vec<String> {
+    let number = |name| {
+        env::var(name)
+            .ok()
+            .filter(|text| text.starts_with(|first: char| first.is_ascii_digit()))
+    };
+    // Slurm's imitation of qsub sets PBS_JOBID too.
+    if let Some(id) = number("SLURM_JOB_ID") {
+        let end = number("SLURM_JOB_END_TIME").map(|end| format!("{BATCH_JOB_END}={end}"));
+        return [format!("{BATCH_JOB}=slurm:{id}")].into_iter().chain(end).collect();
+    }
+    Vec::from_iter(number("PBS_JOBID").map(|id| format!("{BATCH_JOB}=pbs:{id}")))
 }
 
 impl BrokerSettings {
     /// The words that give these settings.
     pub fn to_arguments(&self) -> Vec<OsString> {
-        let attributes = self.setattr.iter().map(|setting| format!("--setattr={setting}").into());
+        let settings = self
+            .setattr
+            .iter()
+            .cloned()
+            .chain(self.time_limit.map(time_limit_setting));
+        let attributes = settings.map(|setting| format!("--setattr={setting}").into());
         let path = self
             .config_path
             .iter()
@@ -77,13 +111,15 @@ impl BrokerArgs {
             setattr,
             config_path,
             conf,
+            time_limit,
         } = self.settings;
         let verbosity = (self.verbose > 0).then(|| format!("log-stderr-level={}", 5 + self.verbose.min(2)));
         let split = |setting: String| match setting.split_once('=') {
             Some((name, value)) => (name.into(), value.into()),
             None => (setting, String::new()),
         };
-        let attributes = verbosity.into_iter().chain(setattr).map(split).collect();
+        let settings = verbosity.into_iter().chain(batch_job_settings()).chain(setattr);
+        let attributes = settings.chain(time_limit.map(time_limit_setting)).map(split).collect();
         let options = BrokerOptions {
             attributes,
             config_path,

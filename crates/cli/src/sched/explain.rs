@@ -95,6 +95,11 @@ fn describe_hold(id: JobId, hold: &Hold) -> String {
     match hold {
         Hold::Held => format!("{hold}; `flux job urgency {id} default` releases it"),
         Hold::RetryDelay(time) => format!("{hold} until {}", date_of(*time)),
+        Hold::TooLong(end) => format!(
+            "{hold}, which ends at {}. It runs at a later start on this statedir, or once `flux update {id} \
+             duration=TIME` has shortened its limit",
+            date_of(*end)
+        ),
         _ => hold.to_string(),
     }
 }

@@ -24,7 +24,7 @@ use crate::gpus::{self, Device};
 use crate::input::KernelLimits;
 pub use counters::CgroupCounters;
 use own::CgroupDirectory;
-pub use own::OwnCgroups;
+pub use own::{OwnCgroups, memory_limit};
 
 /// The child that is a guest's own.
 const DELEGATED: &str = "user";

@@ -42,7 +42,7 @@ impl OwnCgroups {
 
     pub(super) fn among(memberships: &str, mounts: &str, owner: UserId, is_root: bool) -> OwnCgroups {
         let locate = |name| {
-            let (mount, directory) = locate(name, memberships, mounts)?;
+            let (mount, directory) = locate(name, memberships, mounts, "rw")?;
             let needed = if is_root { Access::EXISTS } else { Access::WRITE_OK };
             access(directory.join("cgroup.procs"), needed)
                 .ok()
@@ -122,16 +122,7 @@ impl OwnCgroups {
     /// The least limit on memory of our cgroup and those above it.
     pub fn memory(&self) -> Option<u64> {
         let place = self.directory_with(Controller::Memory)?;
-        let file = if place.is_v2 {
-            "memory.max"
-        } else {
-            "memory.limit_in_bytes"
-        };
-        place
-            .directory
-            .ancestors()
-            .filter_map(|directory| read(directory, file).parse().ok())
-            .min()
+        least_memory_limit(&place.directory, place.is_v2)
     }
 
     /// The names of the cgroups that root made and that we are in, from the inside out.
@@ -174,12 +165,37 @@ impl CgroupDirectory {
     }
 }
 
+/// The most memory that this process's cgroups allow. Unlike [`OwnCgroups::memory`], it needs no right to change them.
+pub fn memory_limit() -> Option<u64> {
+    memory_limit_among(&read_own("cgroup"), &read_own("mountinfo"))
+}
+
+pub(super) fn memory_limit_among(memberships: &str, mounts: &str) -> Option<u64> {
+    let limit = |name: &str| least_memory_limit(&locate(name, memberships, mounts, "")?.1, name.is_empty());
+    limit(Controller::Memory.name()).or_else(|| limit(""))
+}
+
+/// The least limit on memory of a cgroup and those above it.
+fn least_memory_limit(directory: &Path, is_v2: bool) -> Option<u64> {
+    let file = if is_v2 { "memory.max" } else { "memory.limit_in_bytes" };
+    let visible = directory
+        .ancestors()
+        .filter_map(|cgroup| read(cgroup, file).parse().ok());
+    // Version 1 also tells of the cgroups that a namespace or a container's mount hides.
+    let statistics = read(directory, "memory.stat");
+    let inherited = statistics
+        .lines()
+        .find_map(|line| line.strip_prefix("hierarchical_memory_limit ")?.parse().ok());
+    visible.chain(inherited).min()
+}
+
 fn read_own(file: &str) -> String {
     String::from_utf8_lossy(&fs::read(Path::new("/proc/self").join(file)).unwrap_or_default()).into_owned()
 }
 
 /// Where the hierarchy of a controller of version 1 is mounted, and our cgroup in it. The empty name is version 2.
-fn locate(name: &str, memberships: &str, mounts: &str) -> Option<(PathBuf, PathBuf)> {
+/// Only mounts whose flags begin with `mode` count.
+fn locate(name: &str, memberships: &str, mounts: &str, mode: &str) -> Option<(PathBuf, PathBuf)> {
     let has_name = |list: &str| list.split(',').any(|item| item == name);
     let lines = memberships
         .lines()
@@ -213,7 +229,7 @@ fn locate(name: &str, memberships: &str, mounts: &str) -> Option<(PathBuf, PathB
             Path::new(point).join(
                 own.strip_prefix(root)
                     .ok()
-                    .filter(|_| fits && flags.starts_with("rw"))?,
+                    .filter(|_| fits && flags.starts_with(mode))?,
             ),
         ))
     })

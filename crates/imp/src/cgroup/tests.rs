@@ -81,3 +81,25 @@ fn version_2_hands_down_its_controllers_and_takes_the_limits() {
         ["+cpuset +memory", "2-3", "4096", "0"]
     );
 }
+
+#[test]
+fn the_memory_limit_is_the_least_above_us_also_in_a_container() {
+    let root = machine(&[
+        "memory/memory.limit_in_bytes=9223372036854771712\n",
+        "memory/memory.stat=rss 5\nhierarchical_memory_limit 300\nhierarchical_memsw_limit 200\n",
+        "unified/memory.max=800\n",
+        "unified/job/memory.max=600\n",
+        "unified/job/step/memory.max=700\n",
+        "unified/job/step/task/memory.max=max\n",
+    ]);
+    let root = root.path().display();
+    let mounts = format!(
+        "1 0 0:1 /docker/a {root}/memory ro - cgroup cgroup rw,memory\n\
+         2 0 0:2 / {root}/unified ro - cgroup2 cgroup2 rw\n"
+    );
+    let limit = |memberships| own::memory_limit_among(memberships, &mounts);
+    assert_eq!(limit("4:memory:/docker/a\n0::/\n"), Some(300));
+    assert_eq!(limit("0::/job/step/task\n"), Some(600));
+    assert_eq!(limit("0::/\n"), Some(800));
+    assert_eq!(limit(""), None);
+}

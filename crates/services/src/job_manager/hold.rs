@@ -53,7 +53,7 @@ pub(super) fn methods(topics: &mut Topics) {
 impl JobManager {
     /// Why a pending job may not ask for resources at the wall time `now`. A reason of the job's own comes before one
     /// of its queue or of the instance.
-    fn hold_reason(&self, job: &Job, now: Timestamp) -> Option<Hold> {
+    pub(super) fn hold_reason(&self, job: &Job, now: Timestamp) -> Option<Hold> {
         match job.state() {
             State::New | State::Depend if job.has_dependencies() => {
                 return Some(Hold::Dependencies(job.dependencies().into_iter().cloned().collect()));
@@ -81,7 +81,10 @@ impl JobManager {
                 return Some(Hold::PreviousAttempt);
             }
         }
-        self.shutdown.hold(job).or_else(|| self.queues.hold(job.queue()))
+        self.shutdown
+            .hold(job)
+            .or_else(|| self.queues.hold(job.queue()))
+            .or_else(|| self.time_left.hold(job, now))
     }
 
     /// Makes, reorders or withdraws a job's request to the scheduler, to match its present hold and priority.
@@ -91,6 +94,7 @@ impl JobManager {
         if let Some(Hold::RetryDelay(until)) = hold {
             self.retry_timers.set(id, until, cx);
         }
+        self.time_left.on_review(job, hold.as_ref(), cx);
         self.scheduler
             .review(job, job.state() == State::Sched && hold.is_none());
     }

@@ -58,6 +58,7 @@ mod submit;
 pub(crate) mod survey;
 #[cfg(test)]
 mod tests;
+mod time_left;
 mod topics;
 mod update;
 mod wait;
@@ -92,6 +93,8 @@ struct JobManager {
     owner: UserId,
     /// Whether the instance is itself a job.
     is_nested: bool,
+    /// Whether the instance may have an end: as a job, in a batch system, or with a time limit of its own.
+    may_expire: bool,
     settings: ManagerSettings,
     jobs: jobs::Jobs,
     /// Jobs that may have been unblocked, and that the next flush advances.
@@ -119,6 +122,8 @@ struct JobManager {
     accounts: access::Accounts,
     queues: queue::Queues,
     retry_timers: hold::RetryTimers,
+    instance_end: expiration::InstanceEnd,
+    time_left: time_left::TimeLeft,
     node_health: node_health::NodeHealth,
     changes: change::PendingChanges,
     purger: purge::Purger,
@@ -133,6 +138,7 @@ impl JobManager {
         Ok(JobManager {
             owner: setup.owner,
             is_nested: setup.enclosing_job.is_some(),
+            may_expire: expiration::may_expire(setup),
             jobs: Default::default(),
             to_advance: VecDeque::new(),
             restart: Some(restart::Restart::new(setup)),
@@ -153,6 +159,8 @@ impl JobManager {
             accounts: Default::default(),
             queues: queue::Queues::new(&settings.policies),
             retry_timers: Default::default(),
+            instance_end: Default::default(),
+            time_left: time_left::TimeLeft::new(setup),
             node_health,
             changes: Default::default(),
             purger: Default::default(),
@@ -239,6 +247,7 @@ impl Service for JobManager {
         self.purger.schedule(&self.history, &self.settings, cx);
         commit::start(self, cx);
         self.queues.answer_waiters(self.jobs.len(), self.is_idle(), cx);
+        time_left::watch_for_idleness(self, cx);
         shutdown::finish_phase(self, cx);
     }
 

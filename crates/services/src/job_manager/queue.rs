@@ -207,6 +207,16 @@ impl Queues {
         }
     }
 
+    pub fn is_drain_awaited(&self) -> bool {
+        !self.draining.is_empty()
+    }
+
+    pub fn fail_drains(&mut self, error: &Error, cx: &mut Cx) {
+        for caller in self.draining.drain(..) {
+            cx.reject(&caller, error.clone());
+        }
+    }
+
     pub fn disconnect(&mut self, sender: &Sender) {
         self.draining.retain(|caller| caller.sender() != sender);
         self.idling.retain(|caller| caller.sender() != sender);

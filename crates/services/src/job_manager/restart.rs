@@ -381,7 +381,7 @@ fn restore_allocations(manager: &mut JobManager, housekeeping: BTreeMap<AttemptI
 
 /// Starts the plug-ins and reruns the interrupted hooks, once the instance has its quorum.
 fn resume_programs(manager: &JobManager, cx: &mut Cx) {
-    if manager.is_nested {
+    if manager.may_expire {
         expiration::follow_instance_end(cx);
     }
     if manager.hooks.has_interrupted() || !manager.settings.plugins.is_empty() {

@@ -88,6 +88,26 @@ impl Waiters {
         self.reject_extra_waiters(cx);
     }
 
+    /// Whether nobody waits.
+    pub fn is_empty(&self) -> bool {
+        self.for_one.is_empty() && self.for_any.is_empty() && self.streams.is_empty()
+    }
+
+    /// Fails every wait for a job that `is_chosen`. The jobs stay as they are, and can be waited for again.
+    pub fn fail_waits_for(&mut self, jobs: &Jobs, is_chosen: impl Fn(&Job) -> bool, error: &Error, cx: &mut Cx) {
+        for job in jobs.iter().filter(|job| is_chosen(job)) {
+            let for_any = if is_waitable(job) { self.for_any.len() } else { 0 };
+            for caller in self.for_any.drain(..for_any).chain(self.for_one.remove(&job.id())) {
+                cx.reject(&caller, error.clone());
+            }
+            for number in self.watched.remove(&job.id()).unwrap_or_default() {
+                if let Some(stream) = self.streams.remove(&number) {
+                    cx.reject(&stream.caller, error.clone());
+                }
+            }
+        }
+    }
+
     pub fn take_reaped(&mut self) -> impl Iterator<Item = JobId> {
         self.reaped.drain(..)
     }

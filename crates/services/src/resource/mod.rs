@@ -7,6 +7,7 @@
 mod absence;
 mod acquire;
 mod admin_state;
+mod batch_job;
 mod discovery;
 mod drain;
 mod enforcement;
@@ -23,15 +24,17 @@ mod status;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod time_limit;
 mod topology;
 
 use std::sync::Arc;
 
+use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
 use ferroflux_service::{
     Access, Caller, Config, Context, Gate, Hosted, Methods, Module, ModuleSpec, PhaseStatus, Service, Setup,
 };
-use ferroflux_wire::proto::broker::RECOVERY_MODE;
+use ferroflux_wire::proto::broker::{BATCH_JOB, BATCH_JOB_END, RECOVERY_MODE, TIME_LIMIT};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::proto::resource::{
@@ -48,6 +51,7 @@ use inventory::InstanceInventory;
 use journal::ResourceJournal;
 use monitor::BrokerMonitor;
 use settings::ResourceSettings;
+use time_limit::TimeLimit;
 
 use crate::common::unless_zero;
 
@@ -57,7 +61,7 @@ pub use topology::MODULE as TOPOLOGY;
 pub const MODULE: ModuleSpec = ModuleSpec {
     arguments: &[settings::NOVERIFY, settings::FORCE_UP],
     tables: &["resource", "fake-resources"],
-    attributes: &[RECOVERY_MODE],
+    attributes: &[RECOVERY_MODE, TIME_LIMIT, BATCH_JOB, BATCH_JOB_END],
     check: |config| ResourceSettings::read(config).map(drop),
     ..ModuleSpec::new("resource", build)
 };
@@ -74,6 +78,7 @@ struct ResourceService {
     /// The host of each broker.
     hosts: Arc<Hostlist>,
     enclosing_job: Option<JobId>,
+    time_limit: TimeLimit,
     /// While there is a `discovery`, this may have only the ranks and their hosts.
     inventory: InstanceInventory,
     /// The inventory as it was read from files, if it was, by which a change to those is noticed.
@@ -121,7 +126,7 @@ impl Service for ResourceService {
             Ok(())
         });
         methods.answer(Access::Owner, |service, ExpirationUpdate { expiration }, _, cx| {
-            service.set_expiration(unless_zero(expiration), cx);
+            service.set_given_expiration(unless_zero(expiration), cx);
             Ok(Empty)
         });
         methods.defer(Access::Owner, monitor::wait_up);
@@ -147,10 +152,10 @@ impl Service for ResourceService {
     }
 
     fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
-        match self.enclosing_job {
+        time_limit::begin(self, cx, |service, cx| match service.enclosing_job {
             Some(job) => nested::follow(job, cx),
             None => restore::begin(cx),
-        }
+        });
         PhaseStatus::Later
     }
 
@@ -178,6 +183,10 @@ impl Service for ResourceService {
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
         self.absences.configure(config);
         self.apply_config(config, cx);
+    }
+
+    fn clock_stepped(&mut self, step: ClockStep, cx: &mut Cx) {
+        self.follow_clock_step(step, cx);
     }
 
     fn stats(&self) -> Json {
@@ -211,6 +220,7 @@ impl ResourceService {
             journal: ResourceJournal::new(settings.table.journal_max),
             hosts: setup.hosts.clone(),
             enclosing_job: setup.enclosing_job,
+            time_limit: TimeLimit::new(setup)?,
             restored: false,
             is_in_recovery: setup.is_in_recovery(),
             excluded: Idset::new(),
@@ -258,9 +268,6 @@ impl ResourceService {
     }
 
     fn set_expiration(&mut self, expiration: Option<Timestamp>, cx: &mut Cx) {
-        if expiration == self.inventory.resources.expiration {
-            return;
-        }
         Arc::make_mut(&mut self.inventory.resources).expiration = expiration;
         let expiration = expiration.unwrap_or_default();
         let change = Acquired {
@@ -268,7 +275,7 @@ impl ResourceService {
             ..Acquired::default()
         };
         self.announce_change(change, cx);
-        if self.restored && self.discovery.is_none() {
+        if self.discovery.is_none() {
             self.record_inventory(
                 "resource-update",
                 &json!({"expiration": expiration}),

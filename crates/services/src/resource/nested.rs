@@ -112,7 +112,7 @@ impl ResourceService {
             );
             self.announce(cx);
         }
-        self.set_expiration(job.expiration, cx);
+        self.set_given_expiration(job.expiration, cx);
     }
 }
 

@@ -53,6 +53,7 @@ impl ResourceService {
                 Err(error) => cx.log(Level::Error, format_args!("{INVENTORY_KEY} was passed over: {error}")),
             }
         }
+        self.limit_inventory(cx);
         self.excluded = self.settings.excluded_from(&self.inventory)?;
         self.replay(&checkpoint, &log, cx);
         self.admin_state

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroflux_format::{Idset, Rank};
+use ferroflux_format::{Hostlist, Idset, Rank};
+use ferroflux_imp::cgroup;
 use ferroflux_resource::Topology;
 use ferroflux_service::{
     Access, Caller, Config, Context, Hosted, Join, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree,
@@ -30,6 +31,7 @@ pub(super) struct TopologyService {
     pub enforcement: Enforcement,
     rank: Rank,
     tree: Tree,
+    hosts: Arc<Hostlist>,
     scope: DiscoveryScope,
     /// Found when it is first asked for.
     topology: Option<Arc<Topology>>,
@@ -43,11 +45,29 @@ fn scope_of(config: &Config) -> Result<DiscoveryScope, Error> {
     })
 }
 
+/// Scales the memory of each NUMA domain down, so that they have no more than `limit` bytes together.
+fn within(mut topology: Topology, limit: Option<u64>) -> Topology {
+    let total = topology.total_memory();
+    if let Some(limit) = limit.filter(|&limit| limit < total) {
+        let mut left = limit;
+        for bytes in topology.memory.values_mut() {
+            *bytes = (u128::from(*bytes) * u128::from(limit) / u128::from(total)) as u64;
+            left -= *bytes;
+        }
+        // What the rounding has left over is given out too, so that a job can ask for the whole limit.
+        if let Some(largest) = topology.memory.values_mut().max() {
+            *largest += left;
+        }
+    }
+    topology
+}
+
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     Ok(Hosted::boxed(TopologyService {
         enforcement: Enforcement::new(setup),
         rank: setup.rank,
         tree: setup.tree.clone(),
+        hosts: setup.hosts.clone(),
         scope: scope_of(&setup.config)?,
         topology: None,
     }))
@@ -88,11 +108,24 @@ impl TopologyService {
     fn local(&mut self) -> Result<Arc<Topology>, Error> {
         let found = || {
             discover(self.scope)
-                .map(Arc::new)
+                .map(|topology| Arc::new(within(topology, self.memory_share())))
                 .map_err(|error| Error::from(error).context("discovery"))
         };
         let topology = self.topology.clone().map_or_else(found, Ok)?;
         Ok(self.topology.insert(topology).clone())
+    }
+
+    /// This broker's part of its cgroup's memory, if the cgroup has less than the machine. Brokers on one host are
+    /// taken to be in one cgroup, as the tasks of a Slurm step are, and get equal parts.
+    fn memory_share(&self) -> Option<u64> {
+        if self.scope == DiscoveryScope::Whole {
+            return None;
+        }
+        let system = rustix::system::sysinfo();
+        let installed = system.totalram.saturating_mul(system.mem_unit.into());
+        let limit = cgroup::memory_limit().filter(|&limit| limit < installed)?;
+        let host = self.hosts.get(self.rank.index()).unwrap_or_default();
+        Some(limit / self.hosts.positions(&host).count().max(1) as u64)
     }
 
     fn survey(

@@ -182,6 +182,15 @@ pub const PROGRAM_FINISHED: &str = "broker.program-finished";
 /// Ours: the attribute that rank 0 sets when it gets `SIGTERM`, or when a shutdown hangs up its initial program.
 pub const TERMINATED: &str = "broker.terminated";
 
+/// Ours: the attribute that has the time limit of `flux start -t`.
+pub const TIME_LIMIT: &str = "allocation.time-limit";
+
+/// Ours: the attribute that names the job of a batch system that the instance runs in: `slurm:ID`, `pbs:ID` or `none`.
+pub const BATCH_JOB: &str = "allocation.job";
+
+/// Ours: the attribute that has the end of that job by the broker's environment, in seconds since the epoch.
+pub const BATCH_JOB_END: &str = "allocation.job-end";
+
 /// How far apart in time processes may get a signal that their launcher sends to all.
 pub const SIGNAL_SPREAD: std::time::Duration = std::time::Duration::from_secs(1);
 

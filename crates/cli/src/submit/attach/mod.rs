@@ -2,6 +2,7 @@
 //! `flux job attach`, which is also the second half of `flux run` and `flux alloc`.
 
 mod input;
+mod kept;
 mod peer;
 mod session;
 mod signals;

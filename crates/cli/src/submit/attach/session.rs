@@ -19,6 +19,7 @@ use ferroflux_wire::proto::exec::ResizeTerminal;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::input::Forwarder;
+use super::kept::KeptJobWatch;
 use super::peer::{self, PeerShellInit};
 use super::signals::{AfterRequeue, Reaction, Signals};
 use super::status::StatusLine;
@@ -62,6 +63,7 @@ pub struct Session<'a> {
     input: Option<Forwarder>,
     signals: Option<Signals>,
     status: StatusLine,
+    kept: KeptJobWatch,
     printer: Printer,
     console: Console,
     raw_mode: Option<RawMode>,
@@ -92,6 +94,7 @@ impl<'a> Session<'a> {
             input: None,
             signals: (!options.read_only).then(Signals::catch).transpose()?,
             status: StatusLine::new(options),
+            kept: KeptJobWatch::new(),
             printer: Printer::new(options.label_io.then(String::new), !options.quiet),
             console: Console::new(),
             raw_mode: None,
@@ -183,6 +186,7 @@ impl<'a> Session<'a> {
         self.status.draw(self.flux, self.id, &self.job, &mut self.console)?;
         self.console.flush()?;
         self.follow_outage(self.flux.is_away())?;
+        self.kept.ask_if_due(self.flux, self.id, &self.job)?;
         self.flux.flush()?;
         if self.flux.has_buffered() {
             return Ok(Reaction::None);
@@ -203,7 +207,7 @@ impl<'a> Session<'a> {
             .flatten()
             .map(|source| PollFd::new(source, PollFlags::IN))
             .collect();
-        let ticks = self.status.is_active() || (wants_input && sources[0].is_none());
+        let ticks = self.status.is_active() || self.kept.is_active(&self.job) || (wants_input && sources[0].is_none());
         match poll(
             &mut polled,
             if is_away {
@@ -269,6 +273,11 @@ impl<'a> Session<'a> {
             }
             self.read_execution()?;
             return if is_first { self.open_guest_logs() } else { Ok(()) };
+        }
+        if self.kept.matches(&message) {
+            self.status.clear(&mut self.console)?;
+            self.console.flush()?;
+            return self.kept.accept(self.id, message);
         }
         if self.terminal == Some(message.tag()) {
             let output = peer::terminal_output(message);

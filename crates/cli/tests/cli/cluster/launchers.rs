@@ -137,3 +137,22 @@ fn srun_without_pmi_is_explained() {
     let out = isolated(&format!("{SLURM} fails srun --mpi=none -n2 flux start true"));
     assert_mentions(&out, &["--mpi=pmi2"]);
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_campaign_goes_on_in_the_next_slurm_job() {
+    // Slurm ends a job that is canceled as it does one whose time is up, but without a wait of up to half a minute.
+    let out = isolated(&format!(
+        r#"{SLURM}
+        echo 'test $FLUX_JOB_ATTEMPT = 0 || exit 0; touch started; sleep 300' >job
+        srun -t 10 --mpi=pmi2 -n2 flux start -Sstatedir=$PWD/kept bash -ec '
+            flux job timeleft | awk "{{print (\$1 > 400 && \$1 <= 600)}}"
+            flux submit -t 1h true >/dev/null
+            flux submit --requeue bash job >/dev/null
+            flux queue drain' >first 2>/dev/null &
+        eventually 'test -e started'; cat first; scancel --user=root; wait $! || true
+        srun -t 120 --mpi=pmi2 -n2 flux start -Sstatedir=$PWD/kept sh -c '
+            flux queue drain; flux jobs -ano "{{name}} {{result}} {{attempts}}" | sort'"#
+    ));
+    assert_eq!(out, "1\nbash COMPLETED 2\ntrue COMPLETED 1");
+}

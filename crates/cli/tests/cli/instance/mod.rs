@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Starting instances, and the broker's own services.
 
+mod allocation;
 mod changes;
 mod clock;
 mod configured;

@@ -43,6 +43,11 @@ struct Dependent {
     description: Arc<str>,
 }
 
+/// Whether an unmet dependency waits for other jobs, and not for a time or a plug-in.
+pub(super) fn is_on_jobs(description: &str) -> bool {
+    !matches!(Condition::parse(description), None | Some(Condition::BeginTime(_)))
+}
+
 /// The user and the name by which `singleton` groups jobs.
 fn name_key(user: UserId, summary: &Summary) -> Option<(UserId, String)> {
     summary.named.then(|| (user, summary.name.clone()))

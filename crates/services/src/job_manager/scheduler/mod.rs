@@ -25,7 +25,7 @@ use link::{AllocState, SchedulerMode};
 
 use super::hooks::{self, HookKind};
 use super::jobs::Job;
-use super::{Cx, JobManager, Topics, stored};
+use super::{Cx, JobManager, Topics, expiration, stored};
 
 pub(super) fn methods(topics: &mut Topics) {
     topics.defer(Access::Owner, hello);
@@ -228,9 +228,10 @@ fn grant(manager: &mut JobManager, id: JobId, resources: Arc<ResourceSet>, updat
         );
     };
     let checked = check_grant(manager, job, &resources);
-    if state == AllocState::Withdrawn || checked.is_err() {
-        // The grant is over the limit, or it was made before the scheduler saw the withdrawal and the request may have
-        // changed since. So it is freed.
+    let is_too_late = manager.time_left.hold(job, cx.wall_time()).is_some();
+    if state == AllocState::Withdrawn || is_too_late || checked.is_err() {
+        // The grant is over the limit, or the job no longer fits in the instance's time, or the grant was made before
+        // the scheduler saw the withdrawal and the request may have changed since. So it is freed.
         manager.scheduler.free(job.attempt_id(), resources, true);
         manager.commits.add_op(Op::unlink(id.kvs_key("R")));
         drop_scheduler_annotations(manager, id);
@@ -244,6 +245,7 @@ fn grant(manager: &mut JobManager, id: JobId, resources: Arc<ResourceSet>, updat
         None => job.annotations().cloned(),
     };
     manager.post_with(id, Event::Alloc { annotations }, Detail::Resources(resources), cx);
+    expiration::correct_grant(manager, id, cx);
     if manager.hooks.has(HookKind::Prolog) {
         manager.post(id, Event::PrologStart(HookKind::Prolog.description()), cx);
     }

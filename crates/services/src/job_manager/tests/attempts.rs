@@ -260,10 +260,10 @@ fn the_end_of_the_allocation_requeues_a_job_and_its_own_time_limit_does_not() {
     .ignoring_protocols();
     rig.connect(json!({"mode": "unlimited"}));
     let journal = rig.take_request::<Journal>();
-    rig.respond(
-        &journal,
-        Ok(from_value(json!({"events": [], "R": until(2000)})).unwrap()),
-    );
+    let history = json!({"events": [{"timestamp": 1, "name": "resource-define"}], "R": until(2000)});
+    for response in [history, json!({"events": []})] {
+        rig.respond(&journal, Ok(from_value(response).unwrap()));
+    }
     rig.submit([requeuing(1), requeuing(2)]);
     for (id, expiration) in [(1, 1500), (2, 2000)] {
         rig.answer_alloc(json!({"id": id, "type": 0, "R": until(expiration)}));

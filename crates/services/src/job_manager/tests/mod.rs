@@ -8,6 +8,7 @@ mod durability;
 mod faults;
 mod protocols;
 mod requests;
+mod time_left;
 
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};

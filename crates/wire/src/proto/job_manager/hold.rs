@@ -31,6 +31,8 @@ pub enum Hold {
     QueueRemoved,
     /// The instance is ending.
     ShuttingDown,
+    /// Its time limit would last beyond the instance's end, which is at this time. It is kept for the next start.
+    TooLong(Timestamp),
     /// No scheduler is ready.
     NoScheduler,
     /// The scheduler takes a limited number of requests, and more urgent jobs have them all.
@@ -50,6 +52,7 @@ impl fmt::Display for Hold {
             Hold::QueueStopped(Some(reason)) => write!(f, "queue stopped: {reason}"),
             Hold::QueueRemoved => f.write_str("queue no longer configured"),
             Hold::ShuttingDown => f.write_str("instance shutting down"),
+            Hold::TooLong(_) => f.write_str("limit exceeds the instance's time left"),
             Hold::NoScheduler => f.write_str("no scheduler is loaded"),
             Hold::SchedulerFull => f.write_str("scheduler's queue is full"),
         }
