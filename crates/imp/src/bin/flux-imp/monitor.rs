@@ -4,6 +4,7 @@
 //! A user can stop or trace their process from the moment that it has their id. So the monitor waits neither for its
 //! `exec` nor for its status where it could not hear the caller.
 
+use std::fs;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
@@ -20,6 +21,8 @@ use crate::{Result, node_fault, possible_node_fault, system};
 
 /// How long a program whose caller has gone may take to end by itself.
 const GRACE: Duration = Duration::from_secs(10);
+/// How often it looks whether the child has exited while it was traced. The kernel tells only the tracer of that.
+const CHECK_PERIOD: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 /// The kind of program.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +77,7 @@ fn watch(child: Pid, mut frontend: PipeReader, kind: ProgramKind) -> io::Result<
         let mut events = vec![PollFd::new(&frontend, PollFlags::IN)];
         events.extend((kind == ProgramKind::Shell).then(|| PollFd::new(&output, PollFlags::empty())));
         events.push(PollFd::new(&changes, PollFlags::IN));
-        retry_on_intr(|| poll(&mut events, None))?;
+        retry_on_intr(|| poll(&mut events, Some(&CHECK_PERIOD)))?;
         let has_input = !events[0].revents().is_empty();
         let is_dismissed = kind == ProgramKind::Shell && !events[1].revents().is_empty();
         if !has_input && !is_dismissed {
@@ -96,11 +99,19 @@ fn watch(child: Pid, mut frontend: PipeReader, kind: ProgramKind) -> io::Result<
     Ok(())
 }
 
-/// Whether the child has exited. It is not collected. If not, `changes` becomes readable when it does.
+/// Whether the child has exited. It is not collected. If not, `changes` becomes readable when it does, unless it is
+/// traced.
 fn has_exited(child: Pid, changes: &ChildSignals) -> io::Result<bool> {
     changes.clear();
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    Ok(waitid(WaitId::Pid(child), options)?.is_some())
+    Ok(waitid(WaitId::Pid(child), options)?.is_some() || is_zombie(child))
+}
+
+/// The first thread of a process is a zombie too while it waits for the others, so they are counted.
+fn is_zombie(child: Pid) -> bool {
+    let status = fs::read(format!("/proc/{}/status", child.as_raw_pid())).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
 }
 
 /// Waits until the child has exited, but not beyond `deadline`.
