@@ -16,6 +16,7 @@ from flux.job import Jobspec, JobspecV1, validate_jobspec
     [
         ("", {"num_tasks": None, "cores_per_task": None, "gpus_per_task": 0, "queue": None, "bank": None}),
         ("-n4 -c2 -g1", {"num_tasks": 4, "cores_per_task": 2, "gpus_per_task": 1}),
+        ("-n2 -g0.25", {"num_tasks": 2, "gpus_per_task": 0.25}),
         ("-N2 -n5 -x", {"num_tasks": 5, "num_nodes": 2, "exclusive": True}),
     ],
 )

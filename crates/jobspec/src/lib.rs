@@ -32,6 +32,7 @@ pub use demand::Demand;
 pub use dependency::{Dependency, DependencyError};
 pub use environment::Environment;
 pub use error::JobspecError;
+pub use ferroflux_resource::GpuFraction;
 pub use files::{File, Files};
 pub use jobspec::Jobspec;
 pub use request::{Destination, JobRequest, JobSize, NestedInstance, RequestError, ShellRequest};

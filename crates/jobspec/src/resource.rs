@@ -2,7 +2,7 @@
 //! The tree of resources that a job asks for (RFC 14).
 
 use ferroflux_format::Count;
-use ferroflux_resource::ResourceSet;
+use ferroflux_resource::{GpuFraction, ResourceSet};
 use serde::{Deserialize, Serialize};
 
 /// One vertex of a request: some number of a type of resource, each of which contains the resources in `with`.
@@ -14,7 +14,7 @@ pub struct Resource {
     pub kind: String,
     /// How many, for each of the parent.
     pub count: Count,
-    /// The unit of `count`, such as `GB`.
+    /// The unit of `count`, such as `GB`. For GPUs, a percentage asks for that fraction of each.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<String>,
     /// Whether no other job may use it. The default is true at and below a slot, and false elsewhere.
@@ -70,6 +70,12 @@ impl Resource {
         self.kind == Resource::SLOT
     }
 
+    /// The fraction of each GPU that this asks for, unless it asks for whole ones or for something else.
+    pub fn gpu_fraction(&self) -> Option<GpuFraction> {
+        let unit = self.unit.as_deref()?;
+        GpuFraction::from_unit(unit).filter(|_| self.kind == Resource::GPU && self.with.is_empty())
+    }
+
     /// For a node: whether the job holds all of it. `in_exclusive` tells whether it lies in a slot or in something else
     /// that is exclusive. The schema of RFC 25 has a job ask for whole nodes on the slot inside them.
     pub fn is_whole_node(&self, in_exclusive: bool) -> bool {
@@ -105,6 +111,30 @@ impl Resource {
                 exact && fixed,
             )
         })
+    }
+
+    /// How many of a type a request amounts to, with each count at the value that `value` picks. Fractions of GPUs are
+    /// added up, and their sum is rounded up.
+    pub fn amount(resources: &[Resource], kind: &str, value: fn(&Count) -> u64) -> u64 {
+        let parts = Resource::parts(resources, kind, value);
+        u64::try_from(parts.div_ceil(GpuFraction::PARTS.into())).unwrap_or(u64::MAX)
+    }
+
+    /// [`Self::amount`] in the parts that fractions are counted in.
+    fn parts(resources: &[Resource], kind: &str, value: fn(&Count) -> u64) -> u128 {
+        let mut sum = 0u128;
+        for vertex in resources {
+            let each = if vertex.kind == kind {
+                vertex
+                    .gpu_fraction()
+                    .map_or(GpuFraction::PARTS, GpuFraction::parts)
+                    .into()
+            } else {
+                Resource::parts(&vertex.with, kind, value)
+            };
+            sum = sum.saturating_add(each.saturating_mul(value(&vertex.count).into()));
+        }
+        sum
     }
 
     /// A request for `nodes` nodes like those of a job that asked for `resources` and holds `held`. There is none
@@ -152,7 +182,7 @@ pub struct Totals {
     pub nodes: u64,
     /// Cores.
     pub cores: u64,
-    /// GPUs.
+    /// GPUs, with the sum of any fractions rounded up.
     pub gpus: u64,
     /// Task slots.
     pub slots: u64,
@@ -167,7 +197,7 @@ impl Totals {
         Totals {
             nodes: total(Resource::NODE),
             cores: total(Resource::CORE),
-            gpus: total(Resource::GPU),
+            gpus: Resource::amount(resources, Resource::GPU, |count| count.min()),
             slots: total(Resource::SLOT),
             whole_nodes: has_whole_nodes(resources, false),
         }

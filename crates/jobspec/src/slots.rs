@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The usual request: some equal slots with a task on each, perhaps spread over a number of nodes.
 
+use ferroflux_resource::GpuFraction;
 use serde::Deserialize;
 
 use crate::{ByteString, Jobspec, Resource, Task, TaskCount};
@@ -17,6 +18,8 @@ pub struct Slots {
     pub cores: u64,
     /// The GPUs of each slot.
     pub gpus: u64,
+    /// With `gpus`: the fraction of each that the slot has, if it shares them.
+    pub gpu_fraction: Option<GpuFraction>,
     /// The memory of each slot in bytes, or 0 to ask for none.
     pub memory: u64,
     /// The number of nodes to spread the slots over, or 0 to let the scheduler choose.
@@ -33,6 +36,7 @@ impl Default for Slots {
             count: 1,
             cores: 1,
             gpus: 0,
+            gpu_fraction: None,
             memory: 0,
             nodes: 0,
             exclusive: false,
@@ -59,7 +63,10 @@ impl Jobspec {
     /// A jobspec that runs `command` once in each slot. Slots that do not divide evenly among nodes are rounded up.
     pub fn from_command(command: impl IntoIterator<Item = impl Into<ByteString>>, slots: Slots) -> Jobspec {
         let mut contents = vec![Resource::new(Resource::CORE, slots.cores, Vec::new())];
-        contents.extend((slots.gpus > 0).then(|| Resource::new(Resource::GPU, slots.gpus, Vec::new())));
+        contents.extend((slots.gpus > 0).then(|| Resource {
+            unit: slots.gpu_fraction.map(GpuFraction::unit),
+            ..Resource::new(Resource::GPU, slots.gpus, Vec::new())
+        }));
         contents.extend(memory(slots.memory));
         let mut top = Resource::slot(LABEL, slots.count.div_ceil(slots.nodes.max(1)), contents);
         if slots.nodes > 0 {

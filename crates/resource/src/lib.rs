@@ -14,7 +14,7 @@ pub use configured::{ConfigEntry, ConfigError, Configured, MemorySizes};
 pub use constraint::{Constraint, QueryError};
 pub use graph::{Graph, GraphError, Selection, Shape};
 pub use set::{
-    Children, ExecutionTarget, Group, Properties, ResourceSet, ResourceSetBuilder, Scheduling, SetError, Slots,
-    check_property,
+    Children, ExecutionTarget, FractionError, GpuFraction, GpuFractions, Group, Properties, ResourceSet,
+    ResourceSetBuilder, Scheduling, SetError, Slots, check_property,
 };
 pub use topology::Topology;

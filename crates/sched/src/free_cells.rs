@@ -3,9 +3,12 @@
 //!
 //! A cell is free, shared or held. To hold a cell is to hold all below it, so a job that only passes through a cell
 //! leaves no mark on it. The cells that it holds further down are enough to keep others from holding the whole.
+//!
+//! A shared cell is either open to any number of jobs, or is a GPU that is handed out in fractions, but never both.
 
 use std::ops::Range;
 
+use ferroflux_resource::GpuFraction;
 use smallvec::{SmallVec, smallvec};
 
 use crate::bits::Span;
@@ -20,6 +23,8 @@ pub(crate) enum Take {
     Amount { pool: u32, amount: u64 },
     /// A cell that others may share too, and none may hold.
     Share(u32),
+    /// A fraction of a GPU. Others may have fractions of the rest.
+    Fraction(u32, GpuFraction),
     /// A cell that the request named on the way to others. It is listed in R and withholds nothing.
     Visit(u32),
 }
@@ -29,9 +34,12 @@ pub(crate) enum Take {
 pub(crate) struct FreeCells {
     cells: SmallVec<[u64; 2]>,
     pools: SmallVec<[u64; 2]>,
-    /// One entry for each share of a cell.
-    shares: Vec<u32>,
+    /// One entry for each share or fraction of a cell.
+    shares: Vec<Share>,
 }
+
+/// A cell that a job has with others, and the job's fraction of it if it has a fixed one.
+type Share = (u32, Option<GpuFraction>);
 
 impl FreeCells {
     /// All cells and pools of a layout that are up.
@@ -94,9 +102,36 @@ impl FreeCells {
             .fold(cells, u64::saturating_add)
     }
 
-    /// Whether no job holds the cell.
+    /// Whether no job holds the cell, or a fraction of it.
     pub fn can_share(&self, cell: u32) -> bool {
-        self.within(Span::of(cell)).mask != 0 || self.shares.contains(&cell)
+        self.within(Span::of(cell)).mask != 0 || self.shares.contains(&(cell, None))
+    }
+
+    /// How many shares or fractions of a cell are taken.
+    pub fn share_count(&self, cell: u32) -> usize {
+        self.shares.iter().filter(|(shared, _)| *shared == cell).count()
+    }
+
+    /// How many of the [`GpuFraction::PARTS`] of a cell can still be handed out.
+    pub fn free_parts(&self, cell: u32) -> u32 {
+        if self.within(Span::of(cell)).mask != 0 {
+            return GpuFraction::PARTS;
+        }
+        let of_cell = self.shares.iter().filter(|(shared, _)| *shared == cell);
+        match of_cell
+            .filter_map(|(_, fraction)| fraction.map(GpuFraction::parts))
+            .sum()
+        {
+            // The cell is in use in some other way than by fractions.
+            0 => 0,
+            taken => GpuFraction::PARTS - taken,
+        }
+    }
+
+    /// How many times a fraction fits on the GPUs.
+    pub fn fractions_free(&self, layout: &CellLayout, fraction: GpuFraction) -> u64 {
+        let gpus = layout.cells_of(KindId::GPU, layout.whole()).flat_map(Span::members);
+        gpus.map(|gpu| u64::from(self.free_parts(gpu) / fraction.parts())).sum()
     }
 
     /// Whether no job has any part of `range`.
@@ -128,6 +163,7 @@ impl FreeCells {
             Take::Cells(span) => self.within(span) == span,
             Take::Amount { pool, amount } => self.free_amount(pool) >= amount,
             Take::Share(cell) => self.can_share(cell),
+            Take::Fraction(cell, fraction) => self.free_parts(cell) >= fraction.parts(),
             Take::Visit(_) => true,
         }
     }
@@ -138,12 +174,16 @@ impl FreeCells {
         match take {
             Take::Cells(span) => self.cells[span.index()] &= !span.mask,
             Take::Amount { pool, amount } => self.pools[pool as usize] -= amount,
-            Take::Share(cell) => {
-                self.cells[Span::of(cell).index()] &= !Span::of(cell).mask;
-                self.shares.push(cell);
-            }
+            Take::Share(cell) => self.add_share((cell, None)),
+            Take::Fraction(cell, fraction) => self.add_share((cell, Some(fraction))),
             Take::Visit(_) => {}
         }
+    }
+
+    fn add_share(&mut self, share: Share) {
+        let span = Span::of(share.0);
+        self.cells[span.index()] &= !span.mask;
+        self.shares.push(share);
     }
 
     /// Undoes [`Self::take`].
@@ -151,21 +191,33 @@ impl FreeCells {
         match take {
             Take::Cells(span) => self.cells[span.index()] |= span.mask,
             Take::Amount { pool, amount } => self.pools[pool as usize] += amount,
-            Take::Share(cell) => {
-                if let Some(place) = self.shares.iter().rposition(|&shared| shared == cell) {
-                    self.shares.swap_remove(place);
-                }
-                if !self.shares.contains(&cell) {
-                    self.give(Take::Cells(Span::of(cell)));
-                }
-            }
+            Take::Share(cell) => self.remove_share((cell, None)),
+            Take::Fraction(cell, fraction) => self.remove_share((cell, Some(fraction))),
             Take::Visit(_) => {}
+        }
+    }
+
+    fn remove_share(&mut self, share: Share) {
+        if let Some(place) = self.shares.iter().rposition(|&other| other == share) {
+            self.shares.swap_remove(place);
+        }
+        if self.share_count(share.0) == 0 {
+            self.give(Take::Cells(Span::of(share.0)));
         }
     }
 
     /// The cells and amounts that are free in both.
     pub fn intersection(&self, other: &FreeCells) -> FreeCells {
-        let shared = self.shares.iter().chain(&other.shares).copied();
+        let mut shares: Vec<Share> = Vec::new();
+        for &(cell, fraction) in self.shares.iter().chain(&other.shares) {
+            if fraction.is_none() {
+                shares.extend((self.can_share(cell) && other.can_share(cell)).then_some((cell, None)));
+            } else if !shares.iter().any(|(shared, _)| *shared == cell) {
+                // One entry stands for all that is taken of the GPU on the side where more of it is.
+                let free = self.free_parts(cell).min(other.free_parts(cell));
+                shares.push((cell, GpuFraction::from_parts(GpuFraction::PARTS - free)));
+            }
+        }
         FreeCells {
             cells: self
                 .cells
@@ -179,9 +231,7 @@ impl FreeCells {
                 .zip(&other.pools)
                 .map(|(ours, theirs)| *ours.min(theirs))
                 .collect(),
-            shares: shared
-                .filter(|&cell| self.can_share(cell) && other.can_share(cell))
-                .collect(),
+            shares,
         }
     }
 

@@ -7,6 +7,8 @@
 
 use std::sync::Arc;
 
+use ferroflux_resource::GpuFraction;
+
 use crate::bits::{NodeSet, Span};
 use crate::free_cells::{FreeCells, Take};
 use crate::machine::{CellLayout, KindId, Machine};
@@ -42,12 +44,12 @@ impl ResourceClaim {
         }
     }
 
-    /// Whether the claim is an amount of a pool.
+    /// Whether the claim is an amount of a pool, or a fraction of a GPU.
     pub fn is_amount(self) -> bool {
         matches!(
             self,
             ResourceClaim::Inside {
-                take: Take::Amount { .. },
+                take: Take::Amount { .. } | Take::Fraction(..),
                 ..
             } | ResourceClaim::Above(Take::Amount { .. })
         )
@@ -217,10 +219,17 @@ impl FreeResources {
             ResourceClaim::Inside { node, take } => (self.free_cells(machine, *node), take),
             ResourceClaim::Above(take) => (Some(&self.above), take),
         };
-        if let (Some(free_cells), Take::Amount { pool, amount }) = (free_cells, take) {
-            *amount = free_cells.free_amount(*pool).min(*amount);
-            self.take(machine, claim);
+        match (free_cells, take) {
+            (Some(free_cells), Take::Amount { pool, amount }) => *amount = free_cells.free_amount(*pool).min(*amount),
+            (Some(free_cells), Take::Fraction(cell, fraction)) => {
+                match GpuFraction::from_parts(free_cells.free_parts(*cell)) {
+                    Some(free) => *fraction = free.min(*fraction),
+                    None => return,
+                }
+            }
+            _ => return,
         }
+        self.take(machine, claim);
     }
 
     /// Undoes [`Self::take`].
@@ -314,7 +323,7 @@ impl FreeResources {
         }
     }
 
-    /// Shares are not counted, so the totals are upper bounds where there are any.
+    /// Shares and fractions are not counted, so the totals are upper bounds where there are any.
     fn count_take(&mut self, layout: &CellLayout, take: Take, sign: i128) {
         match take {
             Take::Cells(span) => {
@@ -324,7 +333,7 @@ impl FreeResources {
                 }
             }
             Take::Amount { pool, amount } => self.totals[layout.pool_kind(pool).index()] += sign * i128::from(amount),
-            Take::Share(_) | Take::Visit(_) => {}
+            Take::Share(_) | Take::Fraction(..) | Take::Visit(_) => {}
         }
     }
 

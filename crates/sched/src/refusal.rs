@@ -199,7 +199,7 @@ impl FeasibilityCheck<'_> {
         self.check_one_node(placement)?;
         let room_in = |node| {
             let layout = self.machine.layout_of(node);
-            let times = layout.fresh.times_free(layout, &placement.with.needs, &layout.whole());
+            let times = placement.room_in(layout, &layout.fresh);
             let supplied = self
                 .machine
                 .times_supplied(node, &placement.draws, self.site.fresh.above());
@@ -221,6 +221,7 @@ impl FeasibilityCheck<'_> {
         let needs = placement.with.needs.iter().chain(&placement.draws);
         let each: Vec<_> = needs
             .map(|&(kind, amount)| self.machine.kinds[kind].words(amount))
+            .chain(placement.fractions.map(|(fraction, _)| format!("{fraction} of a gpu")))
             .collect();
         let each = if each.is_empty() {
             "of a certain type or id".to_owned()

@@ -258,7 +258,7 @@ class JobspecV1(Jobspec):
         command: Iterable[StrPath],
         num_tasks: int | None = 1,
         cores_per_task: int | None = 1,
-        gpus_per_task: int | None = None,
+        gpus_per_task: float | None = None,
         num_nodes: int | None = None,
         exclusive: bool = False,
         duration: Duration | None = None,
@@ -298,7 +298,7 @@ class JobspecV1(Jobspec):
         slots = {
             "count": _count("num_tasks", num_tasks, default=nodes or 1, least=1),
             "cores": _count("cores_per_task", cores_per_task, default=1, least=1),
-            "gpus": _count("gpus_per_task", gpus_per_task, default=0, least=0),
+            **_gpus(gpus_per_task),
             "memory": _memory("memory_per_task", memory_per_task),
             "memory_per_node": _memory("memory_per_node", memory_per_node),
             "nodes": nodes,
@@ -352,7 +352,7 @@ class JobspecV1(Jobspec):
         command: Iterable[StrPath],
         num_slots: int | None = 1,
         cores_per_slot: int | None = 1,
-        gpus_per_slot: int | None = None,
+        gpus_per_slot: float | None = None,
         num_nodes: int | None = None,
         broker_opts: Sequence[str] | None = None,
         exclusive: bool = False,
@@ -374,7 +374,7 @@ class JobspecV1(Jobspec):
         args: Sequence[str] | None = None,
         num_slots: int | None = 1,
         cores_per_slot: int | None = 1,
-        gpus_per_slot: int | None = None,
+        gpus_per_slot: float | None = None,
         num_nodes: int | None = None,
         broker_opts: Sequence[str] | None = None,
         exclusive: bool = False,
@@ -412,6 +412,19 @@ def _count(name: str, value: object, default: int, least: int, most: float = mat
         bounds = f"of at least {least}" if math.isinf(most) else f"from {least} to {most}"
         raise ValueError(f"{name}: expected an integer {bounds}, not {value!r}")
     return int(value)
+
+
+def _gpus(amount: float | None) -> dict[str, float]:
+    """The keys of a request for a whole number of GPUs, or for a fraction of one."""
+    if amount is None or isinstance(amount, numbers.Integral):
+        return {"gpus": _count("gpus_per_task", amount, default=0, least=0)}
+    if isinstance(amount, numbers.Real):
+        number = float(amount)
+        if number >= 0 and number.is_integer():
+            return {"gpus": int(number)}
+        if 0.0001 <= number < 1:
+            return {"gpus": 1, "gpu_fraction": number}
+    raise ValueError(f"gpus_per_task: expected a whole number, or a fraction from 0.0001 to 1, not {amount!r}")
 
 
 def _memory(name: str, size: int | str | None) -> int:

@@ -103,7 +103,7 @@ impl Row for UsageLine {
 }
 
 /// The numbers of nodes, cores and GPUs that an attempt held from some time on.
-type Holding = (Timestamp, [u64; 3]);
+type Holding = (Timestamp, [f64; 3]);
 
 /// The sums so far.
 struct Sums<'a> {
@@ -156,7 +156,10 @@ impl Sums<'_> {
                 (Some(resources), None) => holding_of(&resources),
                 (None, None) => {
                     self.unread += u64::from(is_new_job);
-                    Ok(vec![(Timestamp::ZERO, [attempt.nnodes, attempt.ncores, 0])])
+                    Ok(vec![(
+                        Timestamp::ZERO,
+                        [attempt.nnodes as f64, attempt.ncores as f64, 0.0],
+                    )])
                 }
             };
             let line = self.line_of(job);
@@ -191,7 +194,7 @@ impl UsageLine {
         for (&(from, counts), to) in holdings.iter().zip(ends) {
             let hours = to.min(end).since(from.max(start)).as_secs_f64() / 3600.0;
             for (sum, count) in self.hours.iter_mut().zip(counts) {
-                *sum += hours * count as f64;
+                *sum += hours * count;
             }
         }
     }
@@ -230,9 +233,9 @@ struct WithoutGraph {
     execution: Json,
 }
 
-fn counts(resources: &WithoutGraph) -> Result<[u64; 3]> {
+fn counts(resources: &WithoutGraph) -> Result<[f64; 3]> {
     let set = ResourceSet::from_json(&serde_json::to_vec(resources)?)?;
-    Ok([set.node_count(), set.core_count(), set.gpu_count()].map(|count| count as u64))
+    Ok([set.node_count() as f64, set.core_count() as f64, set.gpu_amount()])
 }
 
 fn holding_of(resources: &[u8]) -> Result<Vec<Holding>> {

@@ -23,6 +23,12 @@ fn run(script: &str) -> String {
 }
 
 #[test]
+fn usage_counts_a_fraction_of_a_gpu_as_that() {
+    let script = "id=$(start -n3 -g0.5 --job-name=halves); stop $id; per_hour $id --by=name";
+    assert_eq!(run(script), "halves: 1 1.0 3.0 1.5");
+}
+
+#[test]
 fn usage_sums_what_each_group_held_within_the_window() {
     let script = r#"
         wide=$(start -N2 -n2 -c3 -g1 --job-name=wide -B physics); stop $wide

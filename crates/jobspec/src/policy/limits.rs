@@ -37,7 +37,7 @@ pub struct Size {
     pub nodes: u64,
     /// Cores.
     pub cores: u64,
-    /// GPUs.
+    /// GPUs, with the sum of any fractions rounded up.
     pub gpus: u64,
 }
 
@@ -54,7 +54,7 @@ impl Size {
         Size {
             nodes: resources.node_count() as u64,
             cores: resources.core_count() as u64,
-            gpus: resources.gpu_count() as u64,
+            gpus: resources.gpu_amount().ceil() as u64,
         }
     }
 
@@ -129,7 +129,7 @@ impl Limits {
             (Resource::GPU, self.gpus),
         ] {
             if bounds != Bounds::default() {
-                let (least, _) = Resource::total(&demand.resources, &|vertex| vertex.kind == kind);
+                let least = Resource::amount(&demand.resources, kind, |count| count.min());
                 bounds.check(kind, least)?;
                 if let Some(max) = bounds.max.filter(|&max| most(&demand.resources, kind) > max) {
                     return Err(Excess::OpenRange(kind, max));
@@ -162,13 +162,5 @@ impl Bounds {
 
 /// The largest count of a type that a request could be granted.
 fn most(resources: &[Resource], kind: &str) -> u64 {
-    let each = |vertex: &Resource| {
-        if vertex.kind == kind {
-            1
-        } else {
-            most(&vertex.with, kind)
-        }
-    };
-    let all = |vertex: &Resource| each(vertex).saturating_mul(vertex.count.max().unwrap_or(u64::MAX));
-    resources.iter().map(all).fold(0, u64::saturating_add)
+    Resource::amount(resources, kind, |count| count.max().unwrap_or(u64::MAX))
 }

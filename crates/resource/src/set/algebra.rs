@@ -174,6 +174,7 @@ impl ResourceSet {
         part.starttime = self.starttime;
         part.expiration = self.expiration;
         part.attributes = self.attributes.clone();
+        part.adopt_fractions(&self.gpu_fractions);
         part.slots = self.slots_within(&part);
         part.nslots = Some(part.slots.values().map(Vec::len).sum::<usize>() as u32).filter(|&count| count > 0);
         part.scheduling = self.with_graph(|graph| trim(graph.follow(self, &part, Some)));
@@ -224,6 +225,7 @@ impl ResourceSet {
         for (name, ranks) in self.properties.iter().chain(&other.properties) {
             joined.adopt_property(name, ranks);
         }
+        joined.gpu_fractions = self.joined_fractions(other);
         joined.starttime = self.starttime.max(other.starttime);
         joined.expiration = self.expiration.into_iter().chain(other.expiration).min();
         joined.attributes = self.attributes.clone().or_else(|| other.attributes.clone());

@@ -14,6 +14,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use super::fraction::FractionEntry;
 use super::{Children, Group, Properties, ResourceSet, Scheduling, SetError, Slots};
 
 impl ResourceSet {
@@ -47,6 +48,8 @@ struct WrittenExecution<'a> {
     nslots: Option<u32>,
     #[serde(skip_serializing_if = "Slots::is_empty")]
     slots: &'a Slots,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gpu_fractions: Vec<FractionEntry>,
 }
 
 impl Serialize for ResourceSet {
@@ -64,6 +67,11 @@ impl Serialize for ResourceSet {
             properties: &self.properties,
             nslots: self.nslots,
             slots: &self.slots,
+            gpu_fractions: self
+                .gpu_fractions
+                .iter()
+                .map(|(&(rank, gpu), &fraction)| FractionEntry { rank, gpu, fraction })
+                .collect(),
         };
         Written {
             version: 1,
@@ -96,6 +104,8 @@ struct ReadExecution {
     nslots: Option<u32>,
     #[serde(default)]
     slots: Slots,
+    #[serde(default)]
+    gpu_fractions: Vec<FractionEntry>,
 }
 
 #[derive(Deserialize)]
@@ -151,6 +161,8 @@ impl ReadExecution {
         for group in self.slots.values().flatten().flatten() {
             group.children.check()?;
         }
+        let fractions = self.gpu_fractions.iter().map(|it| ((it.rank, it.gpu), it.fraction));
+        set.adopt_fractions(&fractions.collect());
         let set_time = |time: &Timestamp| *time != Timestamp::ZERO;
         Ok(ResourceSet {
             starttime: self.starttime.filter(set_time),

@@ -7,6 +7,7 @@
 
 mod algebra;
 mod builder;
+mod fraction;
 mod json;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,7 @@ use smallvec::SmallVec;
 use crate::Graph;
 
 pub use builder::ResourceSetBuilder;
+pub use fraction::{FractionError, GpuFraction, GpuFractions};
 
 /// For each property, the ranks that have it.
 pub type Properties = BTreeMap<String, Idset>;
@@ -211,6 +213,8 @@ pub struct ResourceSet {
     /// In an allocation, the resources of each slot: our key `execution.slots`. Empty if the slots are the cores in
     /// order.
     pub slots: Slots,
+    /// In an allocation, the GPUs of which it holds a fraction: our key `execution.gpu_fractions`.
+    pub gpu_fractions: GpuFractions,
     /// The scheduler's own description of the set.
     pub scheduling: Option<Arc<Scheduling>>,
     /// The `attributes` key, carried unchanged.
@@ -273,7 +277,7 @@ impl ResourceSet {
             .sum()
     }
 
-    /// How many GPUs there are in all.
+    /// How many GPUs there are in all, also those of which the set holds a fraction.
     pub fn gpu_count(&self) -> usize {
         self.groups
             .iter()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferroflux_format::Idset;
 use ferroflux_resource::graph::{NodeSelection, PartId, Place, VertexId};
-use ferroflux_resource::{Children, Group, ResourceSet, Selection};
+use ferroflux_resource::{Children, GpuFraction, GpuFractions, Group, ResourceSet, Selection};
 
 use super::{Grant, slots};
 use crate::MatchFormat;
@@ -20,6 +20,11 @@ use crate::site::Site;
 /// The R of a grant, without its times.
 pub(crate) fn render(site: &Site, pattern: &Pattern, grant: &Grant, format: MatchFormat) -> ResourceSet {
     let mut resources = summarize(site, grant.listed());
+    // Where nodes are exclusive, a job is given the rest of each, with the node's own cell. It then has its GPUs alone.
+    let is_own_cell = |claim| matches!(claim, ResourceClaim::Inside { take: Take::Cells(span), .. } if span.members().next() == Some(0));
+    if !resources.gpu_fractions.is_empty() && grant.listed().any(is_own_cell) {
+        resources.gpu_fractions.clear();
+    }
     resources.nslots = u32::try_from(pattern.slot_count()).ok().filter(|&slots| slots > 0);
     resources.slots = slots::itemize(&site.machine, pattern, grant, &resources);
     // Only a graph can say which nodes are held as a whole, if not all are.
@@ -33,12 +38,36 @@ pub(crate) fn render(site: &Site, pattern: &Pattern, grant: &Grant, format: Matc
 
 /// The ranks, hosts, cores, GPUs and properties of some claims.
 pub(crate) fn summarize(site: &Site, claims: impl Iterator<Item = ResourceClaim>) -> ResourceSet {
+    let mut fractions = Vec::new();
+    let claims = claims.map(|claim| {
+        if let ResourceClaim::Inside {
+            node,
+            take: Take::Fraction(cell, fraction),
+        } = claim
+        {
+            fractions.push((node, cell, fraction));
+        }
+        claim
+    });
     let groups = groups(&site.machine, claims);
     let ranks = groups.iter().flat_map(|group| group.ranks.ranges()).collect();
     let mut resources =
         ResourceSet::new(groups, site.inventory.hosts_of(&ranks)).expect("claims are a part of the inventory");
     resources.inherit_properties(site.inventory.properties());
+    resources.gpu_fractions = sum_by_gpu(&site.machine, &fractions);
     resources
+}
+
+/// Adds up fractions, each of which comes with its node and its cell.
+fn sum_by_gpu(machine: &Machine, fractions: &[(u32, u32, GpuFraction)]) -> GpuFractions {
+    let mut parts = BTreeMap::new();
+    for &(node, cell, fraction) in fractions {
+        if let Some(id) = machine.layout_of(node).cell(cell).id {
+            *parts.entry((machine.node(node).rank, id)).or_default() += fraction.parts();
+        }
+    }
+    let sum = |(gpu, parts)| Some((gpu, GpuFraction::from_parts(parts)?));
+    parts.into_iter().filter_map(sum).collect()
 }
 
 /// The cores and GPUs of some claims, with each rank in one group.
@@ -56,7 +85,9 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = ResourceCla
                 let children = partial.entry(node).or_default();
                 match take {
                     Take::Cells(span) => machine.layout_of(node).list(span.members(), children),
-                    Take::Share(cell) => machine.layout_of(node).list([cell].into_iter(), children),
+                    Take::Share(cell) | Take::Fraction(cell, _) => {
+                        machine.layout_of(node).list([cell].into_iter(), children)
+                    }
                     Take::Amount { .. } | Take::Visit(_) => {}
                 }
             }
@@ -129,7 +160,7 @@ fn amounts(layout: &CellLayout, take: Take, first: u32, size: impl Fn(u32) -> u6
             return vec![(layout.cell(pool.cell).vertex, amount / pool.grain)];
         }
         Take::Cells(span) => (span, true),
-        Take::Share(cell) | Take::Visit(cell) => (Span::of(cell), false),
+        Take::Share(cell) | Take::Fraction(cell, _) | Take::Visit(cell) => (Span::of(cell), false),
     };
     let cells = cells
         .members()

@@ -2,13 +2,13 @@
 //! Finding the claims of a job that already runs, from its R.
 //!
 //! Cores and GPUs are read from `R_lite`, and all else from the subgraph. Without a subgraph, a job that has all cores
-//! and GPUs of a node is taken to hold the node.
+//! and GPUs of a node is taken to hold the node, unless it has only a fraction of one of those GPUs.
 
 use std::collections::BTreeMap;
 
 use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::graph::PartId;
-use ferroflux_resource::{Children, GraphError, ResourceSet, Selection};
+use ferroflux_resource::{Children, GpuFractions, GraphError, ResourceSet, Selection};
 
 use crate::bits::{Span, spans_of};
 use crate::free_cells::Take;
@@ -112,14 +112,16 @@ impl Restorer<'_> {
             if !missing.is_empty() {
                 return Err(RestoreError::Missing(machine.node(node).rank, missing));
             }
+            let rank = machine.node(node).rank;
+            let has_fraction = || kept.gpu_fractions.range((rank, 0)..=(rank, u32::MAX)).next().is_some();
             let whole = match selection {
                 Some(_) => vertices.contains_key(&vertex),
-                None => children == all && self.available.idle().contains(node),
+                None => children == all && self.available.idle().contains(node) && !has_fraction(),
             };
             if whole {
                 self.take(ResourceClaim::Nodes(Span::of(node)))?;
             } else {
-                self.restore_inside(node, children, parts.get(&vertex).copied())?;
+                self.restore_inside(node, children, &kept.gpu_fractions, parts.get(&vertex).copied())?;
             }
         }
         let cells = vertices
@@ -132,6 +134,7 @@ impl Restorer<'_> {
         &mut self,
         node: u32,
         children: &Children,
+        fractions: &GpuFractions,
         parts: Option<&[(PartId, u64)]>,
     ) -> Result<(), RestoreError> {
         let layout = self.machine.layout_of(node);
@@ -142,6 +145,14 @@ impl Restorer<'_> {
                 .as_ref()
                 .map(|amounts| amounts.get(&PartId(cell.vertex)).copied());
             let listed = |ids: &Idset| cell.id.is_some_and(|id| ids.contains(id));
+            if cell.kind == KindId::GPU
+                && let Some(&fraction) = cell
+                    .id
+                    .and_then(|id| fractions.get(&(self.machine.node(node).rank, id)))
+            {
+                takes.push(Take::Fraction(number, fraction));
+                continue;
+            }
             match (cell.kind, amount) {
                 (KindId::CORE, _) if !listed(&children.cores) => {}
                 (KindId::GPU, _) if !listed(&children.gpus) => {}

@@ -107,8 +107,10 @@ impl FillRun<'_> {
             match part {
                 PatternPart::Slots(slots) => self.place_particular(&slots.with, units, range),
                 PatternPart::Amount(pick) => self.take_amount(pick, units, range),
-                // Each instance needs containers that differ, but may use those of another.
-                PatternPart::Cells(pick) if !pick.exclusive && !pick.with.parts.is_empty() => {
+                // Each instance needs containers or divided GPUs that differ, but may use those of another.
+                PatternPart::Cells(pick)
+                    if pick.fraction.is_some() || (!pick.exclusive && !pick.with.parts.is_empty()) =>
+                {
                     (0..times).all(|_| self.choose(pick, pick.count, range))
                 }
                 PatternPart::Cells(pick) => self.choose(pick, units, range),
@@ -228,6 +230,12 @@ impl FillRun<'_> {
         } = self.room;
         let cells = layout.cells_of(pick.kind, range.clone()).flat_map(Span::members);
         let mut cells: SmallVec<[u32; 16]> = directed(cells, descending).collect();
+        if pick.fraction.is_some() {
+            // Filling the fullest GPU first keeps whole ones for the jobs that need them.
+            cells.sort_by_key(|&cell| self.free_cells.free_parts(cell));
+        } else if pick.shares_gpus() {
+            cells.sort_by_key(|&cell| self.free_cells.share_count(cell));
+        }
         if let Some(preferred) = preferred {
             cells.sort_by_key(|&cell| !preferred.can_share(cell));
         }
@@ -245,6 +253,9 @@ impl FillRun<'_> {
                 .free_cells
                 .is_untouched(self.room.layout, self.room.layout.subtree(cell));
         }
+        if let Some(fraction) = pick.fraction {
+            return self.free_cells.has(Take::Fraction(cell, fraction));
+        }
         // A job may share a cell with other jobs, but may not pick the same cell twice.
         let is_ours = || self.taken.iter().any(|(take, _)| *take == Take::Share(cell));
         self.free_cells.can_share(cell) && !(pick.with.parts.is_empty() && is_ours())
@@ -260,7 +271,10 @@ impl FillRun<'_> {
         let (own_role, role_of_rest) = pick.roles();
         match (pick.exclusive, self.taken.len() == before) {
             (true, _) => self.take(Take::Cells(Span::of(cell)), own_role),
-            (false, true) => self.take(Take::Share(cell), own_role),
+            (false, true) => match pick.fraction {
+                Some(fraction) => self.take(Take::Fraction(cell, fraction), own_role),
+                None => self.take(Take::Share(cell), own_role),
+            },
             (false, false) => self.take(Take::Visit(cell), own_role),
         }
         if pick.exclusive {

@@ -60,6 +60,8 @@ pub(crate) struct Matcher<'a> {
 enum NodeOrder {
     /// By the match policy, sparing nodes with scarce resources and keeping slots within NUMA domains.
     Preferred,
+    /// The same, but only nodes that have an idle GPU for each that the job shares.
+    IdleGpus,
     /// By the match policy alone.
     Plain,
     /// The nodes with the most room first.
@@ -111,6 +113,12 @@ impl<'a> Matcher<'a> {
             }
             .run()
         };
+        if pattern.shares_gpus
+            && self.bias.is_none()
+            && let Ok(grant) = attempt(self, NodeOrder::IdleGpus, &mut Skips::default())
+        {
+            return Some(grant);
+        }
         let mut result = attempt(self, NodeOrder::Preferred, &mut Skips::default());
         if let Some(limit) = pattern.limit {
             for order in [NodeOrder::FewestNodes, NodeOrder::FewestGpus, NodeOrder::FewestCores] {

@@ -35,7 +35,10 @@ struct Round<'a> {
 
 impl<'a> MatchRun<'a> {
     pub(super) fn place_on_nodes(&mut self, placement: &NodeUnits, mut left: u64, scope: &[Span]) -> bool {
-        if !matches!(self.order, NodeOrder::Preferred | NodeOrder::Plain) {
+        if !matches!(
+            self.order,
+            NodeOrder::Preferred | NodeOrder::IdleGpus | NodeOrder::Plain
+        ) {
             let nodes = self.smallest_order(placement, left, scope);
             let locality = if placement.local {
                 LocalityPolicy::Prefer
@@ -153,7 +156,7 @@ impl<'a> MatchRun<'a> {
                 } else {
                     &[NodeFilter::All]
                 };
-                let wants_locality = self.order == NodeOrder::Preferred && placement.local;
+                let wants_locality = self.order != NodeOrder::Plain && placement.local;
                 let fussy = wants_locality && !whole && policy != MatchPolicy::Compact;
                 let usual = if wants_locality {
                     LocalityPolicy::Prefer
@@ -206,12 +209,15 @@ impl<'a> MatchRun<'a> {
         let Some(free_cells) = self.available.free_cells(machine, node) else {
             return 0;
         };
-        let most = match placement.node_use {
+        let mut most = match placement.node_use {
             NodeUse::Packed if placement.with.needs.is_empty() => layout.cells.len() as u64,
             NodeUse::Packed => u64::MAX,
             NodeUse::Whole | NodeUse::Shared => 1,
         };
-        let inside = free_cells.times_free(layout, &placement.with.needs, &layout.whole());
+        if self.order == NodeOrder::IdleGpus && placement.shared_gpus > 0 {
+            most = most.min(free_cells.free(layout, KindId::GPU) / placement.shared_gpus);
+        }
+        let inside = placement.room_in(layout, free_cells);
         most.min(inside)
             .min(machine.times_supplied(node, &placement.draws, self.available.above()))
     }

@@ -91,10 +91,7 @@ impl<'a> RoomCount<'a> {
         let free_cells = available
             .free_cells(self.machine, node)
             .filter(|_| self.nodes.contains(node));
-        let room = free_cells.map_or(0, |it| {
-            it.times_free(layout, &self.placement.with.needs, &layout.whole())
-                .min(most)
-        });
+        let room = free_cells.map_or(0, |it| self.placement.room_in(layout, it).min(most));
         let before = std::mem::replace(&mut self.rooms[node as usize], room);
         self.total = self.total + u128::from(room) - u128::from(before);
         if let Some((_, nodes_by_room)) = &mut self.limited {

@@ -8,6 +8,7 @@
 use std::cmp::Reverse;
 
 use ferroflux_jobspec::policy::Size;
+use ferroflux_resource::GpuFraction;
 
 use super::{Bias, MatchRun, NodeOrder};
 use crate::MatchPolicy;
@@ -34,6 +35,7 @@ impl SizeLimit {
     /// The nodes, cores and GPUs of a job that has `claims`.
     pub fn measure(self, machine: &Machine, claims: impl Iterator<Item = ResourceClaim>) -> Size {
         let (mut size, mut nodes) = (Size::default(), NodeSet::none(machine.node_count()));
+        let mut gpu_parts = 0;
         for claim in claims {
             let Some(span) = claim.nodes() else { continue };
             let added = span.and(!nodes.within(span).mask);
@@ -44,6 +46,10 @@ impl SizeLimit {
                     let cells = match take {
                         Take::Cells(cells) => cells,
                         Take::Share(cell) => Span::of(cell),
+                        Take::Fraction(_, fraction) => {
+                            gpu_parts += u64::from(fraction.parts());
+                            continue;
+                        }
                         Take::Amount { .. } | Take::Visit(_) => continue,
                     };
                     let kind_index = |kind| machine.layout_of(node).kind_index(kind);
@@ -60,6 +66,7 @@ impl SizeLimit {
                 }
             }
         }
+        size.gpus += gpu_parts.div_ceil(GpuFraction::PARTS.into());
         size
     }
 
@@ -75,7 +82,7 @@ impl SizeLimit {
             NodeOrder::FewestNodes => size.nodes > self.most.nodes,
             NodeOrder::FewestGpus => size.gpus > self.most.gpus,
             NodeOrder::FewestCores => size.cores > self.most.cores,
-            NodeOrder::Preferred | NodeOrder::Plain => false,
+            NodeOrder::Preferred | NodeOrder::IdleGpus | NodeOrder::Plain => false,
         }
     }
 }
@@ -92,7 +99,7 @@ impl MatchRun<'_> {
             let brings = match self.order {
                 NodeOrder::FewestGpus => (total(KindId::GPU), total(KindId::CORE)),
                 NodeOrder::FewestCores => (total(KindId::CORE), total(KindId::GPU)),
-                NodeOrder::FewestNodes | NodeOrder::Preferred | NodeOrder::Plain => (0, 0),
+                NodeOrder::FewestNodes | NodeOrder::Preferred | NodeOrder::IdleGpus | NodeOrder::Plain => (0, 0),
             };
             // Among nodes that are equally good for the limit, the usual preferences hold.
             let tier = self.tiers(placement).iter().position(|tier| tier.contains(node));

@@ -71,10 +71,12 @@ pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Patte
         Resource::CORE | Resource::GPU => vertex.exclusive != Some(false),
         _ => false,
     };
+    let shares_gpus = with.placements().any(|(placement, _)| placement.shared_gpus > 0);
     Ok(Pattern {
         nodes: count(&[NodeUse::Whole, NodeUse::Shared]),
         whole_nodes: count(&[NodeUse::Whole]),
         plain: Resource::walk(resources).all(is_plain),
+        shares_gpus,
         itemize: itemize(&with),
         exact: exact::above(machine, &with, false),
         limit: None,
@@ -161,6 +163,7 @@ impl Compiler<'_> {
         let info = &self.machine.kinds[kind];
         let worth = match vertex.unit.as_deref() {
             None | Some("") => info.grain,
+            Some(_) if vertex.gpu_fraction().is_some() => 1,
             Some(unit) => info
                 .worth(unit)
                 .ok_or_else(|| Infeasible::Unit(vertex.kind.clone(), unit.to_owned()))?,
@@ -200,8 +203,9 @@ impl Compiler<'_> {
                 .map_err(|_| Infeasible::BadId(vertex.kind.clone(), text.clone()))
         };
         let ids = vertex.id.as_ref().map(parse).transpose()?;
+        let fraction = vertex.gpu_fraction();
         let exclusive = if vertex.with.is_empty() {
-            vertex.exclusive != Some(false)
+            vertex.exclusive != Some(false) && fraction.is_none()
         } else {
             inner.exclusive
         };
@@ -211,6 +215,7 @@ impl Compiler<'_> {
             kind,
             count: self.amount(vertex, kind)?,
             exclusive,
+            fraction,
             ids,
             with,
             loose,

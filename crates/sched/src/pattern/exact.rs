@@ -5,7 +5,7 @@
 //! For these a failed match proves that there is no place. When in doubt, the rules call a request inexact.
 
 use super::{Contents, PatternPart, Pick};
-use crate::machine::Machine;
+use crate::machine::{KindId, Machine};
 
 /// The parts of `contents` and of the slots in it, each with whether it is placed more than once in one scope.
 fn flattened(contents: &Contents, repeated: bool) -> Vec<(&PatternPart, bool)> {
@@ -30,7 +30,18 @@ fn pick_is_exact(pick: &Pick, repeated: bool, is_exact: impl Fn(&Contents, bool)
 pub(super) fn inside(contents: &Contents, repeated: bool) -> bool {
     match flattened(contents, repeated)[..] {
         [(PatternPart::Cells(pick) | PatternPart::Amount(pick), repeated)] => pick_is_exact(pick, repeated, inside),
-        ref parts => parts.iter().all(|(part, _)| part.is_loose()),
+        ref parts => parts.iter().all(|(part, _)| part.is_loose()) || has_only_one_fraction(parts),
+    }
+}
+
+/// Whether one part is a fraction of a GPU, and the others are loose and take no GPUs. Equal fractions fit equally
+/// often in any order.
+fn has_only_one_fraction(parts: &[(&PatternPart, bool)]) -> bool {
+    let is_gpu = |part: &PatternPart| matches!(part, PatternPart::Cells(pick) if pick.kind == KindId::GPU);
+    let mut others = parts.iter().filter(|(part, _)| !part.is_loose() || is_gpu(part));
+    match (others.next(), others.next()) {
+        (Some((PatternPart::Cells(pick), _)), None) => pick.fraction.is_some() && pick.count == 1,
+        _ => false,
     }
 }
 

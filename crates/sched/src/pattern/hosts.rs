@@ -7,8 +7,9 @@ use ferroflux_jobspec::Resource;
 use super::{Contents, Needs, NodeUnits, NodeUse, PartId, PatternPart, exact, scarcity};
 use crate::Infeasible;
 use crate::bits::NodeSet;
+use crate::free_cells::FreeCells;
 use crate::grant::Taken;
-use crate::machine::{KindId, Machine};
+use crate::machine::{CellLayout, KindId, Machine};
 use crate::matcher::{LocalityPolicy, NodeSpace};
 
 impl NodeUnits {
@@ -26,6 +27,14 @@ impl NodeUnits {
         let wants_locality = with
             .walk()
             .any(|(part, _)| matches!(part, PatternPart::Slots(slots) if slots.wants_locality()));
+        let shared_gpus = with
+            .walk()
+            .filter(|(part, _)| matches!(part, PatternPart::Cells(pick) if pick.shares_gpus()))
+            .fold(0, |sum, (_, units)| units.saturating_add(sum));
+        let fractions = with.walk().find_map(|(part, units)| match part {
+            PatternPart::Cells(pick) => Some((pick.fraction?, units)),
+            _ => None,
+        });
         let mut placement = NodeUnits {
             id,
             count,
@@ -37,6 +46,8 @@ impl NodeUnits {
             certain: true,
             exact,
             local: false,
+            shared_gpus,
+            fractions,
         };
         let mut plans = Vec::with_capacity(machine.models.len());
         for layout in machine.models.iter().map(|model| &model.layout) {
@@ -64,6 +75,15 @@ impl NodeUnits {
         let models: Vec<usize> = (0..plans.len()).filter(|&model| plans[model].is_some()).collect();
         placement.tiers = scarcity::tiers(machine, &placement, &models);
         (placement, plans.into_iter().map(Option::unwrap_or_default).collect())
+    }
+
+    /// The most units that the free cells of a node could take, going by totals alone.
+    pub fn room_in(&self, layout: &CellLayout, free_cells: &FreeCells) -> u64 {
+        let room = free_cells.times_free(layout, &self.with.needs, &layout.whole());
+        match self.fractions {
+            Some((fraction, times)) => room.min(free_cells.fractions_free(layout, fraction) / times),
+            None => room,
+        }
     }
 
     /// Keeps only the nodes that the `id` of a request names, by their numbers or by their host names.

@@ -10,6 +10,7 @@ mod hosts;
 mod scarcity;
 
 use ferroflux_format::Idset;
+use ferroflux_resource::GpuFraction;
 use smallvec::SmallVec;
 
 use crate::bits::NodeSet;
@@ -56,6 +57,8 @@ pub(crate) struct Pick {
     pub count: u64,
     /// Whether each cell is held exclusively, with all of its contents.
     pub exclusive: bool,
+    /// For GPUs that are not exclusive: the fraction of each, unless any number of jobs may share them.
+    pub fraction: Option<GpuFraction>,
     pub ids: Option<Idset>,
     /// The contents that each cell must have.
     pub with: Contents,
@@ -109,6 +112,10 @@ pub(crate) struct NodeUnits {
     pub exact: bool,
     /// Whether its slots are large enough to straddle NUMA domains, and small enough not to.
     pub local: bool,
+    /// How many GPUs a unit [shares](Pick::shares_gpus).
+    pub shared_gpus: u64,
+    /// The first fraction of a GPU that a unit asks for, and how many times it does.
+    pub fractions: Option<(GpuFraction, u64)>,
 }
 
 /// The instances of a labelled slot.
@@ -151,6 +158,8 @@ pub(crate) struct Pattern {
     pub whole_nodes: u64,
     /// Whether it asks only for nodes, cores and GPUs, which R can state without a graph.
     pub plain: bool,
+    /// Whether any part [shares GPUs](Pick::shares_gpus).
+    pub shares_gpus: bool,
     pub itemize: Itemize,
     /// Whether the first try finds a place whenever there is one. It can miss one where parts compete for the same
     /// resources.
@@ -179,6 +188,13 @@ impl PatternPart {
 
     pub fn is_loose(&self) -> bool {
         matches!(self, PatternPart::Cells(pick) | PatternPart::Amount(pick) if pick.loose)
+    }
+}
+
+impl Pick {
+    /// Whether it asks for GPUs that any number of jobs may use at once.
+    pub fn shares_gpus(&self) -> bool {
+        !self.exclusive && self.kind == KindId::GPU && self.fraction.is_none() && self.with.parts.is_empty()
     }
 }
 

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_resource::GpuFraction;
 use rustc_hash::FxHashMap;
 
 use super::Scheduler;
@@ -73,6 +74,8 @@ enum NodeObstacle {
     Held,
     /// It has less than this free.
     Lacks(KindId, u64),
+    /// None of its GPUs has this much free.
+    LacksFraction(GpuFraction),
 }
 
 impl Scheduler {
@@ -210,13 +213,12 @@ impl Scheduler {
             let left = self.sift(placement, request.usable.clone(), &mut |fault, nodes| {
                 last = (nodes > 0).then_some(fault).or(last);
             });
-            let NodeObstacle::Lacks(kind, amount) = last.filter(|_| left.len() == 0)? else {
-                return None;
+            let lacked = match last.filter(|_| left.len() == 0)? {
+                NodeObstacle::Lacks(kind, amount) => self.site.machine.kinds[kind].words(amount),
+                NodeObstacle::LacksFraction(fraction) => format!("{fraction} of a gpu"),
+                _ => return None,
             };
-            Some(format!(
-                "needs a node with {} free",
-                self.site.machine.kinds[kind].words(amount)
-            ))
+            Some(format!("needs a node with {lacked} free"))
         })
     }
 
@@ -244,6 +246,7 @@ impl Scheduler {
                 NodeObstacle::Unfit => "too small, or not of the kind asked for".to_owned(),
                 NodeObstacle::InUse => "in use".to_owned(),
                 NodeObstacle::Held => "held exclusively".to_owned(),
+                NodeObstacle::LacksFraction(fraction) => format!("without {fraction} of a gpu free"),
                 NodeObstacle::Lacks(kind, amount) => {
                     format!("without {} free", self.site.machine.kinds[kind].words(amount))
                 }
@@ -280,6 +283,14 @@ impl Scheduler {
             require(draw, &self.site.present, &|node| {
                 machine.times_supplied(node, &[draw], available.above()) == 0
             });
+        }
+        if let Some((fraction, times)) = placement.fractions {
+            let has_room = |node| {
+                let free_cells = available.free_cells(machine, node);
+                free_cells.is_some_and(|it| it.fractions_free(machine.layout_of(node), fraction) >= times)
+            };
+            let enough = nodes.filter(has_room);
+            report(NodeObstacle::LacksFraction(fraction), nodes.retain(&enough));
         }
         nodes
     }

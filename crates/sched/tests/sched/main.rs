@@ -8,6 +8,7 @@ mod arbitrary;
 mod attempts;
 mod changes;
 mod explaining;
+mod gpus;
 mod limits;
 mod matching;
 mod model;

@@ -182,6 +182,7 @@ impl Allocations {
         total.expiration = None;
         total.nslots = None;
         total.slots.clear();
+        total.gpu_fractions.clear();
         Ok(total)
     }
 

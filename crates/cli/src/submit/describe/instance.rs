@@ -8,7 +8,7 @@ use ferroflux_jobspec::{ByteString, JobRequest, NestedInstance};
 use ferroflux_service::Config;
 use serde_json::Value;
 
-use super::size::{NodeOptions, SlotCounts, count};
+use super::size::{NodeOptions, SlotCounts, SlotGpus, count};
 use super::{Fill, Template};
 use crate::front::env::own_path_if_hidden;
 
@@ -22,7 +22,7 @@ pub struct InstanceOptions {
     /// Cores in each slot [default: 1]
     #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     cores_per_slot: Option<Template>,
-    /// GPUs in each slot
+    /// GPUs in each slot, or a fraction of one such as 0.25
     #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     gpus_per_slot: Option<Template>,
     #[command(flatten)]
@@ -70,11 +70,10 @@ impl InstanceOptions {
         instance.flux = own_path_if_hidden()?.map(ByteString::from_os_str);
         let fill = &Fill::default();
         let size = self.common.size(fill, |_| {
-            let gpus_per_node = count(fill, "--gpus-per-node", &self.gpus_per_node, 0)?;
             Ok(SlotCounts {
                 slots: count(fill, "-n", &self.nslots, 1)?,
                 cores: count(fill, "-c", &self.cores_per_slot, 1)?,
-                gpus: count(fill, "-g", &self.gpus_per_slot, 0)?.or(gpus_per_node),
+                gpus: SlotGpus::read(fill, &self.gpus_per_slot, &self.gpus_per_node)?,
             })
         })?;
         Ok(JobRequest {

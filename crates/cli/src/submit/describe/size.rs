@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferroflux_format::size;
 use ferroflux_jobspec::shell_options::{PerResource, ResourceKind};
 use ferroflux_jobspec::{JobRequest, JobSize, Jobspec, Resource, Slots, shape};
+use ferroflux_resource::GpuFraction;
 use serde::Deserialize;
 
 use super::{Fill, Template, path_of, read_file};
@@ -41,7 +42,41 @@ const PER_NODE: [&str; 4] = ["nodes", "exclusive", "mem", "mem_per_node"];
 pub struct SlotCounts {
     pub slots: Option<u64>,
     pub cores: Option<u64>,
-    pub gpus: Option<u64>,
+    pub gpus: SlotGpus,
+}
+
+/// The GPUs of each slot.
+#[derive(Default)]
+pub struct SlotGpus {
+    count: u64,
+    fraction: Option<GpuFraction>,
+}
+
+impl SlotGpus {
+    /// Reads `-g` or `--gpus-per-node`, of which at most one is given.
+    pub fn read(fill: &Fill, per_slot: &Option<Template>, per_node: &Option<Template>) -> Result<SlotGpus> {
+        if let Some(count) = count(fill, "--gpus-per-node", per_node, 0)? {
+            return Ok(SlotGpus { count, fraction: None });
+        }
+        Ok(fill.optional("-g", per_slot, SlotGpus::parse)?.unwrap_or_default())
+    }
+
+    fn parse(text: &str) -> Result<SlotGpus> {
+        // A sweep over 0.5, 1.0 and 2.0 writes its whole numbers with a point too.
+        if let Ok(count) = text.strip_suffix(".0").unwrap_or(text).parse::<u32>() {
+            return Ok(SlotGpus {
+                count: count.into(),
+                fraction: None,
+            });
+        }
+        let Ok(fraction) = text.parse() else {
+            bail!("expected a whole number of GPUs, or a fraction of one from 0.0001 to 1, not {text:?}");
+        };
+        Ok(SlotGpus {
+            count: 1,
+            fraction: Some(fraction),
+        })
+    }
 }
 
 /// Reads a number of at least `least`.
@@ -89,7 +124,8 @@ impl NodeOptions {
         Ok(JobSize::Slots(Slots {
             count: slots.or(nodes).unwrap_or(1),
             cores: cores.unwrap_or(1),
-            gpus: gpus.unwrap_or(0),
+            gpus: gpus.count,
+            gpu_fraction: gpus.fraction,
             memory: fill.optional("--mem", &self.mem, memory)?.unwrap_or(0),
             nodes: nodes.unwrap_or(0),
             exclusive: self.exclusive || (nodes.is_some() && slots.is_none()),
@@ -112,7 +148,7 @@ pub struct TaskOptions {
     /// Cores for each task [default: 1]
     #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     cores_per_task: Option<Template>,
-    /// GPUs for each task
+    /// GPUs for each task, or a fraction of one such as 0.25
     #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     gpus_per_task: Option<Template>,
     #[command(flatten)]
@@ -165,8 +201,7 @@ impl TaskOptions {
     }
 
     fn counts(&self, nodes: Option<u64>, fill: &Fill) -> Result<SlotCounts> {
-        let gpus =
-            count(fill, "-g", &self.gpus_per_task, 0)?.or(count(fill, "--gpus-per-node", &self.gpus_per_node, 0)?);
+        let gpus = SlotGpus::read(fill, &self.gpus_per_task, &self.gpus_per_node)?;
         let (slots, cores) = match (count(fill, "--cores", &self.cores, 1)?, nodes) {
             (None, _) => (
                 count(fill, "-n", &self.ntasks, 1)?,

@@ -5,6 +5,7 @@ mod ending;
 mod exit_timeout;
 mod faults;
 mod foreign;
+mod gpu_fractions;
 mod isolation;
 mod node_environment;
 mod resize;
