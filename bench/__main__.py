@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import everyday, hq, scale
+from . import everyday, hq, mpi, scale
 from .figures import Figure, rounded, spawn_floor
 from .instance import scratch
 
@@ -76,8 +76,17 @@ def grow(names: list[str], options: argparse.Namespace, floor: float) -> bool:
     return all_met
 
 
+def race_mpirun(options: argparse.Namespace) -> bool:
+    with scratch(options.bin.absolute()) as shell:
+        ours, theirs = mpi.measure(shell, options.openmpi5.absolute())
+    is_met = ours.value <= theirs.value
+    heading("Workload", "Ferroflux", "mpirun", "Goal")
+    row([ours.name, plain(ours), plain(theirs), "no longer" + ("" if is_met else ": MISSED")])
+    return is_met
+
+
 def main() -> None:
-    known = [*everyday.WORKLOADS, *scale.WORKLOADS]
+    known = [*everyday.WORKLOADS, *scale.WORKLOADS, "mpi"]
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     parser.add_argument(
         "workloads", nargs="*", help=f"all by default; 'everyday', 'scale', or any of {', '.join(known)}"
@@ -85,11 +94,14 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, help="the directory of the flux to measure, in place of a release build")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=DIR", help="also measure this flux")
     parser.add_argument("--hyperqueue", type=Path, metavar="DIR", help="also measure the hq in this directory")
+    parser.add_argument("--openmpi5", type=Path, metavar="PREFIX", help="the Open MPI 5 that the workload mpi needs")
     parser.add_argument("--factor", type=float, default=1, help="multiply each workload's size")
     options = parser.parse_args()
     wanted = set(options.workloads or known)
     if unknown := wanted - {*known, "everyday", "scale"}:
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
+    if "mpi" in options.workloads and not options.openmpi5:
+        parser.error("the workload mpi needs --openmpi5")
     if options.bin is None:
         root = Path(__file__).parent.parent
         subprocess.run(["cargo", "build", "--release", "--locked", "-p", "ferroflux"], cwd=root, check=True)
@@ -99,7 +111,12 @@ def main() -> None:
     print(f"F is {rounded(floor)}/s, and T is {rounded(1000 / floor)} ms.")
     if names := [name for name in everyday.WORKLOADS if wanted & {name, "everyday"}]:
         compare(names, options, floor)
-    if (names := [name for name in scale.WORKLOADS if wanted & {name, "scale"}]) and not grow(names, options, floor):
+    all_met = True
+    if "mpi" in wanted and options.openmpi5:
+        all_met &= race_mpirun(options)
+    if names := [name for name in scale.WORKLOADS if wanted & {name, "scale"}]:
+        all_met &= grow(names, options, floor)
+    if not all_met:
         sys.exit("a goal was missed")
 
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MPL-2.0
 """Workflow tools, unmodified: `pytest -m tools`. Some listen on every interface, so each has only loopback."""
 
+import os
 import textwrap
 from pathlib import Path
 
@@ -86,6 +87,25 @@ def test_executorlib(alone):
                 print(pool.submit(level, 10).result())
     """
     assert alone("flux start python program", program=program) == "10\n10\n11"
+
+
+def test_executorlib_with_pmix(alone):
+    program = """
+        from executorlib import FluxJobExecutor
+
+        def place():
+            from mpi4py import MPI
+            return MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+
+        with FluxJobExecutor(max_cores=2, pmi_mode="pmix") as pool:
+            print(pool.submit(place, resource_dict={"cores": 2}).result())
+    """
+    script = f"""
+        export MPI4PY_LIBMPI='{os.environ["CASE_OPENMPI5"]}/lib/libmpi.so.40'
+        export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm,tcp OMPI_MCA_btl_tcp_if_include=lo
+        flux start -s2 python program
+    """
+    assert alone(script, program=program) == "[(0, 2), (1, 2)]"
 
 
 def test_snakemake(alone):

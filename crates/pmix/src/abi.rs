@@ -36,6 +36,7 @@ impl DataType {
     pub const INT: DataType = DataType(6);
     pub const U16: DataType = DataType(13);
     pub const U32: DataType = DataType(14);
+    pub const STATUS: DataType = DataType(20);
     pub const INFO: DataType = DataType(24);
     pub const DATA_ARRAY: DataType = DataType(39);
     pub const RANK: DataType = DataType(40);
@@ -145,6 +146,12 @@ impl<'a> Value<'a> {
                 _ => None,
             }
         }
+    }
+
+    /// The status, if this is one.
+    pub fn as_status(&self) -> Option<Status> {
+        // SAFETY: the type says which field is set.
+        (self.kind == DataType::STATUS).then(|| Status(unsafe { self.data.int }))
     }
 
     /// The text, if this is a string.

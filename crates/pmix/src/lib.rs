@@ -4,5 +4,6 @@
 pub mod abi;
 pub mod client;
 pub mod library;
+pub mod server;
 
 pub use library::{Library, PmixError};

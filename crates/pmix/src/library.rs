@@ -25,6 +25,8 @@ pub enum PmixError {
     Function { library: PathBuf, function: &'static str },
     #[error("{function} failed: {reason}")]
     Call { function: &'static str, reason: String },
+    #[error("can't close the port of libpmix to other users: {0}")]
+    Socket(std::io::Error),
 }
 
 /// A loaded libpmix. It is never unloaded, since its threads may still run.

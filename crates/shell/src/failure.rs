@@ -46,6 +46,18 @@ impl StepFailure {
         }
     }
 
+    /// A task has asked to end its job, as `MPI_Abort` does.
+    pub fn of_abort(task: u32, exit_code: i32, message: &str) -> StepFailure {
+        let separator = if message.is_empty() { "" } else { ": " };
+        StepFailure {
+            // As with `exit`, only the low byte counts. But an abort is never a success.
+            exit_code: (exit_code as u8).max(1),
+            ..StepFailure::new(format_args!(
+                "task {task} aborted with code {exit_code}{separator}{message}"
+            ))
+        }
+    }
+
     /// A task could not be started. `is_first` tells whether no other task of the step has started on this node.
     pub fn of_spawn(task: u32, error: &SpawnError, is_first: bool) -> StepFailure {
         let fault = match (error, error.errno()) {

@@ -27,7 +27,7 @@ use crate::job_directory::JobDirectory;
 use crate::launch_gate::LaunchGate;
 use crate::node::LocalNode;
 use crate::plan::{PMI_FD, PlannedTask, StepPlan, UserMessages};
-use crate::step::{OutputFiles, StepPmi, TaskInput, TaskOutput, TaskProcess};
+use crate::step::{OutputFiles, StepPmi, StepPmix, TaskInput, TaskOutput, TaskProcess};
 
 /// The descriptors that are open only during a launch: a task's own ends of its streams, and the files of its cgroup.
 const LAUNCH_DESCRIPTORS: usize = 8;
@@ -41,6 +41,7 @@ pub struct LaunchResult {
     pub files: Option<OutputFiles>,
     pub processes: Vec<TaskProcess>,
     pub pmi: Option<Box<StepPmi>>,
+    pub pmix: Option<Box<StepPmix>>,
     pub failure: Option<StepFailure>,
     pub counters: CgroupCounters,
     /// The host's resident size while it started the tasks.
@@ -98,8 +99,9 @@ pub fn launch(request: &LaunchInputs, lease: Option<DescriptorLease>, spawner: &
 /// The most descriptors that the host has open for a step: those of each task's streams and PMI, and of output files.
 fn need_of(plan: &StepPlan) -> DescriptorNeed {
     let for_tasks = plan.ranks().count() * (3 + usize::from(plan.serves_pmi()));
+    let for_pmix = if plan.serves_pmix() { StepPmix::DESCRIPTORS } else { 0 };
     DescriptorNeed {
-        count: for_tasks + plan.output_file_count() + LAUNCH_DESCRIPTORS,
+        count: for_tasks + for_pmix + plan.output_file_count() + LAUNCH_DESCRIPTORS,
         // An added step must not queue behind a job that waits for its own job to end.
         is_multi_node: plan.resources.node_count() > 1 && plan.step.is_main(),
     }
@@ -127,6 +129,7 @@ impl LaunchResult {
             request.directory.create(&plan.jobspec.attributes.system.files)?;
         }
         plan.prepare_tmpdir(&mut self.notes);
+        self.pmix = plan.offer_pmix(&mut self.notes).map(StepPmix::new);
         let plan = &*plan;
         self.files = OutputFiles::open(plan)?;
         self.pmi = plan.pmi().map(StepPmi::new);

@@ -6,6 +6,7 @@ mod guest;
 mod host;
 mod input;
 mod multi_prog;
+mod pmix;
 mod tasks;
 
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<tasks::RunningTasksArgs>("job tasks"),
     Command::new::<multi_prog::MultiProg>("multi-prog"),
     Command::new::<guest::GuestShellArgs>("guest-shell"),
+    Command::new::<pmix::PmixServerArgs>(ferroflux_shell::PMIX_SERVER_COMMAND),
     Command::new::<host::ShellHostArgs>(ferroflux_wire::proto::shell::HostSettings::COMMAND),
 ];
 

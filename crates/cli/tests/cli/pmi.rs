@@ -123,12 +123,36 @@ fn pmi_can_be_turned_off_but_not_misspelt() {
         "PMI_FD=5 FLUX_PMI_LIBRARY_PATH=/stale flux run -o pmi=off env | grep -c PMI || true
         fails flux run -o pmi=off flux pmi --method=simple barrier
         flux run -o pmi=pmi2 printenv PMI_RANK PMI_SIZE | xargs
-        fails flux run -o pmi=pmix true",
+        fails flux run -o pmi=pals true",
     );
     assert_mentions(
         &out,
-        &["0\n", "PMI_FD is not set", "\n0 1\n", "simple, pmi1, pmi2 or off"],
+        &["0\n", "PMI_FD is not set", "\n0 1\n", "simple, pmi1, pmi2, pmix or off"],
     );
+}
+
+#[test]
+fn only_several_tasks_are_offered_pmix_and_never_the_submitters() {
+    let out = inside(
+        "export PMIX_RANK=9 PMIX_NAMESPACE=stale PMIX_SERVER_URI2=stale PMIX_DSTORE_21_BASE_PATH=stale PMIX_MCA_psec=native
+        two='-N1 --tasks-per-node=2'
+        for options in -n1 '-n1 -o pmi=pmix' \"$two -o pmi=simple\" \"$two -o pmi=off\"; do
+            flux run $options env | grep ^PMIX | sort -u
+        done
+        flux run $two env | grep -E '^PMIX.*stale|^PMIX_RANK' | sort
+        flux run $two sh -c 'ls -A $FLUX_JOB_TMPDIR'",
+    );
+    assert_eq!(out, "PMIX_MCA_psec=native\n".repeat(4) + "PMIX_RANK=0\nPMIX_RANK=1");
+}
+
+#[test]
+fn a_client_of_a_server_that_has_no_library_fails_its_job_with_advice() {
+    let out = inside(
+        r#"client='cat </dev/tcp/127.0.0.1/${PMIX_SERVER_URI4##*:}; touch disconnected'
+        fails flux run -N1 --tasks-per-node=2 -o pmix.library=./missing.so bash -c "$client"
+        test ! -e disconnected"#,
+    );
+    assert_mentions(&out, &["can't load libpmix", "missing.so", "Install it"]);
 }
 
 #[test]

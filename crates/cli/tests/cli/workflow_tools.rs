@@ -64,12 +64,8 @@ fn maestro_and_executorlib_launch_tasks() {
         flux run -N 1 -n 1 --exclusive echo b
         flux run -n 1 -c 1 -g 1 --dry-run true | grep -o '\"gpu\"'
         flux alloc -N1 --conf=tbon.topo=kary:3 flux config get tbon.topo </dev/null
-        for mode in pmi1 pmi2; do flux run -o pmi=$mode -n 1 printenv PMI_SIZE; done
-        fails flux run -o pmi=pmix -n 1 true";
-    assert_mentions(
-        &inside(script),
-        &["a\nb\n\"gpu\"\nkary:3\n1\n1\n", "pmix", "expected simple"],
-    );
+        for mode in pmi1 pmi2 pmix; do flux run -o pmi=$mode -n 1 printenv PMI_SIZE; done";
+    assert_eq!(inside(script), "a\nb\n\"gpu\"\nkary:3\n1\n1\n1");
 }
 
 #[test]

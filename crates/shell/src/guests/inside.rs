@@ -23,9 +23,9 @@ use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, Notices, Order,
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
-use super::channel::FramedSocket;
 use super::{ShellSettings, refuse};
 use crate::failure::StepFailure;
+use crate::framed_socket::FramedSocket;
 use crate::host::{BROKER, SIGNALS, ShellHost, wait};
 use crate::node::LocalNode;
 use crate::signals::Signals;

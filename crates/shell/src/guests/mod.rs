@@ -5,7 +5,6 @@
 //! a broker as the host does. Neither side trusts the other: [`filter`] checks the shell's notices, and [`inside`]
 //! checks that the owner launches only what the guest signed.
 
-mod channel;
 mod filter;
 pub mod inside;
 mod shell;

@@ -25,10 +25,10 @@ use mio::Token;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::ShellSettings;
-use super::channel::FramedSocket;
 use super::filter::{Escalation, NoticeFilter};
 use crate::containment;
 use crate::failure::{FaultOf, StepFailure};
+use crate::framed_socket::FramedSocket;
 use crate::host::{HostContext, WorkResult};
 use crate::node::LocalNode;
 

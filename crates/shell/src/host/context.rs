@@ -15,6 +15,7 @@ use crate::failure::StepFailure;
 use crate::guests;
 use crate::job_directory::JobDirectory;
 use crate::launch::LaunchResult;
+use crate::pmix::StartOutcome;
 use crate::step::{SpoolSpace, StepSerial};
 use crate::workers::Workers;
 
@@ -43,5 +44,8 @@ pub(crate) enum WorkResult {
     Launched(StepSerial, Box<LaunchResult>, Arc<JobDirectory>),
     Written(StepSerial, Result<(), StepFailure>),
     Cleaned(StepSerial, Result<(), StepFailure>),
+    Pmix(StepSerial, StartOutcome),
+    /// The worker has only dropped something that may block.
+    Dropped,
     Guest(AttemptId, guests::StartedImp),
 }

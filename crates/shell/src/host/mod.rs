@@ -234,6 +234,15 @@ impl ShellHost {
     fn take_result(&mut self, done: WorkResult) {
         match done {
             WorkResult::Guest(attempt, started) => self.guests.started(attempt, started),
+            WorkResult::Pmix(serial, outcome) if self.steps.get(&serial).is_some_and(Step::is_running) => {
+                self.with_step(serial, |step, cx| step.pmix_started(outcome, cx));
+            }
+            WorkResult::Pmix(_, outcome) => self.cx.workers.submit(move |_| {
+                // The step was killed meanwhile. This kills its server too, and waits for it.
+                drop(outcome);
+                WorkResult::Dropped
+            }),
+            WorkResult::Dropped => {}
             WorkResult::Written(serial, result) => self.with_step(serial, |step, cx| step.written(result, cx)),
             WorkResult::Cleaned(serial, result) => self.with_step(serial, |step, cx| step.cleaned(result, cx)),
             WorkResult::Launched(serial, launched, directory) if self.launching.contains_key(&serial) => {

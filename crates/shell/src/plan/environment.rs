@@ -10,7 +10,7 @@ use ferroflux_sys::spawn::SpawnEnvironment;
 use ferroflux_sys::topology::withheld_gpus;
 use ferroflux_wire::proto::shell::guest_namespace;
 
-use super::{StepPlan, TaskPlacement, UserMessages, binding};
+use super::{StepPlan, TaskPlacement, UserMessages, binding, pmix};
 
 /// The variables that a submitter who is itself a task, or behind a proxy, must not pass on.
 const STALE: [&str; 7] = [
@@ -27,7 +27,8 @@ impl StepPlan<'_> {
     /// The variables of all tasks on this node, given the environment of the jobspec.
     pub(super) fn common_environment(&self, submitted: &ferroflux_jobspec::Environment) -> SpawnEnvironment {
         let mut environment = SpawnEnvironment::default();
-        for (name, value) in submitted.iter().filter(|(name, _)| !STALE.contains(&name.as_str())) {
+        let is_stale = |name: &str| STALE.contains(&name) || pmix::is_server_variable(name);
+        for (name, value) in submitted.iter().filter(|(name, _)| !is_stale(name.as_str())) {
             if let Some(value) = value {
                 environment.add(name.to_bytes(), value.to_bytes());
             }
@@ -50,6 +51,7 @@ impl StepPlan<'_> {
         }
         if self.options.mpi.is_none() {
             // Open MPI names its shared memory by rank alone, so jobs on one node would use each other's.
+            // Version 5 also leaves it behind in /dev/shm, and takes this name for `btl_sm_backing_directory`.
             environment.set("OMPI_MCA_btl_vader_backing_directory", tmpdir);
         }
         environment
@@ -98,6 +100,7 @@ impl StepPlan<'_> {
         environment.set("FLUX_TASK_RANK", placement.rank.to_string());
         environment.set("FLUX_TASK_LOCAL_ID", local_id.to_string());
         self.add_pmi_variables(placement.rank, &mut environment, notes);
+        self.add_pmix_rank(placement.rank, &mut environment);
         let affinity = &self.options.gpu_affinity;
         let gpus = self.assigned(affinity, |children| &children.gpus, placement, local_id);
         if let Some(gpus) = gpus.map_err(|why| format!("gpu-affinity: {why}"))? {

@@ -7,6 +7,7 @@ mod layout;
 mod output;
 mod parsed;
 mod pmi;
+mod pmix;
 mod share;
 mod slots;
 mod template;
@@ -35,6 +36,7 @@ use layout::{LayoutInputs, TaskLayout, TaskPlacement};
 pub use output::OutputFile;
 use parsed::ParsedJobspec;
 pub use pmi::{PMI_FD, PmiPlan};
+pub use pmix::PmixPlan;
 use template::Tags;
 
 /// This node's share of a step.

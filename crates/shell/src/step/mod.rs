@@ -4,11 +4,13 @@
 //! It is over when its tasks have exited and their output is closed. Then their process groups are killed, its files
 //! are closed and its directory is removed, and only then is the finish reported.
 
+mod barrier;
 mod credit;
 mod files;
 mod input;
 mod output;
 mod pmi;
+mod pmix;
 mod process;
 mod source;
 mod spool;
@@ -34,11 +36,14 @@ use crate::failure::{FaultOf, StepFailure};
 use crate::host::{HostContext, WorkResult};
 use crate::job_directory::JobDirectory;
 use crate::launch::LaunchResult;
+use crate::pmix::ServerProcess;
+use barrier::BarrierQueue;
 use credit::OutputCredit;
 pub use files::OutputFiles;
 pub use input::TaskInput;
 pub use output::TaskOutput;
 pub use pmi::StepPmi;
+pub use pmix::StepPmix;
 pub use process::TaskProcess;
 use source::TaskChannel;
 pub use source::{EventSource, StepSerial};
@@ -65,6 +70,10 @@ pub struct Step {
     is_abandoned: bool,
     files: Option<OutputFiles>,
     pmi: Option<Box<StepPmi>>,
+    pmix: Option<Box<StepPmix>>,
+    /// The PMIx server, from when it is killed until a worker collects it.
+    killed_server: Option<ServerProcess>,
+    barriers: BarrierQueue,
     /// The queries that are answered when the tasks have taken enough input, and how much may be left then.
     input_queries: Vec<u32>,
     input_allowance: usize,
@@ -136,6 +145,9 @@ impl Step {
             is_abandoned: false,
             files: launched.files,
             pmi: launched.pmi,
+            pmix: launched.pmix,
+            killed_server: None,
+            barriers: BarrierQueue::default(),
             input_queries: Vec::new(),
             input_allowance: streams::input_allowance(task_count),
             file_queries: Vec::new(),
@@ -196,7 +208,7 @@ impl Step {
                 }
             }
         }
-        Ok(())
+        self.watch_pmix_listener(cx)
     }
 
     /// Whether its tasks, or their children, may still run.
@@ -214,6 +226,7 @@ impl Step {
         match channel {
             _ if task >= self.processes.len() => {}
             TaskChannel::Pmi => self.serve_pmi(task, cx),
+            TaskChannel::Pmix => self.serve_pmix(cx),
             TaskChannel::Input => self.feed(task, cx),
             TaskChannel::Output(stream) => self.output_arrived(task, stream, event, cx),
         }
@@ -227,6 +240,8 @@ impl Step {
             cx.exits.forget(process.pid());
             self.running_tasks -= 1;
             let (local_id, task) = (task as u32, process.describe(cx.rank));
+            // Its last reports come first: that it has finalized, or aborted.
+            self.read_pmix_reports(cx);
             if let Some(message) = self.counters.out_of_memory_message() {
                 self.report_out_of_memory(task, message, cx);
             }
@@ -404,7 +419,9 @@ impl Step {
     /// Makes all the progress that is possible now. It is called after every event of the step.
     pub fn advance(&mut self, cx: &mut HostContext) {
         self.pump(cx);
-        if self.is_running() && self.running_tasks == 0 {
+        self.resume_pmix(cx);
+        let waits_for_pmix = !self.is_killed && self.pmix.as_ref().is_some_and(|pmix| pmix.is_busy());
+        if self.is_running() && self.running_tasks == 0 && !waits_for_pmix {
             if self.is_killed {
                 self.close_outputs(cx);
             }
@@ -421,6 +438,7 @@ impl Step {
             let serial = self.serial;
             cx.workers.submit(move |_| WorkResult::Written(serial, batch.write()));
             self.pump(cx);
+            self.resume_pmix(cx);
         }
         self.answer_queries(cx);
     }
@@ -433,6 +451,7 @@ impl Step {
         for process in self.processes.drain(..) {
             process.dispose();
         }
+        self.killed_server = self.pmix.take().and_then(|pmix| pmix.end());
         self.stage = if self.files.as_ref().is_some_and(|files| files.is_shared) {
             cx.tell(self.id, StepEvent::Reached(StepPhase::Finished, contribution));
             StepStage::Serving
@@ -448,7 +467,8 @@ impl Step {
             .take()
             .and_then(Arc::into_inner)
             .filter(|directory| !directory.remove_if_empty(&mut cx.removed));
-        if batch.is_none() && directory.is_none() {
+        let server = self.killed_server.take();
+        if batch.is_none() && directory.is_none() && server.is_none() {
             return self.conclude(cx);
         }
         if let StepStage::Closing(report) = &mut self.stage {
@@ -456,6 +476,8 @@ impl Step {
         }
         let serial = self.serial;
         cx.workers.submit(move |_| {
+            // This waits for the server to die, so that it makes no more files in the directory.
+            drop(server);
             let written = batch.map_or(Ok(()), files::WriteBatch::write);
             if let Some(directory) = directory {
                 directory.remove();

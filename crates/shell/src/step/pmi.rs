@@ -5,15 +5,15 @@
 
 use std::os::fd::AsRawFd;
 
-use bytes::Bytes;
 use ferroflux_job::WaitStatus;
 use ferroflux_pmi::{Code, Entry, PmiAction, PmiRequest, Server};
-use ferroflux_wire::proto::shell::{Contribution, StepEvent, StepPhase};
+use ferroflux_wire::proto::shell::StepEvent;
 use mio::Interest;
 use mio::unix::SourceFd;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
+use super::barrier::BarrierData;
 use super::{EventSource, Step, TaskChannel};
 use crate::failure::StepFailure;
 use crate::host::HostContext;
@@ -70,16 +70,8 @@ impl Step {
         }
     }
 
-    /// Ends a barrier. `data` has the list of entries of each node, one after another.
-    pub(super) fn leave_barrier(&mut self, mut data: &[u8], cx: &mut HostContext) {
-        let mut entries = Vec::new();
-        while !data.is_empty() {
-            let Ok((of_node, rest)) = postcard::take_from_bytes::<Vec<Entry>>(data) else {
-                return self.fail(StepFailure::new("another node has sent malformed PMI data"), cx);
-            };
-            entries.extend(of_node);
-            data = rest;
-        }
+    /// Ends a barrier with the entries of all nodes.
+    pub(super) fn finish_pmi_barrier(&mut self, entries: Vec<Entry>, cx: &mut HostContext) {
         if let Some(server) = self.pmi_server() {
             server.finish_barrier(entries);
             self.act_for_pmi(cx);
@@ -132,14 +124,7 @@ impl Step {
         while let Some(action) = self.pmi_server().and_then(Server::poll) {
             match action {
                 PmiAction::Send { process, line } => self.send_pmi(process, &line, cx),
-                PmiAction::Barrier { entries } => {
-                    let data = postcard::to_extend(&entries, Vec::new()).expect("a list has a known length");
-                    let contribution = Contribution {
-                        data: Bytes::from(data).into(),
-                        ..Contribution::of(cx.rank)
-                    };
-                    cx.tell(self.id, StepEvent::Reached(StepPhase::Barrier, contribution));
-                }
+                PmiAction::Barrier { entries } => self.enter_barrier(BarrierData::Pmi(entries), cx),
                 PmiAction::Name { process, request } => {
                     let (local_id, request) = (process as u32, PmiRequest::Name(request).to_string());
                     let event = StepEvent::Name {
@@ -154,16 +139,8 @@ impl Step {
                     exit_code,
                     message,
                 } => {
-                    let message = message.map(|text| format!(": {text}")).unwrap_or_default();
-                    let note = format!(
-                        "task {} aborted with code {exit_code}{message}",
-                        self.processes[process].rank
-                    );
-                    // As with `exit`, only the low byte counts. But an abort is never a success.
-                    let failure = StepFailure {
-                        exit_code: (exit_code as u8).max(1),
-                        ..StepFailure::new(note)
-                    };
+                    let rank = self.processes[process].rank;
+                    let failure = StepFailure::of_abort(rank, exit_code, &message.unwrap_or_default());
                     self.fail(failure, cx);
                 }
                 PmiAction::Broken { process, error } => self.break_pmi(process, &error.to_string(), cx),

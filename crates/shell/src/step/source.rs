@@ -14,13 +14,16 @@ pub enum TaskChannel {
     Input,
     Output(Stream),
     Pmi,
+    /// The listener or the socket of the step's PMIx server, which counts as the first task's.
+    Pmix,
 }
 
-const CHANNELS: [TaskChannel; 4] = [
+const CHANNELS: [TaskChannel; 5] = [
     TaskChannel::Input,
     TaskChannel::Output(Stream::Stdout),
     TaskChannel::Output(Stream::Stderr),
     TaskChannel::Pmi,
+    TaskChannel::Pmix,
 ];
 
 /// A descriptor that the host polls for a step.

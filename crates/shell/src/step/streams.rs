@@ -75,14 +75,18 @@ impl Step {
                 ),
             }
         }
-        while (!self.credit.is_exhausted() || self.may_spool && self.spool.has_room())
-            && !self.files.as_ref().is_some_and(OutputFiles::is_full)
+        while self.has_room_for_output()
             && let Some((task, stream)) = self.ready.pop_front()
         {
             if self.read(task, stream, cx) == ReadState::More {
                 self.ready.push_back((task, stream));
             }
         }
+    }
+
+    pub(super) fn has_room_for_output(&self) -> bool {
+        (!self.credit.is_exhausted() || self.may_spool && self.spool.has_room())
+            && !self.files.as_ref().is_some_and(OutputFiles::is_full)
     }
 
     fn read(&mut self, task: usize, stream: Stream, cx: &mut HostContext) -> ReadState {
@@ -99,7 +103,7 @@ impl Step {
         rest
     }
 
-    fn pass_on(&mut self, task: usize, stream: Stream, data: Bytes, cx: &mut HostContext) {
+    pub(super) fn pass_on(&mut self, task: usize, stream: Stream, data: Bytes, cx: &mut HostContext) {
         let mut output = (!data.is_empty()).then(|| Output {
             stream,
             task: self.processes[task].rank,

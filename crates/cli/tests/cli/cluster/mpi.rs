@@ -2,6 +2,7 @@
 //! MPI programs as jobs across three brokers.
 
 use super::isolated;
+use super::pmix::build_with_open_mpi_5;
 
 /// Runs the program across nodes, aborts it, and runs it in a nested instance.
 fn run_with(compiler: &str, more: &str) -> String {
@@ -33,10 +34,12 @@ fn open_mpi_runs_across_brokers() {
     assert_eq!(run_with("mpicc.openmpi", ""), COMMON);
 }
 
+const THREE: &str = "3 ranks, 1 on a node, sum to 3";
+
 /// Two tasks wait in `MPI_Init` for the third while every broker is killed. That happens again during a reduction.
-fn restart_with(compiler: &str) -> String {
+fn restart_after(build: &str) -> String {
     isolated(&format!(
-        r#"{compiler} sum.c -o sum
+        r#"{build}
         echo 'echo >up.$FLUX_TASK_RANK; while test $FLUX_TASK_RANK = 2 -a ! -e init; do sleep 0.02; done; exec ./sum hold' >task
         start() {{ flux start -s3 -Sstatedir=state bash -ec "$1"; }}
         crash='kill -9 $(flux exec -l flux getattr broker.pid | sort -n | cut -d" " -f2)'
@@ -50,6 +53,12 @@ fn restart_with(compiler: &str) -> String {
 #[ignore = "needs root, MPICH and Open MPI 4"]
 fn mpi_runs_over_restarts_of_the_instance() {
     for compiler in ["mpicc.mpich", "mpicc.openmpi"] {
-        assert_eq!(restart_with(compiler), "3 ranks, 1 on a node, sum to 3", "{compiler}");
+        assert_eq!(restart_after(&format!("{compiler} sum.c -o sum")), THREE, "{compiler}");
     }
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 5"]
+fn pmix_is_served_over_restarts_of_the_instance() {
+    assert_eq!(restart_after(&build_with_open_mpi_5()), THREE);
 }

@@ -259,3 +259,26 @@ fn a_guests_job_outlives_its_broker() {
     );
     assert_eq!(output, "before\nalice\n3");
 }
+
+#[test]
+#[ignore = "needs root, MUNGE and Open MPI 5"]
+fn a_guest_has_a_pmix_server_of_its_own() {
+    let output = on_site(&format!(
+        r#"cat >sum.c <<'END'
+{}END
+        {}export OMPI_MCA_btl=self,sm
+        start
+        id=$(as alice flux submit -N1 --tasks-per-node=2 $site/sum hold)
+        eventually 'ls home/alice/up'
+        server=$(pgrep -f 'flux pmix-server')
+        ps -o user= -p $server
+        diff /proc/$server/cgroup /proc/$(pgrep -nx sum)/cgroup
+        touch home/alice/go; as alice flux job attach $id
+        as alice flux run -N1 --tasks-per-node=2 $site/sum abort 2>errors || echo $?
+        grep -c 'MPI_ABORT was invoked' errors
+        pgrep -f 'flux pmix-server' || leftovers"#,
+        include_str!("../cluster/sum.c"),
+        crate::cluster::pmix::build_with_open_mpi_5()
+    ));
+    assert_eq!(output, "alice\n2 ranks, 2 on a node, sum to 1\n7\n1");
+}

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The socket between the owner's host and a guest's shell. Each frame has its length in front. Nothing blocks.
+//! A socket between a host and its child: a guest's shell, or a PMIx server. Each frame has its length in front.
+//! Nothing blocks.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
