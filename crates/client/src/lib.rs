@@ -14,6 +14,7 @@
 //! | Submit, follow, list and cancel jobs | [`job`] |
 //! | Submit and follow very many jobs | [`Submitter`], [`JobSet`] |
 //! | Submit, list and bound arrays | [`Submitter::open_array`], [`Client::arrays`], [`Client::resolve_jobs`] |
+//! | Read the parameters of many jobs, and explain their failures | [`Copies`], [`Table`], [`Failures`] |
 //! | Read and write keys | [`kvs`] |
 //! | Call a service | [`Client::call_json`], or with types [`Client::call`] |
 //! | Read a stream of responses | [`Client::responses`] |
@@ -28,8 +29,10 @@
 
 mod array;
 mod connection;
+mod copies;
 mod debug;
 mod event;
+mod failures;
 mod instance;
 pub mod job;
 mod job_control;
@@ -48,9 +51,12 @@ mod service;
 mod sign;
 mod submit;
 mod submitter;
+mod table;
 mod uri;
 
 pub use connection::Client;
+pub use copies::Copies;
+pub use failures::{FailedJob, FailureGroup, Failures, InstanceFailures, LastLine};
 pub use ferroflux_format::Rank;
 pub use ferroflux_jobspec as jobspec;
 pub use ferroflux_wire::{Body, Bytes, Cred, Empty, Errno, Error, Json, Kind, Matchtag, Message, Raw, Rpc, Target};
@@ -63,4 +69,5 @@ pub use rpc::{Pending, Untyped};
 pub use sign::Signer;
 pub use submit::{Batch, SentBatch, SubmitOptions};
 pub use submitter::{SubmitAnswer, Submitter};
+pub use table::Table;
 pub use uri::Uri;

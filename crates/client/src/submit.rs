@@ -181,6 +181,12 @@ impl Batch {
         self.request.array = array;
     }
 
+    /// The options of the job that was added last.
+    pub(crate) fn last_options(&self) -> Option<SubmitOptions> {
+        let &JobKind { urgency, flags, .. } = self.request.kinds.last().or(self.last_sent.as_ref())?;
+        Some(SubmitOptions { urgency, flags })
+    }
+
     /// How many jobs wait to be sent.
     pub fn len(&self) -> usize {
         self.request.jobs.len()

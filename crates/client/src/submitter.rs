@@ -218,6 +218,20 @@ impl Submitter {
         self.finish_adding(flux);
     }
 
+    /// Like [`Submitter::repeat`], with another jobspec. That is JSON as [`Jobspec::to_json`] writes it, with a duration
+    /// and no environment. The environment and the options are those of the last job.
+    ///
+    /// # Panics
+    /// If the last job was not given to [`Submitter::add`], or the JSON does not begin with a system attribute.
+    pub fn repeat_with(&mut self, flux: &mut Client, jobspec: &[u8], variables: Environment) {
+        let options = self.batch.last_options().filter(|_| self.environments.is_some());
+        let options = options.expect("a job is added before it is repeated");
+        let body = redact::body(jobspec).expect("a jobspec with a duration has a body");
+        self.batch
+            .add_body(&body, &self.with_extra_variables(variables), options);
+        self.finish_adding(flux);
+    }
+
     /// Adds a jobspec that is already JSON. It is not checked here: the instance refuses one that is wrong.
     pub fn add_json(&mut self, flux: &mut Client, jobspec: &[u8], options: SubmitOptions) {
         if let Some((body, environment)) = self.split_json(jobspec) {

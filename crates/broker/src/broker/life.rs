@@ -56,6 +56,13 @@ impl Lifecycle {
         }
     }
 
+    /// Keeps the code to exit with, unless a failure or a restart has decided on the ending already.
+    pub fn note_exit_code(&mut self, code: u8) {
+        if self.ending == BrokerExit::Exit(0) {
+            self.ending = BrokerExit::Exit(code);
+        }
+    }
+
     pub fn forget(&mut self, sender: &Sender) {
         self.waiters.retain(|waiter| waiter.sender() != sender);
         self.keep_jobs_senders.retain(|other| other != sender);

@@ -2,7 +2,7 @@
 //! `flux batch`: submits a script that runs in an instance of its own.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::ExitCode;
@@ -10,12 +10,12 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
-use ferroflux_client::Client;
 use ferroflux_format::text;
 use ferroflux_jobspec::directives::{self, Directive};
-use ferroflux_jobspec::{ByteString, Destination, NestedInstance};
+use ferroflux_jobspec::{ByteString, Destination, JobRequest, NestedInstance};
 
-use super::describe::{Builder, Fill, InstanceOptions, JobOptions, read_file, slurm};
+use super::describe::{Fill, InstanceOptions, JobOptions, Template, read_file, slurm};
+use super::sweep::{Sweep, SweepOptions};
 use crate::command::{Command, Run, advise};
 use crate::output::warning;
 
@@ -29,6 +29,7 @@ Output goes to flux-{{id}}.out.
 
 Examples:
   flux batch -N4 -t 2h workflow.sh
+  flux batch -N1 --cc=1-20 --output=run.{cc} --wait study.sh
   flux batch -n8 --wrap 'flux run -n8 ./simulate && ./plot'"
 )]
 pub struct SubmitScript {
@@ -42,6 +43,8 @@ pub struct SubmitScript {
     instance: InstanceOptions,
     #[command(flatten)]
     job: JobOptions,
+    #[command(flatten)]
+    sweep: SweepOptions,
 }
 
 impl Run for SubmitScript {
@@ -69,31 +72,42 @@ impl Run for SubmitScript {
             ensure!(batch.instance.has_size(), advice);
             warning!("flux-batch: warning: {}", text::escape(&advice));
         }
-        let instance = NestedInstance {
-            script: Some(ByteString::from_bytes(&script)),
-            ..NestedInstance::default()
+        let sweep = Sweep {
+            program: "flux-batch",
+            job: &batch.job,
+            options: &batch.sweep,
+            has_size: true,
+            has_fields: batch.sweep.has_copies(),
+            request: &|fill| batch.request(&script, &job_name, fill),
+            inputs: None,
         };
-        let mut request = batch
-            .instance
-            .request(batch.words.get(1..).unwrap_or_default(), instance)?;
-        request.name = Some(job_name);
-        request.shell.output = Some(Destination::File("flux-{{id}}.out".into()));
-        let job = Builder::new(&batch.job).build(request, &Fill::default())?;
-        if batch.job.dry_run {
-            return job.print().map(|()| ExitCode::SUCCESS);
-        }
-        let id = job.submit(&mut Client::connect()?)?;
-        if batch.job.verbose > 0 {
-            warning!("jobid: {id}");
-        }
-        if !batch.job.quiet {
-            writeln!(io::stdout(), "{id}")?;
-        }
-        Ok(ExitCode::SUCCESS)
+        sweep.run()
     }
 }
 
 impl SubmitScript {
+    fn request(&self, script: &[u8], job_name: &str, fill: &Fill) -> Result<JobRequest> {
+        // A wrapped command is a part of the command line, and so has fields. A script file has none.
+        let script = if self.wrap && !self.words.is_empty() {
+            let template = Template::from(OsString::from_vec(script.to_vec()));
+            fill.read("--wrap", &template, |text| Ok(ByteString::from_encoded(text)))?
+        } else {
+            ByteString::from_bytes(script)
+        };
+        let instance = NestedInstance {
+            script: Some(script),
+            ..NestedInstance::default()
+        };
+        let arguments = self.words.get(1..).unwrap_or_default();
+        let mut request = self.instance.request(&[], instance)?;
+        request.command = fill.arguments(arguments)?;
+        request.name = Some(job_name.to_owned());
+        if !self.sweep.watch {
+            request.shell.output = Some(Destination::File("flux-{{id}}.out".into()));
+        }
+        Ok(request)
+    }
+
     /// The base name of the script, or of the program that is wrapped. Other users see a job's name, so it must not
     /// hold a directory, an argument or the value of a variable.
     fn job_name(&self) -> String {

@@ -1,38 +1,42 @@
 // SPDX-License-Identifier: MPL-2.0
-//! `flux bulksubmit`: a job for each input, or for each combination of several lists of them.
+//! `flux bulksubmit`: a job for each input or row of a table, or for each combination of several lists.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IsTerminal, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use ferroflux_client::Table;
 use ferroflux_format::text;
 use ferroflux_jobspec::ByteString;
 
-use super::describe::{Definitions, InputRow, Template, read_file, slurm};
-use super::sweep::{MAX_JOBS, Sweep};
+use super::describe::{Definitions, InputList, Inputs, JobOptions, TaskOptions, Template, read_file, slurm};
+use super::sweep::{Sweep, SweepOptions};
 use crate::command::Run;
 
-/// Submit a job for each line of input, or for each combination of lists
+/// Submit a job for each line of input or row of a table, or for each combination of lists
 #[derive(clap::Parser)]
 #[command(after_help = "Fields, in the command and in options:
   {} {0} {1}         an input: of the next list, or of the list with this number
+  {NAME}             the cell of --table in this column, in any letter case
   {.%} {./} {./%}    without its extension, its directory, or both; {.//} is its directory
   {seq} {seq1} {cc}  the job's number from 0 or from 1, and its copy's; {seq:03d} pads it
   {lbrace} {rbrace}  a brace
 
 Examples:
   ls *.dat | flux bulksubmit --output={.%}.out ./analyze {}
+  flux bulksubmit --table=runs.csv --output=out/{name}.log ./simulate --rate={rate}
   flux bulksubmit --watch -n{0} ./solve --size={1} ::: 1 2 4 ::: small large")]
 pub struct BulkSubmit {
     /// The command, and then lists: `::: INPUT...` or `:::: FILE`. With + after the colons, a list goes along with the
     /// others instead of multiplying them [default list: standard input]
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     words: Vec<OsString>,
+    /// Submit a job for each row of this CSV or TSV file, whose first line names the columns, or of these JSON lines
+    #[arg(long, value_name = "FILE", help_heading = "Inputs")]
+    table: Option<PathBuf>,
     /// Split files at this text, or with `none` at any white space [default: newline]
     #[arg(long, value_name = "TEXT", help_heading = "Inputs")]
     sep: Option<String>,
@@ -43,14 +47,11 @@ pub struct BulkSubmit {
     #[arg(long, value_name = "NAME=CODE", help_heading = "Inputs")]
     define: Vec<String>,
     #[command(flatten)]
-    sweep: Sweep,
-}
-
-/// A list of inputs, in the encoding of [`ByteString`].
-struct InputList {
-    inputs: Vec<String>,
-    /// It is cycled through as the jobs go by, and adds no jobs.
-    is_linked: bool,
+    size: TaskOptions,
+    #[command(flatten)]
+    job: JobOptions,
+    #[command(flatten)]
+    sweep: SweepOptions,
 }
 
 impl Run for BulkSubmit {
@@ -63,60 +64,57 @@ impl Run for BulkSubmit {
     fn run(self) -> Result<ExitCode> {
         let is_mark = |word: &OsString| matches!(word.to_str(), Some(":::" | ":::+" | "::::" | "::::+"));
         let mut sections = self.words.chunk_by(|_, next| !is_mark(next)).peekable();
-        let command = sections
-            .next_if(|section| !is_mark(&section[0]))
-            .map_or_else(|| vec!["{}".into()], <[_]>::to_vec);
-        let mut lists = sections.map(|section| self.list(section)).collect::<Result<Vec<_>>>()?;
-        if lists.is_empty() {
+        let command: Vec<_> = match sections.next_if(|section| !is_mark(&section[0])) {
+            Some(words) => words.iter().cloned().map(Template::from).collect(),
+            None if self.table.is_some() => bail!("--table needs a command, as in ./simulate --rate={{rate}}"),
+            None => vec![OsString::from("{}").into()],
+        };
+        let inputs = self.inputs(sections.map(|section| self.list(section)).collect::<Result<_>>()?)?;
+        let sweep = Sweep {
+            program: "flux-bulksubmit",
+            job: &self.job,
+            options: &self.sweep,
+            has_size: self.size.has_size(),
+            has_fields: true,
+            request: &|fill| self.size.request(&command, fill),
+            inputs: Some(&inputs),
+        };
+        sweep.run()
+    }
+}
+
+impl BulkSubmit {
+    /// The table with the lists of the command line, or else standard input.
+    fn inputs(&self, mut lists: Vec<InputList>) -> Result<Inputs> {
+        let read_table = |path: &Path| Table::parse(&read_file(path)?).with_context(|| path.display().to_string());
+        let table = self.table.as_deref().map(read_table).transpose()?;
+        if lists.is_empty() && table.is_some() {
+            ensure!(
+                self.sep.is_none() && self.define.is_empty(),
+                "--sep and --define apply to lists, not to a table; its first line decides on its separator"
+            );
+        } else if lists.is_empty() {
             ensure!(
                 !io::stdin().is_terminal(),
-                "no inputs: pipe them in, or list them after :::"
+                "no inputs: pipe them in, list them after :::, or give --table"
             );
             lists.push(InputList {
                 inputs: self.read_inputs(Path::new("-"))?,
                 is_linked: false,
             });
         }
-        ensure!(
-            !lists[0].is_linked,
-            "the first list has none to go along with: leave out the +"
-        );
-        ensure!(
-            lists.iter().all(|list| !list.inputs.is_empty()),
-            "a list of inputs is empty, so there are no jobs"
-        );
-        let mut sizes = lists
-            .iter()
-            .filter(|list| !list.is_linked)
-            .map(|list| list.inputs.len() as u64);
-        let total = sizes.try_fold(1, u64::checked_mul).filter(|&total| total <= MAX_JOBS);
-        let total =
-            total.with_context(|| format!("the lists make more than {MAX_JOBS} jobs, the most for one command"))?;
-        let definitions = self
-            .define
-            .iter()
-            .map(|option| define(option, &lists).context("--define"));
-        let definitions = definitions.collect::<Result<Definitions>>()?;
-        let mut order: Vec<u64> = (0..total).collect();
-        if self.shuffle {
-            let random = RandomState::new();
-            order.sort_by_cached_key(|&sequence| random.hash_one(sequence));
+        let mut definitions = Definitions::new();
+        for option in &self.define {
+            let (name, values) = define(option, &lists).context("--define")?;
+            definitions.insert(name, values);
         }
-        let used_lists = &vec![Cell::new(false); lists.len()];
-        let row = |&sequence| {
-            Some(InputRow {
-                sequence,
-                inputs: combination(&lists, sequence),
-                definitions: &definitions,
-                used_lists,
-            })
-        };
-        let command: Vec<_> = command.into_iter().map(Template::from).collect();
-        self.sweep.run("flux-bulksubmit", &command, order.iter().map(row))
+        let mut inputs = Inputs::new(table, lists, definitions)?;
+        if self.shuffle {
+            inputs.shuffle();
+        }
+        Ok(inputs)
     }
-}
 
-impl BulkSubmit {
     /// Reads a mark and the words that follow it.
     fn list(&self, section: &[OsString]) -> Result<InputList> {
         let mark = section[0].to_string_lossy();
@@ -161,20 +159,6 @@ impl BulkSubmit {
             .map(str::to_owned)
             .collect())
     }
-}
-
-/// The inputs of the job with this number. The last list changes fastest.
-fn combination(lists: &[InputList], sequence: u64) -> Vec<&str> {
-    let mut rest = sequence;
-    let mut inputs = Vec::with_capacity(lists.len());
-    for list in lists.iter().rev() {
-        let size = list.inputs.len() as u64;
-        let position = if list.is_linked { sequence } else { rest } % size;
-        rest /= if list.is_linked { 1 } else { size };
-        inputs.push(list.inputs[position as usize].as_str());
-    }
-    inputs.reverse();
-    inputs
 }
 
 /// Evaluates `argv[1]` for each of a JSON list of inputs. One that it fails on is left out, as it may never be used.

@@ -12,7 +12,10 @@ mod job_id;
 mod job_sign;
 mod job_submit;
 mod output;
+pub mod report;
+mod result_counts;
 mod run;
+mod submit_command;
 mod sweep;
 mod taskmap;
 pub mod watcher;
@@ -22,7 +25,7 @@ use crate::command::Command;
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
     Command::new::<run::RunJob>("run"),
-    Command::new::<sweep::SubmitCommand>("submit"),
+    Command::new::<submit_command::SubmitCommand>("submit"),
     Command::new::<bulksubmit::BulkSubmit>("bulksubmit"),
     Command::new::<batch::SubmitScript>("batch"),
     Command::new::<alloc::AllocCommand>("alloc"),

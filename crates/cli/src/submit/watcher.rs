@@ -2,7 +2,6 @@
 //! Waits for many jobs at once, and shows their output and their failures.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,12 +10,11 @@ use ferroflux_format::JobId;
 use ferroflux_format::eventlog::RawEntry;
 use ferroflux_job::Outcome;
 
-use super::console::{Console, ConsoleSink, Sinks};
+use super::console::{Console, Sinks};
 use super::output::Printer;
+use super::result_counts::ResultCounts;
 use crate::output::ending;
 
-/// Failures beyond this many, and those that repeat the last, are only counted, unless they go to a log file.
-const FAILURES_SHOWN: u64 = 10;
 /// How often the running jobs are counted for a progress bar.
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_EVENT: &str = "clean";
@@ -34,58 +32,6 @@ pub struct Goal {
     pub events: bool,
 }
 
-/// Counts the successes and failures among a command's jobs, for its progress bar and its exit code.
-#[derive(Default)]
-pub struct ResultCounts {
-    done: u64,
-    failed: u64,
-    /// How many ran when they were last counted for a bar.
-    running: Option<u64>,
-    exit_code: u8,
-    failures_shown: u64,
-    last_shown: String,
-}
-
-impl ResultCounts {
-    /// Counts a job that did what was asked of it.
-    pub fn succeed(&mut self, console: &Console) {
-        self.done += 1;
-        self.show(console);
-    }
-
-    /// Counts a job that did not, and says why.
-    pub fn fail(&mut self, exit_code: u8, why: impl Display, sink: &ConsoleSink, console: &mut Console) -> Result<()> {
-        self.done += 1;
-        self.failed += 1;
-        self.exit_code = self.exit_code.max(exit_code).max(1);
-        self.show(console);
-        let why = why.to_string();
-        if *sink == ConsoleSink::Stderr && (self.failures_shown >= FAILURES_SHOWN || self.last_shown == why) {
-            return Ok(());
-        }
-        console.say(sink, &why)?;
-        self.failures_shown += 1;
-        self.last_shown = why;
-        Ok(())
-    }
-
-    fn show(&self, console: &Console) {
-        console.set_progress(self.done, self.failed, self.running);
-    }
-
-    /// Sums up, and gives the largest exit code.
-    fn finish(self, console: &mut Console) -> Result<u8> {
-        console.finish()?;
-        if self.failed > self.failures_shown {
-            console.say(
-                &ConsoleSink::Stderr,
-                format_args!("{} of {} jobs failed", self.failed, self.done),
-            )?;
-        }
-        console.flush().map(|()| self.exit_code)
-    }
-}
-
 /// Where one job is reported.
 struct WatchedJob {
     sinks: Sinks,
@@ -99,6 +45,8 @@ pub struct Watcher {
     pub goal: Goal,
     pub counts: ResultCounts,
     jobs: JobSet<WatchedJob>,
+    /// How many jobs have been added.
+    job_count: usize,
 }
 
 impl Watcher {
@@ -107,11 +55,13 @@ impl Watcher {
             goal,
             counts: ResultCounts::default(),
             jobs: JobSet::default(),
+            job_count: 0,
         }
     }
 
     /// Starts to wait for more jobs.
     pub fn add(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, Sinks>) -> Result<()> {
+        self.job_count += jobs.len();
         let watched = || {
             jobs.iter().map(|(&id, sinks)| {
                 (
@@ -145,8 +95,7 @@ impl Watcher {
         while !self.jobs.is_empty() {
             if next_count.is_some_and(|due| due <= Instant::now()) {
                 if let Ok(running) = self.jobs.count_running(flux) {
-                    self.counts.running = Some(running as u64);
-                    self.counts.show(console);
+                    self.counts.set_running(running as u64, console);
                 }
                 next_count = Some(Instant::now() + COUNT_INTERVAL);
             }
@@ -163,12 +112,13 @@ impl Watcher {
                 console,
             )?;
         }
-        self.counts.finish(console)
+        self.counts.finish(flux, console)
     }
 
     /// Shows the updates of one response. Returns false if none came within `timeout`.
     fn show_next(&mut self, flux: &mut Client, timeout: Option<Duration>, console: &mut Console) -> Result<bool> {
-        let Watcher { goal, counts, jobs } = self;
+        let is_only_job = self.job_count == 1;
+        let Watcher { goal, counts, jobs, .. } = self;
         // An event such as `start` comes before anything is known of the outcome.
         let has_failed = |outcome: &Outcome| *outcome != Outcome::default() && !outcome.is_success();
         jobs.wait(
@@ -186,8 +136,7 @@ impl Watcher {
                     printer.get_or_insert_with(new).print(lines, sinks, console)
                 }
                 JobUpdate::Done(outcome) if has_failed(&outcome) => {
-                    let why = format_args!("{id}: {}", ending::outcome(&outcome));
-                    counts.fail(outcome.exit_code(), why, &sinks.err, console)
+                    counts.fail(id, outcome, is_only_job, &sinks.err, console)
                 }
                 JobUpdate::Done(_) => {
                     counts.succeed(console);
@@ -198,7 +147,7 @@ impl Watcher {
                     if has_failed(&outcome) {
                         why = format!("{why}: {}", ending::outcome(&outcome));
                     }
-                    counts.fail(outcome.exit_code(), why, &sinks.err, console)
+                    counts.fail_with(outcome.exit_code(), why, &sinks.err, console)
                 }
                 JobUpdate::Failed(error) => Err(error.into()),
             },

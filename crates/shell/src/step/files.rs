@@ -3,7 +3,7 @@
 //!
 //! Output waits in a queue, and a worker writes one batch at a time, so it stays in order.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::mem;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -208,12 +208,42 @@ impl Opener<'_> {
         if let Some(&index) = self.by_path.get(&path) {
             return Ok(index);
         }
-        let file = self
-            .create(&path, truncates)
-            .map_err(|error| StepFailure::on_path(FaultOf::Either, "open the output file", &path, &error))?;
+        let mut opened = self.create(&path, truncates);
+        if let Some(directory) = path.parent()
+            && opened
+                .as_ref()
+                .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        {
+            self.make_directories(directory).map_err(|error| {
+                StepFailure::on_path(FaultOf::Either, "make the output directory", directory, &error)
+            })?;
+            opened = self.create(&path, truncates);
+        }
+        let file =
+            opened.map_err(|error| StepFailure::on_path(FaultOf::Either, "open the output file", &path, &error))?;
         self.by_path.insert(path.clone(), self.files.len());
         self.files.push((path, file));
         Ok(self.files.len() - 1)
+    }
+
+    /// Makes a directory and its missing parents. Other jobs may be making the same ones.
+    fn make_directories(&self, directory: &Path) -> io::Result<()> {
+        let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
+        let missing: Vec<_> = directory.ancestors().take_while(is_missing).collect();
+        for path in missing.into_iter().rev() {
+            match fs::create_dir(path) {
+                Ok(()) => {
+                    // As for a file, the job's mask replaces the host's. An inherited set-group-id bit is kept.
+                    if let (Some(mask), Ok(made)) = (self.plan.options.umask, path.metadata()) {
+                        let mode = (made.mode() & 0o7000) | (0o777 & !mask);
+                        let _ = fs::set_permissions(path, Permissions::from_mode(mode));
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Every write appends, so jobs that name one file don't write over each other.

@@ -2,6 +2,7 @@
 //! The initial program, whose end ends the instance, and the environment that the broker's children get.
 
 mod bash;
+mod batch_report;
 mod variables;
 mod warning;
 
@@ -21,7 +22,7 @@ use ferroflux_sys::limits::Limit;
 use ferroflux_sys::spawn::{Command, ProcessGroup, SpawnEnvironment, Strings};
 use ferroflux_sys::{local, signal};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::broker::PROGRAM_FINISHED;
+use ferroflux_wire::proto::broker::{PROGRAM_FINISHED, Stage};
 
 use super::{Broker, Cx};
 use crate::Level;
@@ -94,9 +95,11 @@ impl InitialProgram {
         environment.set("PATH", path_with(bin).as_bytes());
         if let Some(job) = enclosing {
             environment.set("FLUX_ENCLOSING_ID", job.to_string());
-            // A batch script needs the attempt's number as a task does, for example to go on from a checkpoint.
-            if let Ok(attempt) = std::env::var("FLUX_JOB_ATTEMPT") {
-                environment.set("FLUX_JOB_ATTEMPT", attempt);
+            // A batch script needs these numbers as a task does, to choose its input or to go on from a checkpoint.
+            for name in ["FLUX_JOB_CC", "FLUX_JOB_ATTEMPT"] {
+                if let Ok(number) = env::var(name) {
+                    environment.set(name, number);
+                }
             }
         }
         InitialProgram {
@@ -214,7 +217,12 @@ impl Broker {
             Level::Info,
             format_args!("the initial program has ended ({})", ExitStatus::from_raw(status)),
         );
-        self.end(WaitStatus(status).exit_code(), cx);
+        let code = WaitStatus(status).exit_code();
+        if self.life.stage == Stage::Run && self.runs_batch_script() {
+            self.report_and_end(code, cx);
+        } else {
+            self.end(code, cx);
+        }
     }
 
     /// Asks the program to end, and kills it if it does not. Returns whether it was running.

@@ -7,6 +7,7 @@
 mod builder;
 mod environment;
 mod files;
+mod inputs;
 mod instance;
 mod limits;
 mod options;
@@ -18,8 +19,9 @@ mod template;
 
 pub use builder::{Builder, PreparedJob};
 pub use files::{path_of, read_file};
+pub use inputs::{Definitions, InputList, InputRow, Inputs};
 pub use instance::InstanceOptions;
 pub use options::JobOptions;
 pub use script::DirectiveCheck;
 pub use size::TaskOptions;
-pub use template::{Definitions, Fill, InputRow, Template};
+pub use template::{Fill, NumberLayout, Template};

@@ -63,7 +63,10 @@ const FOR_ALL: &[Advice] = &[
     (&["--constraint", "-C"], "use --requires=PROPERTY"),
     (&["--nodelist", "-w"], "use --requires=host:HOSTS"),
     (&["--exclude"], "use --requires='not host:HOSTS'"),
-    (&["--array", "-a"], "use `flux submit --cc=1-100`, or `flux bulksubmit`"),
+    (
+        &["--array", "-a"],
+        "use `flux submit --cc=1-100` or `flux batch --cc=1-100`, or `flux bulksubmit`",
+    ),
     (&["--hold", "-H"], "use --urgency=hold"),
     (&["--nice", "--priority"], "use --urgency=N, where the default is 16"),
     (&["--cpu-bind"], "use -o cpu-affinity=MODE"),

@@ -6,13 +6,14 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use ferroflux_jobspec::ByteString;
+
+use super::InputRow;
 
 /// A word of a command or the value of an option, as it was typed. Only a [`Fill`] can read it.
 #[derive(Clone, Debug)]
@@ -46,27 +47,14 @@ pub fn without_tags(text: &str) -> Cow<'_, str> {
     text.replace('{', "{{lbrace}}").into()
 }
 
-/// For the name of each `--define`, its value for each input.
-pub type Definitions = BTreeMap<String, BTreeMap<String, String>>;
-
-/// One combination of the inputs of `flux bulksubmit`.
-#[derive(Clone)]
-pub struct InputRow<'a> {
-    /// Its position among the combinations, from 0.
-    pub sequence: u64,
-    /// One input from each list.
-    pub inputs: Vec<&'a str>,
-    pub definitions: &'a Definitions,
-    /// For each list, whether any job has had a field that depends on it. All rows share this.
-    pub used_lists: &'a [Cell<bool>],
-}
-
 /// The values of the fields for one job. The default fills in nothing.
 #[derive(Default)]
 pub struct Fill<'a> {
     is_sweep: bool,
     copy: Option<u32>,
     row: Option<&'a InputRow<'a>>,
+    /// See [`Fill::with_marker`].
+    marker: Option<&'a str>,
     used_copy: Cell<bool>,
     filled_options: RefCell<Vec<String>>,
 }
@@ -79,6 +67,15 @@ impl<'a> Fill<'a> {
             copy,
             row,
             ..Fill::default()
+        }
+    }
+
+    /// Fields in which `{cc:LAYOUT}` becomes the layout between two markers, for the number to be put in later. It is an
+    /// error wherever the number could be more than text: in a program's name, and in most options.
+    pub fn with_marker(marker: &'a str) -> Fill<'a> {
+        Fill {
+            marker: Some(marker),
+            ..Fill::new(None, None)
         }
     }
 
@@ -96,13 +93,20 @@ impl<'a> Fill<'a> {
 
     /// The words of a command.
     pub fn command(&self, words: &[Template]) -> Result<Vec<ByteString>> {
-        words
-            .iter()
-            .map(|word| {
-                self.expand(&word.0, LaterExpansion::Shell)
-                    .map(ByteString::from_encoded)
-            })
-            .collect()
+        let mut command = Vec::with_capacity(words.len());
+        for word in words {
+            let text = self.expand(&word.0, LaterExpansion::Shell)?;
+            if command.is_empty() {
+                self.refuse_marker(&text)?;
+            }
+            command.push(ByteString::from_encoded(text));
+        }
+        Ok(command)
+    }
+
+    /// Like [`Fill::command`], for words that have not been parsed as templates.
+    pub fn arguments(&self, words: &[OsString]) -> Result<Vec<ByteString>> {
+        self.command(&words.iter().cloned().map(Template::from).collect::<Vec<_>>())
     }
 
     /// Reads the value of an option with `read`, whose error is given the option's name.
@@ -114,6 +118,9 @@ impl<'a> Fill<'a> {
         };
         let text = self.expand(&value.0, later).with_context(|| option.to_owned())?;
         if text != value.0 {
+            if later != LaterExpansion::Shell && option != "--job-name" {
+                self.refuse_marker(&text)?;
+            }
             let joint = if option.starts_with("--") { "=" } else { "" };
             self.filled_options.borrow_mut().push(format!("{option}{joint}{text}"));
         }
@@ -133,6 +140,14 @@ impl<'a> Fill<'a> {
     /// Parses an option that may be absent.
     pub fn parse<T: FromStr<Err: Display>>(&self, option: &str, value: &Option<Template>) -> Result<Option<T>> {
         self.optional(option, value, |text| text.parse().map_err(|error| anyhow!("{error}")))
+    }
+
+    fn refuse_marker(&self, text: &str) -> Result<()> {
+        ensure!(
+            !self.marker.is_some_and(|marker| text.contains(marker)),
+            "the number of the copy is needed here"
+        );
+        Ok(())
     }
 
     fn expand<'t>(&self, text: &'t str, later: LaterExpansion) -> Result<Cow<'t, str>> {
@@ -169,127 +184,140 @@ impl<'a> Fill<'a> {
     /// expansions such as `${HOME}` are expected, so an unknown name is no error.
     fn value(&self, field: &str, after_dollar: bool, next_input: &mut usize) -> Result<Option<Cow<'a, str>>> {
         let (name, layout) = field.split_once(':').unwrap_or((field, ""));
+        // A column hides a built-in field of its name. `${HOME}` stays the shell's, even if there is a column `home`.
+        if let Some(row) = self.row.filter(|_| !after_dollar) {
+            if let Some(cell) = row.cell(field)? {
+                ensure!(
+                    field != "cc" || self.copy.is_none(),
+                    "{{cc}} is both a column of the table and the number of the copy: write {{CC}} for the column, and \
+                     {{cc:d}} for the number"
+                );
+                return Ok(Some(cell));
+            }
+            let is_copy_number = name == "cc" && self.copy.is_some();
+            ensure!(
+                layout.is_empty() || is_copy_number || row.cell(name)?.is_none(),
+                "{{{field}}} cannot be laid out, since the cells of a table are text: write {{{name}}}"
+            );
+        }
         let value = match (name, self.row) {
             ("cc", _) => {
                 self.used_copy.set(true);
-                self.copy.map_or(Ok("".into()), |copy| padded(copy.into(), layout))
+                match (self.marker, self.copy) {
+                    (Some(marker), _) => Ok(format!("{marker}{layout}{marker}").into()),
+                    (None, Some(copy)) => padded(copy.into(), layout),
+                    (None, None) => Ok("".into()),
+                }
             }
             (_, None) => return Ok(None),
             ("seq", Some(row)) => padded(row.use_sequence(), layout),
             ("seq1", Some(row)) => padded(row.use_sequence() + 1, layout),
             ("lbrace", _) => Ok("{".into()),
             ("rbrace", _) => Ok("}".into()),
-            _ if field.contains("..")
-                || !field
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "_.:/%<>".contains(c)) =>
-            {
-                return Ok(None);
-            }
+            (_, Some(row)) if !could_be_field(field, row.has_table()) => return Ok(None),
             (_, Some(row)) => row.input(field, next_input).map(Cow::from),
         };
         if after_dollar { Ok(value.ok()) } else { value.map(Some) }
     }
 }
 
-/// A number in a layout such as `3`, `03` or `03d`.
-fn padded(number: u64, layout: &str) -> Result<Cow<'static, str>> {
-    let digits = layout.strip_suffix('d').unwrap_or(layout).replacen('>', "", 1);
-    let width = if digits.is_empty() {
-        Ok(0)
-    } else {
-        digits.parse::<u8>().map(usize::from)
-    };
-    let width =
-        width.map_err(|_| anyhow!("cannot lay out a number as {layout:?}: write a width, as in {{seq:03d}}"))?;
-    Ok(if digits.starts_with('0') {
-        format!("{number:0width$}")
-    } else {
-        format!("{number:width$}")
-    }
-    .into())
+/// Whether text between braces is meant as a field, so that it is an error if there is no such field.
+fn could_be_field(text: &str, has_table: bool) -> bool {
+    let fits_a_column = |character: char| has_table && (character.is_alphanumeric() || character == '-');
+    let fits = |character: char| character.is_ascii_alphanumeric() || "_.:/%<>".contains(character);
+    !text.contains("..")
+        && text
+            .chars()
+            .all(|character| fits(character) || fits_a_column(character))
 }
 
-impl<'a> InputRow<'a> {
-    /// The first list, from 0, that has made no difference to any job so far.
-    pub fn unused_list(&self) -> Option<usize> {
-        self.used_lists.iter().position(|used| !used.get())
-    }
+/// How a number is padded: a layout such as `3`, `03` or `03d`.
+pub struct NumberLayout {
+    width: usize,
+    has_zeros: bool,
+}
 
-    /// The row's number, which stands for all its inputs.
-    fn use_sequence(&self) -> u64 {
-        for used in self.used_lists {
-            used.set(true);
-        }
-        self.sequence
-    }
+impl FromStr for NumberLayout {
+    type Err = anyhow::Error;
 
-    /// The value of `[INDEX][.PART]`.
-    fn input(&self, field: &str, next_input: &mut usize) -> Result<&'a str> {
-        let unknown = || {
-            anyhow!(
-                "{{{field}}} is not a field: write {{}}, {{0}}, {{.%}}, {{./}}, {{./%}}, {{.//}}, {{seq}}, {{seq1}} or \
-                 {{cc}}; or {{lbrace}}{field}}} to keep the braces"
-            )
-        };
-        let (index, part) = field.split_once('.').unwrap_or((field, ""));
-        let position = match index {
-            "" => std::mem::replace(next_input, *next_input + 1),
-            number => number.parse().map_err(|_| unknown())?,
-        };
-        let (count, last) = (self.inputs.len(), self.inputs.len().saturating_sub(1));
-        let Some(&input) = self.inputs.get(position) else {
-            let lists = if count == 1 {
-                "is only 1 list".to_owned()
-            } else {
-                format!("are only {count} lists")
-            };
-            bail!(
-                "{{{field}}} stands for list {} of inputs, but there {lists}: write {{{last}}} to use an input again, \
-                 or {{lbrace}}{field}}} to keep the braces",
-                position as u128 + 1
-            );
-        };
-        self.used_lists[position].set(true);
-        let (directory, base) = input.split_at(input.rfind('/').map_or(0, |slash| slash + 1));
-        let stem = |path: &'a str| {
-            let extension = base
-                .trim_start_matches('.')
-                .rsplit_once('.')
-                .map_or(0, |(_, extension)| extension.len() + 1);
-            &path[..path.len() - extension]
-        };
-        Ok(match part {
-            "" => input,
-            "%" => stem(input),
-            "/" => base,
-            "/%" => stem(base),
-            "//" if directory.bytes().all(|byte| byte == b'/') => directory,
-            "//" => directory.trim_end_matches('/'),
-            name => self
-                .definitions
-                .get(name)
-                .and_then(|values| values.get(input))
-                .ok_or_else(unknown)?,
+    fn from_str(layout: &str) -> Result<NumberLayout> {
+        let digits = layout.strip_suffix('d').unwrap_or(layout).replacen('>', "", 1);
+        let width = if digits.is_empty() { Ok(0) } else { digits.parse::<u8>() };
+        let width =
+            width.map_err(|_| anyhow!("cannot lay out a number as {layout:?}: write a width, as in {{seq:03d}}"))?;
+        Ok(NumberLayout {
+            width: width.into(),
+            has_zeros: digits.starts_with('0'),
         })
     }
 }
 
+impl NumberLayout {
+    pub fn append(&self, number: u64, text: &mut String) {
+        let width = self.width;
+        // Writing to a string cannot fail.
+        let _ = if self.has_zeros {
+            write!(text, "{number:0width$}")
+        } else {
+            write!(text, "{number:width$}")
+        };
+    }
+}
+
+fn padded(number: u64, layout: &str) -> Result<Cow<'static, str>> {
+    let mut text = String::new();
+    layout.parse::<NumberLayout>()?.append(number, &mut text);
+    Ok(text.into())
+}
+
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use ferroflux_client::Table;
 
-    fn bulk(text: &str, inputs: &[&str]) -> Result<String> {
-        let used_lists = &vec![Cell::new(false); inputs.len()];
-        let row = InputRow {
-            sequence: 4,
-            inputs: inputs.to_vec(),
-            definitions: &Definitions::new(),
-            used_lists,
+    use super::*;
+    use crate::submit::describe::{Definitions, InputList, Inputs};
+
+    /// Fills `text` for copy 7 of the fifth row.
+    fn fill(text: &str, table: Option<Table>, inputs: &[&str]) -> Result<String> {
+        let list = |input: &&str| InputList {
+            inputs: vec![(*input).to_owned(); 5],
+            is_linked: false,
         };
+        let inputs = Inputs::new(table, inputs.iter().map(list).collect(), Definitions::new())?;
+        let row = inputs.rows().nth(4).unwrap();
         Fill::new(Some(&row), Some(7))
             .expand(text, LaterExpansion::None)
             .map(Cow::into_owned)
+    }
+
+    fn bulk(text: &str, inputs: &[&str]) -> Result<String> {
+        fill(text, None, inputs)
+    }
+
+    fn with_table(text: &str) -> Result<String> {
+        let file = format!(
+            "Seq,cc,home,step size,a.b,id\n{}",
+            "ACGT,gcc,{seq},0.10,d/e.f,9\n".repeat(5)
+        );
+        fill(text, Some(Table::parse(file.as_bytes())?), &[])
+    }
+
+    #[test]
+    fn columns_hide_built_in_fields_but_not_variables_or_tags() {
+        assert_eq!(
+            with_table("{seq} {seq1} {CC} {cc:d} {Home} ${HOME} {Step Size} {a.b} {a.b./%} {{id}} {print $1}").unwrap(),
+            "ACGT 5 gcc 7 {seq} ${HOME} 0.10 d/e.f e {{id}} {print $1}"
+        );
+        for (text, advice) in [
+            ("{cc}", "{CC} for the column"),
+            ("{seq:03d}", "cells of a table are text"),
+            ("{step-size}", "\"step size\""),
+            ("{0}", "no column \"0\""),
+            ("{home.x}", "may be followed by"),
+        ] {
+            let error = with_table(text).unwrap_err().to_string();
+            assert!(error.contains(advice), "{error}");
+        }
     }
 
     #[test]

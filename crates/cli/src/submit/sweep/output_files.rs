@@ -63,6 +63,13 @@ fn files_of(jobspec: &Jobspec) -> Vec<TruncatedFile> {
     files
 }
 
+/// Whether each file that the job would empty has `text` in its path.
+pub fn all_files_contain(jobspec: &Jobspec, text: &str) -> bool {
+    files_of(jobspec)
+        .iter()
+        .all(|file| file.path.to_string_lossy().contains(text))
+}
+
 /// Finds out whether two jobs name one file. It keeps only hashes, since a sweep may have millions of files.
 #[derive(Default)]
 pub struct SharedFileDetector {

@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::Result;
+use ferroflux_client::proto::job_manager::{ArrayTarget, Placement};
 use ferroflux_client::{Client, SubmitAnswer, Submitter};
 use ferroflux_format::JobId;
-use ferroflux_job::Urgency;
+use ferroflux_job::{ArrayBounds, Urgency};
 use ferroflux_jobspec::Environment;
 
 use crate::submit::console::{Console, Sinks};
@@ -26,8 +27,20 @@ pub struct SweepSettings {
     pub program: &'static str,
     /// Do not print ids.
     pub quiet: bool,
+    /// Give each id on standard error too, if the jobs are not waited for.
+    pub verbose: bool,
     /// Tell each copy its number.
     pub numbered: bool,
+}
+
+/// The next job of a sweep.
+#[expect(clippy::large_enum_variant, reason = "it is only passed as an argument")]
+pub enum NextJob<'a> {
+    Built(PreparedJob),
+    /// Another copy of the last job.
+    Same,
+    /// A job with the environment and the options of the last, and this jobspec.
+    Json(&'a str),
 }
 
 /// The jobs of a sweep on their way to the instance.
@@ -71,11 +84,20 @@ impl SweepSender {
         Ok(())
     }
 
-    /// Adds a job, or with `None` another copy of the last.
-    pub fn push(&mut self, job: Option<PreparedJob>, copy: Option<u32>, sinks: Sinks) -> Result<()> {
+    /// Makes the jobs that follow an array.
+    pub fn open_array(&mut self, bounds: ArrayBounds) -> Result<()> {
+        Ok(self.submitter.open_array(&mut self.flux, ArrayTarget::New, bounds)?)
+    }
+
+    /// Adds a job. One that is in no array has no placement.
+    pub fn push(&mut self, job: NextJob, placement: Option<Placement>, sinks: Sinks) -> Result<()> {
+        let copy = placement.and_then(|placement| placement.cc);
         let variables = copy_variable(copy.filter(|_| self.settings.numbered));
+        if let Some(placement) = placement {
+            self.submitter.place_next(placement);
+        }
         match job {
-            Some(PreparedJob {
+            NextJob::Built(PreparedJob {
                 mut jobspec,
                 environment,
                 options,
@@ -83,7 +105,8 @@ impl SweepSender {
                 jobspec.attributes.system.environment = Some(variables);
                 self.submitter.add(&mut self.flux, jobspec, &environment, options);
             }
-            None => self.submitter.repeat(&mut self.flux, variables),
+            NextJob::Same => self.submitter.repeat(&mut self.flux, variables),
+            NextJob::Json(json) => self.submitter.repeat_with(&mut self.flux, json.as_bytes(), variables),
         }
         self.sinks.push_back(sinks);
         self.report_answers()
@@ -94,14 +117,14 @@ impl SweepSender {
     pub fn submit_held(
         &mut self,
         mut job: PreparedJob,
-        copy: Option<u32>,
+        placement: Option<Placement>,
         sinks: Sinks,
         prepare: impl FnOnce() -> Result<()>,
     ) -> Result<bool> {
         self.flush()?;
         self.last_accepted = None;
         let urgency = std::mem::replace(&mut job.options.urgency, Urgency::HOLD);
-        self.push(Some(job), copy, sinks)?;
+        self.push(NextJob::Built(job), placement, sinks)?;
         self.flush()?;
         let Some(id) = self.last_accepted else { return Ok(false) };
         if let Err(error) = prepare().and_then(|()| Ok(self.flux.set_urgency(id, urgency)?)) {
@@ -112,8 +135,22 @@ impl SweepSender {
         Ok(true)
     }
 
+    /// Submits the jobs that are left, and closes the array. Jobs that depend on the success of an array that is not
+    /// complete never run.
+    pub fn close(&mut self, is_complete: bool) -> Result<()> {
+        let flushed = self.flush();
+        let array = if is_complete && flushed.is_ok() {
+            self.submitter.close_array(&mut self.flux)
+        } else {
+            self.submitter.abandon_array(&mut self.flux)
+        };
+        flushed?;
+        self.watcher.counts.array = array?;
+        Ok(())
+    }
+
     /// Submits every job that was added, and reports its id.
-    pub fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         self.submitter.flush(&mut self.flux);
         self.report_answers()
     }
@@ -142,12 +179,15 @@ impl SweepSender {
                     if self.waits {
                         accepted.insert(id, sinks);
                     } else {
+                        if self.settings.verbose {
+                            self.console.say(&sinks.err, format_args!("jobid: {id}"))?;
+                        }
                         self.watcher.counts.succeed(&self.console);
                     }
                 }
                 SubmitAnswer::Refused(error) => {
                     let why = format_args!("{}: {error}", self.settings.program);
-                    self.watcher.counts.fail(1, why, &sinks.err, &mut self.console)?;
+                    self.watcher.counts.fail_with(1, why, &sinks.err, &mut self.console)?;
                 }
                 SubmitAnswer::Failed(error) => failure = failure.or(Some(error)),
             }

@@ -19,7 +19,7 @@ fn a_node_whose_run_directory_is_unusable_is_drained_and_loses_no_job() {
 fn a_missing_program_is_tried_elsewhere_but_a_bad_option_is_not() {
     let script = r#"
         tried() { id=$(flux submit "$@"); event $id clean; echo $(field $id result) $(field $id attempts); }
-        tried ./missing; tried --cwd=/missing true; tried --output=missing/out true
+        tried ./missing; tried --cwd=/missing true; tried --output=/dev/null/out true
         tried --taskmap=manual:0-5 true
         flux resource drain -n"#;
     assert_eq!(

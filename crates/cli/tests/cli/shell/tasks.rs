@@ -115,7 +115,7 @@ fn what_cannot_start_fails_with_the_cause() {
         code run /no/such; code run ./plain; code run --cwd=/no/such true
         run /no/such 2>&1 || true
         fails run --cwd=/no/where true
-        fails run --output=/no/out true
+        fails run --output=plain/out true
         fails run --input=/no/in true
         fails run -N2 --taskmap=hostfile:/no/hosts true
         run --output=out /no/prog 2>/dev/null || cat out"#;
@@ -123,7 +123,7 @@ fn what_cannot_start_fails_with_the_cause() {
         "127\n126\n1\n",
         "/no/such: No such file",
         "/no/where",
-        "/no/out",
+        "plain/out",
         "/no/in",
         "/no/hosts",
         "/no/prog",

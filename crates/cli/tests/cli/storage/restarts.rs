@@ -51,7 +51,7 @@ fn a_sweep_that_is_cut_submits_each_job_once() {
         eventually 'test $(wc -l <ids) -ge 4000'
         flux jobs -c0 -no {id} | cmp - ids; flux jobs -c0 -no {name} | cmp - <(seq 4000)
         flux cancel --all 2>/dev/null; wait $sweep || tail -1 errors"#);
-    assert_eq!(output, "4000 of 4000 jobs failed");
+    assert!(output.starts_with("4000 of 4000 jobs were canceled"), "{output}");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Submitting jobs and attaching to them.
 
+mod arrays;
 mod attach;
 mod conversions;
+mod failure_reports;
 mod instances;
 mod library;
 mod mistakes;
@@ -10,6 +12,7 @@ mod options;
 mod retry;
 mod shared_output;
 mod sweeps;
+mod tables;
 
 use crate::harness::configured;
 

@@ -33,7 +33,7 @@ fn waiting_gives_the_worst_exit_code_and_names_the_failures() {
          flux submit --quiet --wait-event=exec.shell.start true
          fails flux submit --wait-event=never true",
     );
-    assert_mentions(&output, &["3\n3\n1\n", "the job ended with no never event"]);
+    assert_mentions(&output, &["3\n4\n1\n", "the job ended with no never event"]);
 }
 
 #[test]
