@@ -5,13 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferroflux_client::Client;
-use ferroflux_format::{JobId, UserId};
+use ferroflux_format::{JobSelector, UserId};
 use ferroflux_sys::signal;
 use ferroflux_wire::proto::job_manager;
 
 use super::raise::report;
-use super::targets::{myself, parse_user, request_each};
+use super::selection::{IndexOption, request_each};
+use super::targets::{myself, parse_user};
 use crate::command::Run;
+use ferroflux_client::job::MemberStatus;
 
 /// Send a signal to the tasks of running jobs
 #[derive(clap::Parser)]
@@ -20,17 +22,24 @@ pub struct KillArgs {
     /// The signal, by name or number
     #[arg(short, long, default_value = "SIGTERM", value_parser = signal::parse)]
     signal: i32,
-    /// The jobs
+    #[command(flatten)]
+    index: IndexOption,
+    /// The jobs; @JOBID is the running jobs of an array
     #[arg(required = true, value_name = "JOBID")]
-    ids: Vec<JobId>,
+    ids: Vec<JobSelector>,
 }
 
 impl Run for KillArgs {
     fn run(self) -> Result<ExitCode> {
-        request_each("flux-job", &self.ids, |id| job_manager::Kill {
-            id,
-            signum: self.signal,
-        })
+        request_each(
+            "flux-job",
+            &self.index.select(&self.ids)?,
+            &[MemberStatus::Running],
+            |id| job_manager::Kill {
+                id,
+                signum: self.signal,
+            },
+        )
     }
 }
 

@@ -5,12 +5,13 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use ferroflux_client::Client;
-use ferroflux_format::JobId;
+use ferroflux_client::job::MemberStatus;
+use ferroflux_format::JobSelector;
 use ferroflux_job::{Object, object};
 use ferroflux_wire::Json;
 use ferroflux_wire::proto::job_manager;
 
+use super::selection::{IndexOption, request_each};
 use super::targets::parse_assignment;
 use crate::command::Run;
 
@@ -21,9 +22,11 @@ pub struct MemoArgs {
     /// Leave the eventlog alone, so that the values are lost at a restart
     #[arg(long)]
     volatile: bool,
-    /// The job
+    #[command(flatten)]
+    index: IndexOption,
+    /// The job, or @JOBID for the active jobs of an array
     #[arg(value_name = "JOBID")]
-    id: JobId,
+    id: JobSelector,
     /// A dotted key, and JSON or text; `null` removes the key, and `-` reads the value from standard input
     #[arg(required = true, value_name = "KEY=VALUE", value_parser = parse_assignment)]
     values: Vec<(String, Json)>,
@@ -40,12 +43,12 @@ impl Run for MemoArgs {
             }
             object::set_path(&mut memo, &key, value)?;
         }
-        let memo = serde_json::from_value(memo)?;
-        Client::connect()?.call(&job_manager::Memo {
-            id: self.id,
+        let memo: Object = serde_json::from_value(memo)?;
+        let selection = self.index.select(&[self.id])?;
+        request_each("flux-job", &selection, &MemberStatus::ACTIVE, |id| job_manager::Memo {
+            id,
             volatile: self.volatile,
-            memo,
-        })?;
-        Ok(ExitCode::SUCCESS)
+            memo: memo.clone(),
+        })
     }
 }

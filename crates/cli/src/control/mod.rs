@@ -11,6 +11,7 @@ mod queue;
 mod raise;
 mod requeue;
 mod resize;
+pub mod selection;
 pub mod targets;
 mod timeleft;
 mod update;

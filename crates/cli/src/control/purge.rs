@@ -6,10 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferroflux_client::Client;
-use ferroflux_format::JobId;
+use ferroflux_format::JobSelector;
 use ferroflux_format::duration::Fsd;
 use ferroflux_wire::proto::job_manager::{self, GetStats, PurgeId};
 
+use super::selection::{ChosenJobs, ENDED, IndexOption};
 use crate::command::Run;
 
 /// The most jobs that flux-core removes with one request.
@@ -31,9 +32,11 @@ pub struct PurgeArgs {
     /// Do it; otherwise only count the jobs
     #[arg(short, long)]
     force: bool,
-    /// Remove these jobs
+    #[command(flatten)]
+    index: IndexOption,
+    /// Remove these jobs; @JOBID is the inactive jobs of an array
     #[arg(value_name = "JOBID", conflicts_with_all = ["age_limit", "num_limit"])]
-    ids: Vec<JobId>,
+    ids: Vec<JobSelector>,
 }
 
 fn parse_batch(text: &str) -> Result<usize> {
@@ -43,8 +46,11 @@ fn parse_batch(text: &str) -> Result<usize> {
 impl Run for PurgeArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, force, mut total) = (Client::connect()?, self.force, 0);
-        for &id in &self.ids {
-            total += flux.call(&PurgeId { id, force })?.count;
+        let selection = self.index.select(&self.ids)?;
+        let jobs = ChosenJobs::new("flux-job", &mut flux, &selection, &ENDED)?;
+        let failures = jobs.request(&mut flux, |id| PurgeId { id, force }, |_, purged| total += purged.count)?;
+        if failures > 0 && total == 0 {
+            return Ok(ExitCode::FAILURE);
         }
         let request = job_manager::Purge {
             age_limit: self.age_limit.map_or(-1.0, |limit| limit.0.as_secs_f64()),
@@ -64,6 +70,6 @@ impl Run for PurgeArgs {
         } else {
             writeln!(io::stdout(), "use --force to purge {total} of {inactive} inactive jobs")?;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(u8::from(failures > 0).into())
     }
 }

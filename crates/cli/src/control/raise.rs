@@ -5,13 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use ferroflux_client::Client;
-use ferroflux_format::{JobId, UserId};
+use ferroflux_format::{JobSelector, UserId};
 use ferroflux_job::{Exception, Severity, StateSet};
 use ferroflux_wire::proto::job_manager::{self, Matched};
 
-use super::targets::{myself, parse_user, request_each};
+use super::selection::{IndexOption, request_each};
+use super::targets::{myself, parse_user};
 use crate::command::Run;
 use crate::output::{counted, warning};
+use ferroflux_client::job::MemberStatus;
 
 /// Raise an exception on jobs
 #[derive(clap::Parser)]
@@ -26,7 +28,9 @@ pub struct RaiseArgs {
     /// A note for the jobs' eventlogs
     #[arg(short, long, value_name = "NOTE")]
     message: Option<String>,
-    /// The jobs; the note begins at the first word that is not a job id
+    #[command(flatten)]
+    index: IndexOption,
+    /// The jobs, or @JOBID for the active jobs of an array; the note begins at the first word that is not a job id
     #[arg(required = true, value_name = "JOBID")]
     words: Vec<String>,
     /// The note
@@ -36,8 +40,12 @@ pub struct RaiseArgs {
 
 impl Run for RaiseArgs {
     fn run(self) -> Result<ExitCode> {
-        let mut ids = vec![self.words[0].parse::<JobId>()?];
-        ids.extend(self.words[1..].iter().map_while(|word| word.parse::<JobId>().ok()));
+        let mut ids = vec![self.words[0].parse::<JobSelector>()?];
+        ids.extend(
+            self.words[1..]
+                .iter()
+                .map_while(|word| word.parse::<JobSelector>().ok()),
+        );
         let trailing = [&self.words[ids.len()..], &self.note].concat();
         let note = match self.message {
             Some(_) if !trailing.is_empty() => bail!("give the note with --message or after the job ids, not both"),
@@ -47,9 +55,11 @@ impl Run for RaiseArgs {
             severity: self.severity,
             ..Exception::fatal(self.kind, note)
         };
-        request_each("flux-job", &ids, |id| job_manager::Raise {
-            id,
-            exception: exception.clone(),
+        request_each("flux-job", &self.index.select(&ids)?, &MemberStatus::ACTIVE, |id| {
+            job_manager::Raise {
+                id,
+                exception: exception.clone(),
+            }
         })
     }
 }

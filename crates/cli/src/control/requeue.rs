@@ -4,11 +4,12 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferroflux_format::JobId;
+use ferroflux_format::JobSelector;
 use ferroflux_wire::proto::job_manager::RequeueJob;
 
-use super::targets::request_each;
+use super::selection::{IndexOption, request_each};
 use crate::command::Run;
+use ferroflux_client::job::MemberStatus;
 
 /// End the tasks of running jobs, and put the jobs back in the queue under the same ids
 #[derive(clap::Parser)]
@@ -17,13 +18,20 @@ pub struct RequeueArgs {
     /// Hold the jobs there, until `flux job urgency JOBID default` releases them
     #[arg(long)]
     hold: bool,
-    /// The jobs
+    #[command(flatten)]
+    index: IndexOption,
+    /// The jobs; @JOBID is the running jobs of an array
     #[arg(required = true, value_name = "JOBID")]
-    ids: Vec<JobId>,
+    ids: Vec<JobSelector>,
 }
 
 impl Run for RequeueArgs {
     fn run(self) -> Result<ExitCode> {
-        request_each("flux-job", &self.ids, |id| RequeueJob { id, hold: self.hold })
+        request_each(
+            "flux-job",
+            &self.index.select(&self.ids)?,
+            &[MemberStatus::Running],
+            |id| RequeueJob { id, hold: self.hold },
+        )
     }
 }

@@ -1,18 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The targets of commands: users, nodes, and many jobs at once.
-
-use std::process::ExitCode;
+//! The targets of commands: users and nodes. `selection` has the jobs.
 
 use anyhow::{Context, Result, anyhow};
 use ferroflux_client::Client;
-use ferroflux_format::{Hostlist, Idset, JobId, UserId, text};
+use ferroflux_format::{Hostlist, Idset, UserId};
 use ferroflux_sys::user;
-use ferroflux_wire::{Json, Rpc};
-
-use crate::output::warning;
-
-/// How many requests are open at a time.
-const WINDOW: usize = 256;
+use ferroflux_wire::Json;
 
 /// Reads the value of `--user`: a name, a number, or `all`.
 pub fn parse_user(text: &str) -> Result<UserId> {
@@ -76,28 +69,4 @@ pub fn ranks_of(targets: &str, hosts: &Hostlist) -> Result<(Idset, bool)> {
         .map(|(rank, _)| rank)
         .collect();
     Ok((ranks, wanted.iter().all(|host| hosts.contains(&host))))
-}
-
-/// Sends a request for each job. A failure is reported as `program`, and does not stop the others.
-pub fn request_each<R: Rpc>(program: &str, ids: &[JobId], request: impl Fn(JobId) -> R) -> Result<ExitCode> {
-    let (mut flux, mut code, ids_given) = (Client::connect()?, ExitCode::SUCCESS, ids.len());
-    for ids in ids.chunks(WINDOW) {
-        let pending: Vec<_> = ids
-            .iter()
-            .map(|&id| flux.queue(&request(id)))
-            .collect::<Result<_, _>>()?;
-        flux.flush()?;
-        for (id, pending) in ids.iter().zip(&pending) {
-            if let Err(error) = flux.wait(pending) {
-                let subject = if ids_given > 1 {
-                    format!("{id}: ")
-                } else {
-                    String::new()
-                };
-                warning!("{program}: {subject}{}", text::escape(&error.to_string()));
-                code = ExitCode::FAILURE;
-            }
-        }
-    }
-    Ok(code)
 }

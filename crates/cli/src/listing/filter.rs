@@ -47,6 +47,15 @@ impl Statuses {
         }
     }
 
+    /// These statuses as an array counts them, for which a job that has timed out has failed.
+    pub fn in_array(self) -> Statuses {
+        let timeout = self.results.contains(JobResult::Failed).then_some(JobResult::Timeout);
+        self.with(Statuses {
+            results: timeout.into_iter().collect(),
+            ..Statuses::default()
+        })
+    }
+
     pub fn constraint(self) -> JobConstraint {
         JobConstraint::Or(vec![
             JobConstraint::States(self.states),

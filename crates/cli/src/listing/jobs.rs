@@ -1,34 +1,46 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux jobs`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{env, mem};
 
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::Client;
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{JobSelector, Timestamp};
 use ferroflux_job::{AttemptNumber, attempt_key};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_list::{Comparison, Counts, JobConstraint, JobFilter, JobStats, Moment, Wanted};
 use ferroflux_wire::proto::resource::SchedStatusGet;
 use serde::Serialize;
 
+use super::arrays::{self, ArrayRow};
 use super::columns::{CUTE, DEFAULT, DEPS, END_REASON, LONG};
 use super::filter::{self, Statuses};
+use super::named::{list_named, named_jobs};
 use super::nested::{DEFAULT_THREADS, Instance, ListingQuery};
 use super::row::JobRow;
 use super::timeline::Timeline;
 use crate::command::Run;
-use crate::output::{ColorOption, Format, NamedFormats, Style, safe, terminal_width, warning};
+use crate::control::selection::{IndexOption, JobSelection};
+use crate::output::{Builtin, ColorOption, Format, NamedFormats, Style, safe, terminal_width, warning};
+use ferroflux_client::job::{ArrayInfo, ListArrays};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-jobs",
     table: None,
     variable: "FLUX_JOBS_FORMAT_DEFAULT",
-    builtin: &[DEFAULT, CUTE, LONG, DEPS, END_REASON],
+    builtin: &[DEFAULT, CUTE, LONG, DEPS, END_REASON, INPUTS],
+};
+
+const INPUTS: Builtin = Builtin {
+    name: "inputs",
+    description: "The index and inputs of each job, and why it waits or failed; the default for @JOBID",
+    format: "{id.f58:>12} +:{index:>5} {name:<10.10+} {status_abbrev:>2.2} {contextual_time!F:>8h} ?+:{input:<5} \
+             {contextual_info}",
 };
 
 const PLAIN_TABLE_JOBS: usize = 1000;
@@ -37,6 +49,8 @@ const PLAIN_TABLE_JOBS: usize = 1000;
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:
   flux jobs -a
+  flux jobs --arrays
+  flux jobs --filter=failed @ƒ2x8Tq
   flux jobs --filter=failed --since=-2h --format=endreason
   flux jobs -no '{id} {name:<12} {runtime!H} {nodelist}'")]
 pub struct JobsArgs {
@@ -105,16 +119,29 @@ pub struct JobsArgs {
     /// Visit up to N instances at a time
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// List only these jobs
+    /// List arrays, a line for each, in place of their jobs
+    #[arg(long, conflicts_with_all = [
+        "filter", "queue", "include", "timeline", "stats", "stats_only", "recursive", "recurse_all", "index"
+    ])]
+    arrays: bool,
+    #[command(flatten)]
+    index: IndexOption,
+    /// List only these jobs; @JOBID is all of an array, or those of it that the options choose
     #[arg(value_name = "JOBID")]
-    ids: Vec<JobId>,
+    ids: Vec<JobSelector>,
 }
 
 impl Run for JobsArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let Some(mut format) = FORMATS.select::<JobRow>(self.format.as_deref())? else {
+        if self.arrays {
+            return self.list_arrays();
+        }
+        let selection = self.index.select(&self.ids)?;
+        let has_own_default = env::var_os(FORMATS.variable).is_some_and(|format| !format.is_empty());
+        let default = (selection.has_arrays() && !has_own_default).then_some(INPUTS.name);
+        let Some(mut format) = FORMATS.select::<JobRow>(self.format.as_deref().or(default))? else {
             return Ok(ExitCode::SUCCESS);
         };
         if let Some(keys) = &self.sort {
@@ -131,21 +158,21 @@ impl Run for JobsArgs {
                 return Ok(u8::from(counts.pending() + counts.running() == 0).into());
             }
         }
-        let query = self.query(&format, &queues)?;
+        let query = self.query(&format, &queues, &selection)?;
         if let Some(path) = &self.timeline {
-            return self.draw_timeline(&mut flux, &query, path).map(|()| ExitCode::SUCCESS);
+            return self
+                .draw_timeline(&mut flux, &query, &selection, path)
+                .map(|()| ExitCode::SUCCESS);
         }
-        if self.count() == 0 && self.ids.is_empty() && !self.json && query.levels == 0 && format.can_stream() {
-            self.stream(&mut flux, &query, &format, &mut out)?;
+        let has_plain_ids = selection.plain_ids().next().is_some();
+        if self.count() == 0 && !has_plain_ids && !self.json && query.levels == 0 && format.can_stream() {
+            self.stream(&mut flux, &query, &selection, &format, &mut out)?;
             out.flush()?;
             return Ok(ExitCode::SUCCESS);
         }
-        let (mut rows, truncated) = match self.ids.as_slice() {
-            [] => query.list(&mut flux)?,
-            ids => (named_jobs(&mut flux, ids, &query)?, false),
-        };
+        let (mut rows, truncated) = list(&mut flux, &query, &selection)?;
         if self.json {
-            self.write_json(&format, &mut rows, &mut out)?;
+            self.write_json(&format, &mut rows, &selection, &mut out)?;
         } else {
             JobTable {
                 options: &self,
@@ -155,7 +182,7 @@ impl Run for JobsArgs {
             .write(&mut rows, truncated, "", &mut out)?;
         }
         out.flush()?;
-        Ok(u8::from(rows.is_empty() && !self.ids.is_empty()).into())
+        Ok(u8::from(rows.is_empty() && has_plain_ids).into())
     }
 }
 
@@ -167,17 +194,25 @@ impl JobsArgs {
         self.count.unwrap_or(if is_plain_table { PLAIN_TABLE_JOBS } else { 0 })
     }
 
-    fn query(&self, format: &Format<JobRow>, queues: &BTreeSet<String>) -> Result<ListingQuery> {
+    fn query(
+        &self,
+        format: &Format<JobRow>,
+        queues: &BTreeSet<String>,
+        selection: &JobSelection,
+    ) -> Result<ListingQuery> {
         let recursive = self.recursive || self.recurse_all;
         let chooses = !self.filter.is_empty() || self.user.is_some() || self.name.is_some() || self.since.is_some();
-        if !self.ids.is_empty() && !recursive && (chooses || self.include.is_some() || !queues.is_empty()) {
+        if selection.plain_ids().next().is_some()
+            && !recursive
+            && (chooses || self.include.is_some() || !queues.is_empty())
+        {
             warning!("flux-jobs: warning: the options that choose jobs don't apply to jobs that are named by id");
         }
         let since = self.since.unwrap_or(Timestamp::ZERO);
         let filter = JobFilter {
             max_entries: self.count(),
             since,
-            constraint: self.constraint(queues)?,
+            constraint: self.constraint(queues, selection.has_arrays())?,
         };
         let mut query = ListingQuery::for_fields(filter, format.fields());
         query.reasons |= self.json;
@@ -188,18 +223,21 @@ impl JobsArgs {
         Ok(query)
     }
 
-    fn constraint(&self, queues: &BTreeSet<String>) -> Result<JobConstraint> {
+    /// The jobs of a named array are listed whatever their state and user, unless an option says otherwise.
+    fn constraint(&self, queues: &BTreeSet<String>, has_arrays: bool) -> Result<JobConstraint> {
         if self.all_states && !self.filter.is_empty() {
             warning!("flux-jobs: warning: --filter chooses the states, so -a has no effect");
         }
-        let default = if self.all_states || self.since.is_some() || self.timeline.is_some() {
+        let default = if self.all_states || has_arrays || self.since.is_some() || self.timeline.is_some() {
             Statuses::ALL
         } else {
             Statuses::ACTIVE
         };
-        let everyone = self.all_users || (self.include.is_some() && self.user.is_none());
+        let everyone = self.all_users || ((self.include.is_some() || has_arrays) && self.user.is_none());
         let user = filter::of_user(if everyone { Some("all") } else { self.user.as_deref() })?;
-        let mut terms = vec![user, Statuses::union_or(&self.filter, default).constraint()];
+        let statuses = Statuses::union_or(&self.filter, default);
+        let statuses = if has_arrays { statuses.in_array() } else { statuses };
+        let mut terms = vec![user, statuses.constraint()];
         terms.extend(self.name.clone().map(|name| JobConstraint::Names([name].into())));
         terms.extend((!queues.is_empty()).then(|| JobConstraint::Queues(queues.clone())));
         terms.extend(self.include.as_deref().map(filter::on_targets).transpose()?);
@@ -221,7 +259,13 @@ impl JobsArgs {
         }
     }
 
-    fn draw_timeline(&self, flux: &mut Client, query: &ListingQuery, path: &Path) -> Result<()> {
+    fn draw_timeline(
+        &self,
+        flux: &mut Client,
+        query: &ListingQuery,
+        selection: &JobSelection,
+        path: &Path,
+    ) -> Result<()> {
         let is_svg = path
             .extension()
             .is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
@@ -234,10 +278,7 @@ impl JobsArgs {
         // Jobs that wait are not drawn, so they must not use up the count.
         let has_started = JobConstraint::Time(Moment::Run, Comparison::After, Timestamp::ZERO);
         query.filter.constraint = JobConstraint::And(vec![query.filter.constraint, has_started]);
-        let (rows, truncated) = match self.ids.as_slice() {
-            [] => query.list(flux)?,
-            ids => (named_jobs(flux, ids, &query)?, false),
-        };
+        let (rows, truncated) = list(flux, &query, selection)?;
         if truncated {
             warning!(
                 "flux-jobs: warning: drawing only {} jobs; --count=0 draws them all",
@@ -267,17 +308,32 @@ impl JobsArgs {
         &self,
         flux: &mut Client,
         query: &ListingQuery,
+        selection: &JobSelection,
         format: &Format<JobRow>,
         out: &mut impl Write,
     ) -> Result<()> {
-        format.write(&mut [], self.style(true), out)?;
         let style = self.style(false);
+        if !selection.is_empty() {
+            // The headings wait for the first jobs, so that a wrong id prints none.
+            let mut header = true;
+            list_named(flux, selection, &query.filter, query, |mut rows| {
+                format.write(&mut rows, self.style(mem::take(&mut header)), out)
+            })?;
+            return Ok(());
+        }
+        format.write(&mut [], self.style(true), out)?;
         flux.fetch_job_pages(Wanted::Filter(query.filter.clone()), query.reasons, |jobs| {
             format.write(&mut query.visit_instances(jobs), style, out)
         })
     }
 
-    fn write_json(&self, format: &Format<JobRow>, rows: &mut [JobRow], out: &mut impl Write) -> Result<()> {
+    fn write_json(
+        &self,
+        format: &Format<JobRow>,
+        rows: &mut [JobRow],
+        selection: &JobSelection,
+        out: &mut impl Write,
+    ) -> Result<()> {
         #[derive(Serialize)]
         struct Listing<'a> {
             jobs: &'a [JobRow],
@@ -285,23 +341,89 @@ impl JobsArgs {
         if self.sort.is_some() {
             format.sort(rows);
         }
-        match (self.ids.len(), &*rows) {
-            (1, []) => {}
-            (1, [only]) => safe::write_json(out, only)?,
+        match (selection.is_one_job(), &*rows) {
+            (true, []) => {}
+            (true, [only]) => safe::write_json(out, only)?,
             (_, jobs) => safe::write_json(out, &Listing { jobs })?,
         }
         Ok(())
     }
+
+    /// `flux jobs --arrays`.
+    fn list_arrays(&self) -> Result<ExitCode> {
+        let Some(mut format) = arrays::FORMATS.select::<ArrayRow>(self.format.as_deref())? else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        if let Some(keys) = &self.sort {
+            format.set_sort_keys(keys)?;
+        }
+        let (mut rows, unknown) = self.fetch_arrays(&mut Client::connect()?)?;
+        let is_truncated = self.count() > 0 && rows.len() > self.count();
+        if is_truncated {
+            rows.truncate(self.count());
+        }
+        if self.json {
+            format.sort(&mut rows);
+            safe::write_json(&mut io::stdout().lock(), &BTreeMap::from([("arrays", &rows)]))?;
+        } else {
+            format.print(&mut rows, self.style(true))?;
+        }
+        if is_truncated && !self.no_header {
+            warning!(
+                "flux-jobs: warning: output truncated at {} arrays; --count=0 lists them all",
+                self.count()
+            );
+        }
+        Ok(u8::from(unknown > 0).into())
+    }
+
+    /// The arrays that the options choose, and how many of the named jobs are in none.
+    fn fetch_arrays(&self, flux: &mut Client) -> Result<(Vec<ArrayRow>, usize)> {
+        let (mut found, mut unknown) = (Vec::<ArrayInfo>::new(), 0);
+        for id in self.ids.iter().map(|selector| selector.id()) {
+            match flux.array_of(id)? {
+                Some(array) => found.push(array),
+                None => {
+                    warning!("flux-jobs: no array has the job {id}");
+                    unknown += 1;
+                }
+            }
+        }
+        let mut seen = BTreeSet::new();
+        found.retain(|array| seen.insert(array.id));
+        if self.ids.is_empty() {
+            let user = if self.all_users {
+                Some("all")
+            } else {
+                self.user.as_deref()
+            };
+            let is_filtered_here = self.name.is_some() || self.since.is_some();
+            found = flux.arrays(&ListArrays {
+                ids: None,
+                userid: filter::of_user(user)?.sole_user(),
+                only_active: !self.all_states && self.since.is_none(),
+                max_entries: (self.count() > 0 && !is_filtered_here).then(|| self.count().saturating_add(1)),
+            })?;
+            found.retain(|array| {
+                self.name.as_ref().is_none_or(|name| *name == array.name)
+                    && array.t_inactive.zip(self.since).is_none_or(|(end, since)| end > since)
+            });
+        }
+        let now = Timestamp::now();
+        Ok((
+            found.into_iter().map(|array| ArrayRow { array, now }).collect(),
+            unknown,
+        ))
+    }
 }
 
-/// The jobs of `ids`. Each id that no job has is reported.
-pub fn named_jobs(flux: &mut Client, ids: &[JobId], query: &ListingQuery) -> Result<Vec<JobRow>> {
-    let jobs = flux.fetch_jobs(Wanted::Ids(ids.to_vec()), query.reasons)?;
-    let found: BTreeSet<_> = jobs.iter().map(|job| job.id).collect();
-    for id in ids.iter().filter(|id| !found.contains(id)) {
-        warning!("JobID {id} unknown");
+/// The jobs that are named, or else those that pass the query's filter, and whether there are more.
+fn list(flux: &mut Client, query: &ListingQuery, selection: &JobSelection) -> Result<(Vec<JobRow>, bool)> {
+    if selection.is_empty() {
+        Ok(query.list(flux)?)
+    } else {
+        named_jobs(flux, selection, &query.filter, query)
     }
-    Ok(query.visit_instances(jobs))
 }
 
 /// The counts of `queues` together, or with none those of the instance.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Commands that list jobs and read their records.
 
+mod arrays;
 mod columns;
 mod eventlog;
 mod filter;
@@ -8,6 +9,7 @@ mod info;
 mod job_usage;
 mod jobs;
 mod json;
+mod named;
 mod nested;
 mod pgrep;
 mod pstree;

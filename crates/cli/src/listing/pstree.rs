@@ -14,12 +14,14 @@ use ferroflux_job::State;
 use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, JobInfo};
 
 use super::filter::{self, Statuses};
-use super::jobs::named_jobs;
+use super::named::named_jobs;
 use super::nested::{Instance, ListingQuery};
 use super::row::JobRow;
 use crate::command::Run;
+use crate::control::selection::IndexOption;
 use crate::control::targets::myself;
 use crate::output::{Format, Style, terminal_width};
+use ferroflux_format::JobSelector;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Details {
@@ -103,9 +105,11 @@ pub struct Pstree {
     /// Draw branches in ASCII
     #[arg(long)]
     ascii: bool,
-    /// Show only these jobs, and what is inside them
+    #[command(flatten)]
+    index: IndexOption,
+    /// Show only these jobs, and what is inside them; @JOBID is all of an array
     #[arg(value_name = "JOBID")]
-    ids: Vec<JobId>,
+    ids: Vec<JobSelector>,
 }
 
 impl Run for Pstree {
@@ -136,13 +140,14 @@ impl Run for Pstree {
         query.levels = self.level.unwrap_or(usize::MAX);
 
         let mut flux = Client::connect()?;
-        let mut rows = if self.ids.is_empty() {
+        let selection = self.index.select(&self.ids)?;
+        let mut rows = if selection.is_empty() {
             query.list(&mut flux)?.0
         } else {
-            named_jobs(&mut flux, &self.ids, &query)?
+            named_jobs(&mut flux, &selection, &JobFilter::default(), &query)?.0
         };
         let none_found = rows.is_empty() && !self.ids.is_empty();
-        prune(&mut rows, &self.statuses().constraint(), &self.ids);
+        prune(&mut rows, &self.statuses().constraint(), !selection.is_empty());
         if !self.skip_root.unwrap_or(details.is_some() || !self.ids.is_empty()) {
             rows = vec![root(&mut flux, &query, rows)?];
         }
@@ -220,12 +225,12 @@ fn children(row: &JobRow) -> Option<&[JobRow]> {
 }
 
 /// Removes the jobs that are neither wanted nor named, and have no wanted job inside.
-fn prune(rows: &mut Vec<JobRow>, wanted: &JobConstraint, named: &[JobId]) {
+fn prune(rows: &mut Vec<JobRow>, wanted: &JobConstraint, are_named: bool) {
     rows.retain_mut(|row| {
         if let Some(Instance { jobs: Some(jobs), .. }) = row.instance.as_deref_mut() {
-            prune(jobs, wanted, &[]);
+            prune(jobs, wanted, false);
         }
-        wanted.matches(&row.job) || named.contains(&row.job.id) || children(row).is_some_and(|jobs| !jobs.is_empty())
+        are_named || wanted.matches(&row.job) || children(row).is_some_and(|jobs| !jobs.is_empty())
     });
 }
 

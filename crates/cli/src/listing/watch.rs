@@ -5,12 +5,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferroflux_client::Client;
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{JobId, JobSelector, Timestamp};
 use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter};
 
 use super::filter::{self, Statuses};
 use super::nested::ListingQuery;
 use crate::command::Run;
+use crate::control::selection::{ANY_STATUS, IndexOption};
 use crate::output::{counted, warning};
 use crate::submit::console::{Console, Sinks};
 use crate::submit::watcher::{Goal, Watcher};
@@ -49,9 +50,11 @@ pub struct WatchArgs {
     /// Say how many jobs are watched; twice, show their events too
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
-    /// Watch these jobs
+    #[command(flatten)]
+    index: IndexOption,
+    /// Watch these jobs; @JOBID is all of an array
     #[arg(value_name = "JOBID", conflicts_with_all = ["active", "all", "filter", "since"])]
-    ids: Vec<JobId>,
+    ids: Vec<JobSelector>,
 }
 
 impl Run for WatchArgs {
@@ -59,10 +62,12 @@ impl Run for WatchArgs {
 
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut console) = (crate::reconnecting::connect()?, Console::new());
-        let ids = if self.ids.is_empty() {
+        let selection = self.index.select(&self.ids)?;
+        let ids = if selection.is_empty() {
             self.search(&mut flux)?
         } else {
-            self.ids
+            selection.await_submission(&mut flux)?;
+            selection.resolve(&mut flux, &ANY_STATUS)?
         };
         if self.verbose > 0 {
             warning!("flux-watch: Watching {}", counted(ids.len(), "job"));

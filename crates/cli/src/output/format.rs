@@ -35,6 +35,16 @@ impl<R> Column<R> {
     pub const fn sorted_by(self, get_order: Getter<R>) -> Self {
         Column { get_order, ..self }
     }
+
+    /// Its name in a format.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Its value in `row`.
+    pub fn value<'a>(&self, row: &'a R) -> CellValue<'a> {
+        (self.get)(row)
+    }
 }
 
 /// One line of a listing.

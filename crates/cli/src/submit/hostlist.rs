@@ -8,11 +8,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::{Client, Errno, Error};
-use ferroflux_format::{Hostlist, Idset, JobId, text};
+use ferroflux_format::{Hostlist, Idset, JobId, JobSelector, text};
 use ferroflux_wire::proto::resource::SchedStatusGet;
 
 use super::describe::read_file;
 use crate::command::Run;
+use crate::control::selection::{ANY_STATUS, IndexOption, list_in_pages};
 
 /// Combine, filter and print lists of hosts
 #[derive(clap::Parser)]
@@ -21,8 +22,10 @@ use crate::command::Run;
   flux hostlist --minus instance avail
   flux hostlist -led '\\n' >hostfile")]
 pub struct Hosts {
-    /// A hostlist, a job id, instance, avail, local (this job, or else the instance), or - [default: -]
+    /// A hostlist, a job id, @JOBID for the hosts of an array, instance, avail, local (this job, or else the instance), or - [default: -]
     sources: Vec<String>,
+    #[command(flatten)]
+    index: IndexOption,
     /// Print every name
     #[arg(short, long)]
     expand: bool,
@@ -79,9 +82,14 @@ impl Run for Hosts {
             self.local || !self.sources.is_empty() || !io::stdin().is_terminal(),
             "name some hosts, or pipe them in"
         );
+        if !self.sources.iter().any(|source| source.starts_with('@')) {
+            // This refuses `--index`, which would have no effect.
+            self.index.select(&[])?;
+        }
         let mut sources = Sources {
             flux: None,
             fallback: self.fallback,
+            index: self.index.clone(),
         };
         let mut lists = Vec::new();
         for name in if self.sources.is_empty() {
@@ -231,6 +239,7 @@ fn without(hosts: &Hostlist, others: &Hostlist) -> Hostlist {
 struct Sources {
     flux: Option<Client>,
     fallback: bool,
+    index: IndexOption,
 }
 
 impl Sources {
@@ -257,6 +266,7 @@ impl Sources {
                 let status = self.flux()?.call(&SchedStatusGet)?;
                 status.all.hosts_of(&status.all.ranks().difference(status.down.ranks()))
             }
+            _ if source.starts_with('@') => self.of_array(source.parse()?)?,
             _ => match source.parse().map(|id| self.of_job(id)) {
                 Ok(Err(error)) if error.errno == Errno::ENOENT && self.fallback => source.parse()?,
                 Ok(found) => {
@@ -267,6 +277,25 @@ impl Sources {
         };
         lists.push(hosts);
         Ok(())
+    }
+
+    /// The hosts of an array's jobs, each once.
+    fn of_array(&mut self, array: JobSelector) -> Result<Hostlist> {
+        let selection = self.index.select(&[array])?;
+        let ids = selection.resolve(self.flux()?, &ANY_STATUS)?;
+        let (mut hosts, mut seen) = (Vec::new(), HashSet::new());
+        list_in_pages(self.flux()?, &ids, false, |jobs| {
+            for nodelist in jobs.into_iter().filter_map(|job| job.nodelist) {
+                hosts.extend(
+                    nodelist
+                        .parse::<Hostlist>()?
+                        .iter()
+                        .filter(|host| seen.insert(host.clone())),
+                );
+            }
+            Ok(())
+        })?;
+        Ok(hosts.into_iter().collect())
     }
 
     /// A job that has no resources has no hosts.

@@ -3,7 +3,7 @@
 //!
 //! | Wanted | Means | If the instance refuses that |
 //! |---|---|---|
-//! | How jobs end | One stream of the job manager for each call of [`JobSet::add`] | Each job's eventlog |
+//! | How jobs end | A stream of the job manager for many jobs of one [`JobSet::add`] | Each job's eventlog |
 //! | Every event of many new jobs | The job manager's journal | Each job's eventlog |
 //! | Other events, and output | Each job's logs | |
 
@@ -27,6 +27,8 @@ use crate::job::LogReader;
 
 /// The most logs that are read at a time, well below the number of requests that a guest may have open.
 const MAX_OPEN_LOGS: usize = 16_384;
+/// The most jobs that one stream of outcomes waits for, so that opening it does not delay the broker's other clients.
+const JOBS_PER_STREAM: usize = 16_384;
 /// See [`JobSet::gathering_time`].
 const MANY_JOBS: usize = 100;
 const GATHERING_TIME: Duration = Duration::from_millis(4);
@@ -198,7 +200,9 @@ impl<T> JobSet<T> {
     }
 
     fn await_outcomes(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, T>) -> Result<(), Error> {
-        if !jobs.is_empty() {
+        let mut rest = jobs.into_iter().peekable();
+        while rest.peek().is_some() {
+            let jobs: BTreeMap<_, _> = rest.by_ref().take(JOBS_PER_STREAM).collect();
             let stream = flux.send(&WaitOutcomes {
                 ids: jobs.keys().copied().collect(),
             })?;

@@ -64,6 +64,9 @@ pub enum JobIdError {
     /// Not an id in any encoding.
     #[error("invalid job id {0:?}")]
     Invalid(String),
+    /// `@ID`, where a single job is needed.
+    #[error("{0} names an array, and a single job is needed here: `flux job id --index=N {0}` gives the id of one")]
+    Array(String),
     /// Not the name of an encoding.
     #[error("unknown job id encoding {0:?}: choose dec, f58, f58plain, hex, dothex, kvs, words or emoji")]
     UnknownEncoding(String),
@@ -186,6 +189,12 @@ impl FromStr for JobId {
     /// Reads any encoding, ignoring white space around it.
     fn from_str(given: &str) -> Result<JobId, JobIdError> {
         let text = given.trim();
+        if text
+            .strip_prefix('@')
+            .is_some_and(|id| !id.contains('@') && id.parse::<JobId>().is_ok())
+        {
+            return Err(JobIdError::Array(text.to_owned()));
+        }
         let number = if text.contains('.') {
             from_dothex(text)
         } else if text.contains('-') {

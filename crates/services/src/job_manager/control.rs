@@ -94,12 +94,11 @@ fn raise_for_caller<R: Rpc>(
     }
     // A job that is already being stopped for a retry is ended by a second fatal exception. That bounds the number of
     // exceptions.
-    let is_retryable = exception.is_fatal() && exception.kind != Exception::CANCEL;
     let (retried, others): (Vec<JobId>, Vec<JobId>) = ids.iter().partition(|&&id| {
         let job = &manager.jobs[id];
-        is_retryable
+        exception.is_fatal()
             && attempts::interruption(job).is_none()
-            && attempts::may_requeue(manager, job, RequeueCause::Failure)
+            && attempts::runs_again_after(manager, job, &exception, RequeueCause::Failure)
     });
     for id in retried {
         attempts::interrupt(manager, id, exception.clone(), RequeueCause::Failure, cx);

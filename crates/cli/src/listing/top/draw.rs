@@ -14,7 +14,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{HighlightSpacing, List, ListState, Paragraph};
 
 use super::InstanceView;
-use super::snapshot::{MOST_JOBS, QueueSummary, Snapshot, UsageGauge};
+use super::snapshot::{MOST_ARRAYS, MOST_JOBS, QueueSummary, Snapshot, UsageGauge};
+use crate::listing::arrays::{self, ArrayRow};
 use crate::listing::columns::DEFAULT;
 use crate::listing::row::JobRow;
 use crate::output::{Color, Format, Row, Style, when};
@@ -50,7 +51,7 @@ fn style_of(color: Option<Color>, enabled: bool) -> TextStyle {
 
 /// The text of a view, for a given width.
 pub struct TopPage {
-    /// The title, gauges, queues and column headings.
+    /// The title, gauges, queues, arrays and column headings.
     header: Vec<Line<'static>>,
     /// A line for each job, without the first column, which is for the cursor.
     jobs: Vec<Span<'static>>,
@@ -92,6 +93,7 @@ impl TopPage {
         );
         page.header.push(line(&format!("jobs   {}", summary(&snapshot.counts))));
         page.header.extend(queues(snapshot).iter().map(|queue| line(queue)));
+        page.add_arrays(&snapshot.arrays, width)?;
         page.header.push(line(&omission(snapshot)));
 
         let format = Format::<JobRow>::parse(DEFAULT.format)?;
@@ -109,6 +111,30 @@ impl TopPage {
             ));
         }
         Ok(page)
+    }
+
+    /// Adds a table of the latest arrays to the header, if there are any.
+    fn add_arrays(&mut self, arrays: &[ArrayRow], width: usize) -> Result<()> {
+        if arrays.is_empty() {
+            return Ok(());
+        }
+        let shown = &arrays[..arrays.len().min(MOST_ARRAYS)];
+        let format = Format::<ArrayRow>::parse(arrays::DEFAULT.format)?;
+        let columns = format.fit(shown.iter(), true)?;
+        let mut headings = " ".to_owned();
+        columns.header(&mut headings)?;
+        self.header.extend([Line::default(), fit(&headings, width).into()]);
+        for row in shown {
+            let mut text = " ".to_owned();
+            columns.row(row, &mut text)?;
+            let style = style_of(row.color(), self.color);
+            self.header.push(Span::styled(fit(&text, width), style).into());
+        }
+        if arrays.len() > shown.len() {
+            self.header
+                .push(fit("       there are more; `flux jobs --arrays -A` lists them", width).into());
+        }
+        Ok(())
     }
 
     /// Draws the page of jobs that has the one at `cursor`.

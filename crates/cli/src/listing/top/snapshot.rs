@@ -1,18 +1,22 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The data that `flux top` fetches for one update. The cost does not grow with the number of jobs.
 
-use ferroflux_client::{Client, Error};
+use ferroflux_client::{Client, Errno, Error};
 use ferroflux_format::Timestamp;
 use ferroflux_job::{State, StateSet};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_list::{Counts, JobConstraint, JobFilter, Wanted};
-use ferroflux_wire::proto::job_manager::{QueueList, QueueState, QueueStatus};
+use ferroflux_wire::proto::job_manager::{ListArrays, QueueList, QueueState, QueueStatus};
 use ferroflux_wire::proto::resource::SchedStatusGet;
 
+use crate::listing::arrays::ArrayRow;
 use crate::listing::row::JobRow;
 
 /// The most jobs that are fetched of those that run, wait or have ended.
 pub const MOST_JOBS: usize = 500;
+
+/// The most arrays that have a line.
+pub const MOST_ARRAYS: usize = 5;
 
 /// Which jobs and resources to show.
 #[derive(Clone, Default)]
@@ -44,6 +48,8 @@ pub struct Snapshot {
     pub gauges: [UsageGauge; 3],
     pub counts: Counts,
     pub queues: Vec<QueueSummary>,
+    /// The latest arrays, with one more than is shown. An array has no queue, so the view of one queue has none.
+    pub arrays: Vec<ArrayRow>,
     /// Running jobs come first, so that a long queue does not hide them.
     pub jobs: Vec<JobRow>,
 }
@@ -85,6 +91,7 @@ impl Snapshot {
             gauges,
             counts,
             queues,
+            arrays: arrays(flux, query, time)?,
             jobs,
         };
         let kinds = if query.ended {
@@ -110,6 +117,22 @@ impl Snapshot {
             row.now = time;
         }
         Ok(snapshot)
+    }
+}
+
+fn arrays(flux: &mut Client, query: &TopQuery, now: Timestamp) -> Result<Vec<ArrayRow>, Error> {
+    if query.queue.is_some() {
+        return Ok(Vec::new());
+    }
+    let request = ListArrays {
+        only_active: !query.ended,
+        max_entries: Some(MOST_ARRAYS + 1),
+        ..ListArrays::default()
+    };
+    match flux.arrays(&request) {
+        // flux-core has no arrays.
+        Err(error) if error.errno == Errno::ENOSYS => Ok(Vec::new()),
+        arrays => Ok(arrays?.into_iter().map(|array| ArrayRow { array, now }).collect()),
     }
 }
 

@@ -92,7 +92,7 @@ pub(super) fn may_requeue(manager: &JobManager, job: &Job, cause: RequeueCause) 
 }
 
 /// Whether a job gets another attempt if a fatal exception ends this one for `cause`.
-fn runs_again_after(manager: &JobManager, job: &Job, exception: &Exception, cause: RequeueCause) -> bool {
+pub(super) fn runs_again_after(manager: &JobManager, job: &Job, exception: &Exception, cause: RequeueCause) -> bool {
     let is_covered = cause != RequeueCause::Failure || job.retries_failure(Some(exception), exception.wait_status);
     exception.kind != Exception::CANCEL && is_covered && may_requeue(manager, job, cause)
 }

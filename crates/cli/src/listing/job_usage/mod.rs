@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux job usage`: the measured use of each attempt of one job, and advice for its next request.
 
+mod array;
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use ferroflux_client::{Client, Errno};
-use ferroflux_format::{JobId, Timestamp, duration, size};
+use ferroflux_format::{JobId, JobSelector, Timestamp, duration, size};
 use ferroflux_job::{Event, JobRecord, JobResult, Outcome, RequeueCause, State, Usage};
 use ferroflux_jobspec::{Demand, Jobspec, Resource, Summary, Totals};
 use ferroflux_wire::job_updates::with_updates;
@@ -14,6 +16,7 @@ use ferroflux_wire::proto::exec::GetUsage;
 use serde::Serialize;
 
 use crate::command::Run;
+use crate::control::selection::IndexOption;
 use crate::output::{Column, Format, Row, Style, safe};
 
 const TABLE: &str = "{attempt:>7} {status:<9} {runtime!F:>8} {time_limit!F:>8h} {cpu_time!F:>8h} {cores_used:>10.2fh} \
@@ -34,9 +37,11 @@ pub struct JobUsage {
     /// Print JSON
     #[arg(short, long)]
     json: bool,
-    /// The job
+    #[command(flatten)]
+    index: IndexOption,
+    /// The job, or @JOBID for those of an array that needed the most
     #[arg(value_name = "JOBID")]
-    id: JobId,
+    id: JobSelector,
 }
 
 /// The limits that a job asked for.
@@ -104,20 +109,18 @@ impl Row for AttemptUse {
 
 impl Run for JobUsage {
     fn run(self) -> Result<ExitCode> {
-        let mut flux = Client::connect()?;
-        let (mut attempts, requested, ntasks) = measure(&mut flux, self.id)?;
+        let (selection, mut flux) = (self.index.select(&[self.id])?, Client::connect()?);
+        let JobSelector::Job(id) = self.id else {
+            return array::report(&mut flux, &selection, self.json).map(|()| ExitCode::SUCCESS);
+        };
+        let (mut attempts, requested, ntasks) = measure(&mut flux, id)?;
         let (advice, mut out) = (advise(&attempts, ntasks), io::stdout().lock());
         if self.json {
-            let report =
-                serde_json::json!({"id": self.id, "requested": requested, "attempts": attempts, "advice": advice});
+            let report = serde_json::json!({"id": id, "requested": requested, "attempts": attempts, "advice": advice});
             safe::write_json(&mut out, &report)?;
             return Ok(ExitCode::SUCCESS);
         }
-        ensure!(
-            !attempts.is_empty(),
-            "job {} has not run, so nothing was measured",
-            self.id
-        );
+        ensure!(!attempts.is_empty(), "job {} has not run, so nothing was measured", id);
         Format::parse(TABLE)?.write(
             &mut attempts,
             Style {
