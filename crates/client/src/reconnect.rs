@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 use ferroflux_format::duration;
 use ferroflux_wire::proto::broker::{AttrGet, StateWait};
 use ferroflux_wire::proto::job_info::{Lookup, Pull};
-use ferroflux_wire::proto::job_manager::{Drain, GetReceipt, Idle, Wait, WaitOutcomes};
+use ferroflux_wire::proto::job_manager::{
+    CloseArray, Drain, GetMembers, GetReceipt, GetReplacements, Idle, ListArrays, OpenArray, Wait, WaitOutcomes,
+};
 use ferroflux_wire::proto::kvs::{Identify, StoreIdentity};
 use ferroflux_wire::{Empty, Errno, Error, Flags, Kind, Matchtag, Message, Payload, Route, Rpc, Target, Topic};
 
@@ -22,7 +24,7 @@ use crate::connection::lost;
 use crate::{Client, Uri};
 
 /// The requests that submitting and waiting need, and that do no harm if they are made twice.
-const REPEATED: [&str; 8] = [
+const REPEATED: &[&str] = &[
     AttrGet::TOPIC,
     Pull::TOPIC,
     Lookup::TOPIC,
@@ -31,6 +33,11 @@ const REPEATED: [&str; 8] = [
     Drain::TOPIC,
     Idle::TOPIC,
     GetReceipt::TOPIC,
+    OpenArray::TOPIC,
+    CloseArray::TOPIC,
+    ListArrays::TOPIC,
+    GetMembers::TOPIC,
+    GetReplacements::TOPIC,
 ];
 
 /// The pause between two tries to connect is a tenth of the time that has passed, within these bounds.

@@ -5,12 +5,23 @@
 
 use std::str::FromStr;
 
-use ferroflux_format::JobId;
+use ferroflux_format::JobSelector;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::Object;
+
+/// The schemes whose value is a job, an array, or a list of them.
+const AFTER_SCHEMES: [&str; 7] = [
+    "after",
+    "afterstart",
+    "afterany",
+    "afterok",
+    "afternotok",
+    "afterexcept",
+    "aftercorr",
+];
 
 /// One condition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +69,18 @@ impl Dependency {
         }
     }
 
+    /// The dependencies that this one stands for: one for each job of a list such as `afterok:A:B:C`, or else itself.
+    pub fn split_list(&self) -> Vec<Dependency> {
+        if !AFTER_SCHEMES.contains(&self.scheme.as_str()) {
+            return vec![self.clone()];
+        }
+        let on_one = |value: &str| Dependency {
+            options: self.options.clone(),
+            ..Dependency::new(&self.scheme, value)
+        };
+        self.value.split(':').map(on_one).collect()
+    }
+
     /// The value of an option, if it is there and is a string.
     pub fn option(&self, key: &str) -> Option<&str> {
         self.options.get(key)?.as_str()
@@ -73,7 +96,9 @@ impl FromStr for Dependency {
         let mut dependency = match condition.split_once(':') {
             Some((scheme, value)) if !scheme.is_empty() && !value.is_empty() => Dependency::new(scheme, value),
             None if condition == "singleton" => Dependency::new(condition, ""),
-            None if condition.parse::<JobId>().is_ok() => return Err(DependencyError::BareJobId(text.to_owned())),
+            None if condition.parse::<JobSelector>().is_ok() => {
+                return Err(DependencyError::BareJobId(text.to_owned()));
+            }
             _ => return Err(DependencyError::Syntax(text.to_owned())),
         };
         for option in query.split(['&', ';']).filter(|option| !option.is_empty()) {

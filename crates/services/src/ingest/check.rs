@@ -10,12 +10,12 @@ use bytes::Bytes;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::taskmap::MAX_TASKS;
 use ferroflux_format::{Hostlist, JobId, Timestamp, UserId};
-use ferroflux_job::{Flags, Urgency};
+use ferroflux_job::{Flags, Invocation, Urgency};
 use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary, redact};
 use ferroflux_resource::Constraint;
 use ferroflux_sign::{EnvelopeHeader, parts};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
-use ferroflux_wire::proto::job_manager::NewJob;
+use ferroflux_wire::proto::job_manager::{ArraySubmission, NewJob, Placement};
 use ferroflux_wire::proto::kvs::Piece;
 use ferroflux_wire::{Cred, Error};
 
@@ -45,6 +45,8 @@ pub struct CheckedJob {
     has_signature: bool,
     /// Whether private mode applies to its submitter.
     is_confined: bool,
+    array: Option<Arc<ArraySubmission>>,
+    placement: Placement,
 }
 
 /// Everything about a job except its environment. The copies of a job share it.
@@ -56,6 +58,7 @@ pub struct CheckedKind {
     jobspec: Bytes,
     pub demand: Arc<Demand>,
     summary: Arc<Summary>,
+    invocation: Arc<Invocation>,
     dependencies: Vec<Dependency>,
     /// Empty until the scheduler has been asked.
     pub feasible: OnceCell<SharedVerdict>,
@@ -106,13 +109,19 @@ impl CheckedJob {
             ref jobspec,
             ref demand,
             ref summary,
+            ref invocation,
             ref dependencies,
             ..
         } = *self.kind;
         let (jobspec, dependencies) = (jobspec.clone(), dependencies.clone());
         let (demand, summary) = (Arc::clone(demand), Arc::clone(summary));
+        let invocation = Arc::clone(invocation);
         let CheckedJob {
-            signed, is_confined, ..
+            signed,
+            is_confined,
+            array,
+            placement,
+            ..
         } = self;
         NewJob {
             id,
@@ -123,6 +132,9 @@ impl CheckedJob {
             jobspec,
             demand,
             summary,
+            invocation,
+            array,
+            placement,
             dependencies,
             is_confined,
         }
@@ -176,6 +188,7 @@ impl CheckedKind {
             jobspec: if changed { jobspec.to_json() } else { json }.into_boxed_slice().into(),
             demand: Arc::new(Demand::of(&jobspec)),
             summary: Arc::new(summary),
+            invocation: Arc::new(Invocation::of(&jobspec)),
             dependencies: jobspec.attributes.system.dependencies,
             feasible,
         }))
@@ -268,6 +281,8 @@ pub fn single(request: Submit, sender: SubmitterIdentity, site: &IngestSettings)
         signed: vec![Piece::plain(request.envelope)],
         has_signature,
         is_confined,
+        array: None,
+        placement: Placement::default(),
     })
 }
 
@@ -313,13 +328,33 @@ fn whole(
 
 /// Checks each job of a batch. The outer error is a fault in the part that all the jobs share.
 pub fn batch(
+    mut request: SubmitBatch,
+    sender: SubmitterIdentity,
+    site: &IngestSettings,
+) -> Result<Vec<Result<CheckedJob, Error>>, Error> {
+    let array = request.array.map(Arc::new);
+    let mut placements = std::mem::take(&mut request.placements).into_iter();
+    let mut jobs = if request.opening.is_empty() {
+        whole(request, sender, site)?
+    } else {
+        in_parts(request, sender, site)?
+    };
+    for job in &mut jobs {
+        let placement = placements.next().unwrap_or_default();
+        if let Ok(job) = job {
+            job.array.clone_from(&array);
+            job.placement = placement;
+        }
+    }
+    Ok(jobs)
+}
+
+/// Checks a batch in which the J of each job is made of an opening, a middle and a closing.
+fn in_parts(
     request: SubmitBatch,
     sender: SubmitterIdentity,
     site: &IngestSettings,
 ) -> Result<Vec<Result<CheckedJob, Error>>, Error> {
-    if request.opening.is_empty() {
-        return whole(request, sender, site);
-    }
     let (signer, head) = parts::read_opening(request.opening.as_bytes()).map_err(Error::invalid)?;
     sender.check_signer(signer, false, site)?;
     let has_variables = redact::read_head(&head).map_err(Error::invalid)?;
@@ -355,6 +390,8 @@ pub fn batch(
             signed,
             has_signature: false,
             is_confined: false,
+            array: None,
+            placement: Placement::default(),
         })
     };
     Ok(request.jobs.into_iter().map(check_job).collect())

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_format::JobId;
+use ferroflux_format::{ArrayId, JobId};
 use ferroflux_job::{AttemptId, Detail};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Caller, Timer};
@@ -56,6 +56,8 @@ pub(super) struct CommitBatch {
     pub reaped: Vec<JobId>,
     /// Attempts for which the ranks in housekeeping have changed.
     pub housekeeping: BTreeSet<AttemptId>,
+    /// Arrays whose headers have changed.
+    pub arrays: BTreeSet<ArrayId>,
     /// Jobs that have gone back to the queue, each with the writes that move its keys. Those come last, since the keys
     /// may be written in this same transaction.
     requeued: Vec<(JobId, Vec<Op>)>,
@@ -72,6 +74,7 @@ impl CommitBatch {
             && self.ops.is_empty()
             && self.reaped.is_empty()
             && self.housekeeping.is_empty()
+            && self.arrays.is_empty()
             && self.submissions.is_empty()
             && self.replies.is_empty()
             && self.continuations.is_empty()
@@ -84,6 +87,7 @@ impl CommitBatch {
         self.ops.extend(later.ops);
         self.reaped.extend(later.reaped);
         self.housekeeping.extend(later.housekeeping);
+        self.arrays.extend(later.arrays);
         self.requeued.extend(later.requeued);
         self.submissions.extend(later.submissions);
         self.replies.extend(later.replies);
@@ -167,6 +171,11 @@ impl Commits {
             .push(Box::new(move |result, cx| cx.respond(&caller, result.map(|()| reply))));
     }
 
+    /// Whether a transaction is under way, or waits to be tried again.
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
     /// Whether everything is committed.
     pub fn is_idle(&self) -> bool {
         !self.is_busy && self.next.is_empty()
@@ -229,6 +238,7 @@ pub(super) fn after_write_retry(
 pub(super) fn start(manager: &mut JobManager, cx: &mut Cx) {
     let commits = &mut manager.commits;
     commits.next.reaped.extend(manager.waiters.take_reaped());
+    commits.next.arrays.extend(manager.arrays.take_unsaved());
     if commits.is_busy || commits.next.is_empty() {
         return;
     }

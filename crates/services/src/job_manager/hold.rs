@@ -85,6 +85,8 @@ impl JobManager {
             .hold(job)
             .or_else(|| self.queues.hold(job.queue()))
             .or_else(|| self.time_left.hold(job, now))
+            // This is last, so that a job which is held for another reason does not take a turn.
+            .or_else(|| self.arrays.hold(job))
     }
 
     /// Makes, reorders or withdraws a job's request to the scheduler, to match its present hold and priority.
@@ -95,8 +97,9 @@ impl JobManager {
             self.retry_timers.set(id, until, cx);
         }
         self.time_left.on_review(job, hold.as_ref(), cx);
-        self.scheduler
-            .review(job, job.state() == State::Sched && hold.is_none());
+        let is_ready = job.state() == State::Sched && matches!(hold, None | Some(Hold::ArrayLimit(_)));
+        self.arrays.review(job, is_ready);
+        self.scheduler.review(job, is_ready && hold.is_none());
     }
 
     /// Reviews the request of every job, after a change that may have put many on hold or released them.
@@ -113,7 +116,11 @@ pub(super) fn check_invariants(manager: &JobManager) -> Result<(), String> {
         job.state() == State::Sched
             && !manager.scheduler.has_request(job.id())
             && !manager.retry_timers.0.contains(&job.id())
-            && manager.hold_reason(job, Timestamp::MAX).is_none()
+            && matches!(
+                manager.hold_reason(job, Timestamp::MAX),
+                None | Some(Hold::ArrayLimit(_))
+            )
+            && !manager.arrays.will_review(job)
             && !manager.to_advance.contains(&job.id())
     };
     match manager.jobs.iter().find(is_forgotten) {

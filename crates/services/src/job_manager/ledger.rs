@@ -2,9 +2,9 @@
 //! The ledger: one KVS value that lists every job, and how each inactive one ended. It has a row of JSON on each line.
 //!
 //! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs. Only
-//! three things in it are not in them: which results `flux job wait` has taken (*reaped*), which ranks are in
-//! housekeeping, and which batch made which jobs. If it is missing, as after a restore, it is rebuilt from the
-//! eventlogs.
+//! four things in it are not in them: which results `flux job wait` has taken (*reaped*), which ranks are in
+//! housekeeping, which batch made which jobs, and the bounds and purged jobs of arrays. If it is missing, as in a dump
+//! of flux-core, it is rebuilt from the eventlogs.
 //!
 //! It is rewritten once most of it is out of date, or once many jobs have rows of their own, which are slow to read.
 
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::JobManager;
 use super::allocation::Allocation;
+use super::array::ArrayRow;
 use super::commit::CommitBatch;
 use super::history::{HistoryPage, InactiveJob};
 use super::receipt::ReceiptKey;
@@ -51,6 +52,8 @@ pub(super) enum Row<'a> {
     Receipt(ReceiptKey, Cow<'a, Receipt>),
     /// Receipts up to this time may be missing.
     Horizon(Timestamp),
+    /// A fact about an array, or about a job that was replaced.
+    Array(ArrayRow),
 }
 
 impl Row<'_> {
@@ -69,7 +72,7 @@ pub(super) fn rows(ledger: &[u8]) -> impl Iterator<Item = serde_json::Result<Row
 /// Decides when the ledger is rewritten.
 #[derive(Default)]
 pub(super) struct JobLedger {
-    /// How many purged jobs and outdated housekeeping rows it still lists.
+    /// How many purged jobs and outdated rows of housekeeping and arrays it still lists.
     stale: usize,
     /// How many [`Row::Done`] have been added to it.
     done_rows: usize,
@@ -88,7 +91,7 @@ impl JobLedger {
     pub fn count(&mut self, row: &Row) {
         match row {
             Row::Done(..) => self.done_rows += 1,
-            Row::Housekeeping(..) => self.stale += 1,
+            Row::Housekeeping(..) | Row::Array(ArrayRow::Header(..)) => self.stale += 1,
             _ => {}
         }
     }
@@ -129,9 +132,11 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
         receipts,
         hooks,
         allocations,
+        arrays,
         ..
     } = manager;
-    let rewrites = ledger.needs_rewrite(history.len() + jobs.len());
+    // Arrays outlast a purge of their jobs. They count for less, since they are quick to write.
+    let rewrites = ledger.needs_rewrite(history.len() + jobs.len() + arrays.size() / 16);
     ledger.is_rewriting = rewrites;
     let mut text = Vec::new();
     let mut add = |row: Row| {
@@ -167,6 +172,14 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
         for &attempt in &batch.housekeeping {
             add(housekeeping(attempt));
         }
+    }
+    let array_rows = if rewrites {
+        arrays.all_rows()
+    } else {
+        arrays.new_rows(&batch.arrays, &batch.changes)
+    };
+    for row in array_rows {
+        add(Row::Array(row));
     }
     for change in &batch.changes {
         match change {

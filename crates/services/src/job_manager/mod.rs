@@ -19,6 +19,7 @@
 
 mod access;
 mod allocation;
+mod array;
 mod attempts;
 mod change;
 mod commit;
@@ -105,6 +106,7 @@ struct JobManager {
 
     // These parts follow every job through `on_transition`.
     limits: limits::UserLimits,
+    arrays: array::Arrays,
     dependencies: depend::Dependencies,
     scheduler: scheduler::SchedulerLink,
     allocations: allocation::Allocations,
@@ -144,6 +146,7 @@ impl JobManager {
             restart: Some(restart::Restart::new(setup)),
             shutdown: shutdown::ShutdownState::new(setup),
             limits: limits::UserLimits::new(setup.owner, &settings),
+            arrays: Default::default(),
             dependencies: Default::default(),
             scheduler: Default::default(),
             allocations: Default::default(),
@@ -190,6 +193,14 @@ impl JobManager {
         }
     }
 
+    /// Like [`JobManager::user_of`], but it also knows a purged job that an array remembers.
+    fn user_of_purged_too(&self, id: JobId) -> Result<UserId, Error> {
+        match self.arrays.locate(id) {
+            Some((_, array, _)) => Ok(array.userid()),
+            None => self.user_of(id),
+        }
+    }
+
     /// Whether no job runs, and none is about to.
     fn is_idle(&self) -> bool {
         self.jobs.running() == 0 && self.scheduler.unanswered() == 0 && self.to_advance.is_empty()
@@ -201,6 +212,7 @@ impl Service for JobManager {
         let topics = &mut Topics(methods);
         submit::methods(topics);
         receipt::methods(topics);
+        array::methods(topics);
         control::methods(topics);
         attempts::methods(topics);
         update::methods(topics);
@@ -241,6 +253,7 @@ impl Service for JobManager {
             return;
         }
         self.advance_queued_jobs(cx);
+        array::flush(self, cx);
         self.plugins.ask_for_priorities(cx);
         scheduler::flush(self, cx);
         self.exec.flush(cx);
@@ -259,6 +272,7 @@ impl Service for JobManager {
             self.exec.forget();
         }
         plugin::disconnect(self, sender, cx);
+        self.arrays.disconnect(sender, cx.now());
         self.waiters.disconnect(sender);
         self.queues.disconnect(sender);
         self.journal.disconnect(sender);
@@ -304,6 +318,7 @@ impl Service for JobManager {
         let jobs = &self.jobs;
         jobs.check_invariants()?;
         self.limits.check_invariants(jobs)?;
+        self.arrays.check_invariants(jobs, &self.history)?;
         self.dependencies.check_invariants(jobs)?;
         self.scheduler.check_invariants(jobs)?;
         self.allocations.check_invariants(jobs, &self.hooks)?;

@@ -121,6 +121,7 @@ fn purge(manager: &mut JobManager, ids: Vec<JobId>) -> Purged {
         for &id in &ids {
             manager.history.remove(id);
         }
+        manager.arrays.on_purged(&ids);
         manager.ledger.count_purged(count);
         manager.commits.add(JournalChange::Purged(ids));
         // The checkpoint has the largest id, and new ids must stay above those of the purged jobs.

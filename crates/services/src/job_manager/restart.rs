@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_format::{Hostlist, JobId};
-use ferroflux_job::{AttemptId, Detail, Event, JobRecord, RequestParts, State, parse_eventlog};
+use ferroflux_format::{ArrayId, Hostlist, JobId};
+use ferroflux_job::{AttemptId, Detail, Event, JobRecord, Membership, RequestParts, State, parse_eventlog};
 use ferroflux_jobspec::{Demand, Dependency, Summary};
 use ferroflux_service::{Gate, Setup};
 use ferroflux_store::archive::{DumpSource, RESTORED_KEY};
@@ -21,6 +21,7 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
 use super::allocation::{self, Allocation};
+use super::array::RecoveredJob;
 use super::depend::Plan;
 use super::history::InactiveJob;
 use super::hooks::{self, HookKind};
@@ -46,6 +47,11 @@ pub(super) struct Restart {
     listings: usize,
     active: BTreeMap<Arrival, Box<Job>>,
     inactive: Vec<(JobId, InactiveJob)>,
+    /// Whether there is no ledger, so that arrays are rebuilt from eventlogs too.
+    lacks_ledger: bool,
+    /// In that case, the jobs that are in an array or replace another, and the arrays whose names have been read.
+    recovered: Vec<RecoveredJob>,
+    named_arrays: BTreeSet<ArrayId>,
     /// The part of each allocation that housekeeping held.
     housekeeping: BTreeMap<AttemptId, Allocation>,
     /// The jobspec that was read last, which the next job most likely has too, and its parsed form.
@@ -138,6 +144,7 @@ fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error>
         waiters,
         receipts,
         ledger,
+        arrays,
         ..
     } = manager;
     let Some(Restart {
@@ -157,6 +164,7 @@ fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error>
                     waiters.keep_result(id, inactive.outcome.clone());
                 }
                 jobs.reserve_id(id);
+                arrays.restore_end(id, &inactive);
                 history.add(id, inactive);
             }
             Row::Past(page) => history.add_page(page, |id, result| {
@@ -166,6 +174,7 @@ fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error>
                 }
             })?,
             Row::Receipt(key, receipt) => receipts.keep(key, receipt.into_owned()),
+            Row::Array(row) => arrays.restore_row(row),
             Row::Horizon(time) => receipts.raise_horizon(time),
             Row::Reaped(ids) => {
                 for &id in ids.iter() {
@@ -196,12 +205,14 @@ fn rebuild_ledger(manager: &mut JobManager, cause: Error, cx: &mut Cx) {
     progress(manager).housekeeping.clear();
     manager.history = Default::default();
     manager.waiters = Default::default();
+    manager.arrays = Default::default();
     manager.ledger.invalidate();
     list_directory(manager, "job".to_owned(), 1, cx);
 }
 
 /// Finds the jobs below a directory.
 fn list_directory(manager: &mut JobManager, path: String, depth: usize, cx: &mut Cx) {
+    progress(manager).lacks_ledger = true;
     progress(manager).listings += 1;
     cx.call(
         ListDirectory {
@@ -260,13 +271,20 @@ fn read_records(manager: &mut JobManager, cx: &mut Cx) {
 fn replay(manager: &mut JobManager, id: JobId, values: [Result<Bytes, Error>; 3]) -> Result<(), Error> {
     let [eventlog, jobspec, resources] = values;
     let (mut record, mut has_submit) = (JobRecord::default(), false);
+    let mut membership = None;
     for event in parse_eventlog(&eventlog.map_err(|error| error.context("eventlog"))?) {
         let event = event.map_err(Error::invalid)?;
-        has_submit |= record.event_count() == 0 && matches!(event.event, Event::Submit { .. });
+        if let (0, Event::Submit { membership: own, .. }) = (record.event_count(), &event.event) {
+            has_submit = true;
+            membership = own.as_deref().copied();
+        }
         record.apply(&event);
     }
     if !has_submit {
         return Err(Error::invalid("the eventlog does not begin with a submit event"));
+    }
+    if let Some(membership) = membership.filter(|_| progress(manager).lacks_ledger) {
+        note_membership(progress(manager), id, &record, membership, jobspec.as_deref().ok());
     }
     if record.state() == State::Inactive {
         progress(manager).inactive.push((id, InactiveJob::of(&record)));
@@ -286,6 +304,18 @@ fn replay(manager: &mut JobManager, id: JobId, values: [Result<Bytes, Error>; 3]
     let job = Job::new(id, record, request, size);
     progress(manager).active.insert(job.arrival(), job);
     Ok(())
+}
+
+/// Keeps what is needed to rebuild a job's array without the ledger.
+fn note_membership(restart: &mut Restart, id: JobId, job: &JobRecord, membership: Membership, jobspec: Option<&[u8]>) {
+    let is_first = membership
+        .element
+        .is_some_and(|element| restart.named_arrays.insert(element.array));
+    let jobspec = jobspec
+        .filter(|_| is_first)
+        .and_then(|text| stored::jobspec_from_json(text).ok());
+    let name = jobspec.map(|jobspec| jobspec.name().to_owned());
+    restart.recovered.push(RecoveredJob::new(id, job, membership, name));
 }
 
 fn parse_jobspec(manager: &mut JobManager, text: Bytes) -> Result<(RequestParts, Arc<[Dependency]>), Error> {
@@ -309,6 +339,7 @@ fn finish(manager: &mut JobManager, cx: &mut Cx) {
         gate,
         active,
         mut inactive,
+        recovered,
         housekeeping,
         hosts,
         restored_from,
@@ -318,11 +349,13 @@ fn finish(manager: &mut JobManager, cx: &mut Cx) {
     for (id, job) in inactive {
         manager.history.add(id, job);
     }
+    manager.arrays.recover(recovered);
     let ids: Vec<_> = active.values().map(|job| job.id()).collect();
     let mut actions = Actions::new();
     for job in active.into_values() {
         actions.extend(resume(manager, job, cx));
     }
+    manager.arrays.finish_restart(&manager.jobs, &manager.history, cx.now());
     restore_allocations(manager, housekeeping, cx);
     if let Some(source) = restored_from {
         restored::finish_restore(manager, source, &hosts, cx);

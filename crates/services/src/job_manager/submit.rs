@@ -4,6 +4,7 @@
 //! Batches are taken strictly in turn, even if one must wait for an answer from outside.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use ferroflux_format::{Timestamp, UserId};
 use ferroflux_job::{Detail, Event, JobEvent, JobRecord};
@@ -18,7 +19,7 @@ use rustc_hash::FxHashSet;
 use super::commit::{self, NewRecord};
 use super::jobs::Job;
 use super::plugin::{self, Refusals};
-use super::{Cx, JobManager, Topics, access, depend, stored};
+use super::{Cx, JobManager, Topics, access, array, depend, stored};
 
 /// The batches that are waiting for their turn.
 #[derive(Default)]
@@ -147,7 +148,11 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
     }
     access::check_queue(manager, new.userid, new.demand.queue.as_deref())?;
     manager.limits.check_submission(&manager.settings.policies, &new)?;
-    let plan = depend::plan(manager, &new)?;
+    let membership = array::place(manager, &new)?;
+    let plan = depend::plan(manager, &new, membership.and_then(|membership| membership.element))?;
+    if let Some(membership) = membership {
+        manager.arrays.enter(&new, membership, t_submit, cx.now());
+    }
 
     // The job enters the table with the events that precede `validate`, just as a restart could find it.
     let NewJob {
@@ -158,6 +163,7 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
         jobspec,
         demand,
         summary,
+        invocation,
         ..
     } = new;
     let request = manager.jobs.intern(demand, summary);
@@ -183,9 +189,9 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
             userid,
             urgency,
             flags,
-            membership: None,
+            membership: membership.map(Arc::new),
         },
-        Detail::Jobspec(request.demand.clone(), request.summary.clone()),
+        Detail::Submission(request.demand.clone(), request.summary.clone(), invocation),
     );
     for description in plan.descriptions() {
         log(Event::DependencyAdd(description), Detail::None);

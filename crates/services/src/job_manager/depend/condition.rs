@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{ArrayId, JobId, JobSelector, Timestamp};
 use ferroflux_job::Outcome;
 use ferroflux_jobspec::Dependency;
 use ferroflux_wire::Error;
@@ -15,13 +15,14 @@ use ferroflux_wire::Error;
 use crate::job_manager::history::FurthestStage;
 
 /// The built-in schemes.
-pub const SCHEMES: [&str; 10] = [
+pub const SCHEMES: [&str; 11] = [
     "after",
     "afterstart",
     "afterany",
     "afterok",
     "afternotok",
     "afterexcept",
+    "aftercorr",
     "begin-time",
     "singleton",
     "string",
@@ -83,6 +84,7 @@ pub fn is_reserved(scheme: &str) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
     After(AwaitedStep, JobId),
+    AfterArray(AwaitedStep, ArrayId),
     BeginTime(Timestamp),
     /// Every other active job of the same user and name is also waiting for `singleton`.
     Singleton,
@@ -94,6 +96,7 @@ impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Condition::After(trigger, id) => write!(f, "{}={id}", AwaitedStep::NAMES[*trigger as usize].1),
+            Condition::AfterArray(trigger, id) => write!(f, "{}={id}", AwaitedStep::NAMES[*trigger as usize].1),
             Condition::BeginTime(time) => write!(f, "begin-time={time}"),
             Condition::Singleton => f.write_str("singleton"),
             Condition::Writers(Name(NameScope::User, name)) => f.write_str(name),
@@ -113,10 +116,13 @@ impl Condition {
             "global-string" | "global-fluid" => {
                 Condition::Writers(Name(NameScope::Global, description.strip_prefix("global-")?.into()))
             }
-            _ => Condition::After(
-                AwaitedStep::NAMES.iter().find(|(_, name)| *name == kind)?.0,
-                value.parse().ok()?,
-            ),
+            _ => {
+                let trigger = AwaitedStep::NAMES.iter().find(|(_, name)| *name == kind)?.0;
+                match value.parse().ok()? {
+                    JobSelector::Job(id) => Condition::After(trigger, id),
+                    JobSelector::ArrayOf(id) => Condition::AfterArray(trigger, ArrayId(id)),
+                }
+            }
         })
     }
 }
@@ -126,6 +132,10 @@ impl Condition {
 pub struct Plan {
     /// The conditions that it waits for.
     pub conditions: Vec<Condition>,
+    /// The jobs that it names as `@ID`. They become conditions once their arrays have been looked up.
+    pub on_arrays: Vec<(AwaitedStep, JobId)>,
+    /// The jobs that it names in the `aftercorr` scheme, likewise.
+    pub corresponding: Vec<JobId>,
     /// The names by which later jobs wait for it.
     pub outs: Vec<Name>,
     /// The dependencies that plug-ins decide, by description.
@@ -171,18 +181,17 @@ impl Plan {
         if let Some(key) = options.keys().find(|key| !known.contains(&key.as_str())) {
             return Err(Error::invalid(format_args!("there is no option {key:?}")));
         }
-        let after = |trigger| {
-            value
-                .parse()
-                .map(|id| Condition::After(trigger, id))
-                .map_err(Error::invalid)
-        };
-        self.conditions.push(match scheme.as_str() {
-            "after" | "afterstart" => after(AwaitedStep::Start)?,
-            "afterany" => after(AwaitedStep::Finish)?,
-            "afterok" => after(AwaitedStep::Success)?,
-            "afternotok" => after(AwaitedStep::Failure)?,
-            "afterexcept" => after(AwaitedStep::Except)?,
+        let condition = match scheme.as_str() {
+            "after" | "afterstart" => return self.add_after(AwaitedStep::Start, dependency),
+            "afterany" => return self.add_after(AwaitedStep::Finish, dependency),
+            "afterok" => return self.add_after(AwaitedStep::Success, dependency),
+            "afternotok" => return self.add_after(AwaitedStep::Failure, dependency),
+            "afterexcept" => return self.add_after(AwaitedStep::Except, dependency),
+            "aftercorr" => {
+                self.corresponding
+                    .extend(targets(dependency)?.into_iter().map(JobSelector::id));
+                return Ok(());
+            }
             "singleton" if value.is_empty() => Condition::Singleton,
             "singleton" => return Err(Error::invalid("it takes no value: give the name with --job-name")),
             "begin-time" => match value.parse::<f64>() {
@@ -196,7 +205,18 @@ impl Plan {
                 }
             },
             _ => return self.add_named(dependency),
-        });
+        };
+        self.conditions.push(condition);
+        Ok(())
+    }
+
+    fn add_after(&mut self, trigger: AwaitedStep, dependency: &Dependency) -> Result<(), Error> {
+        for target in targets(dependency)? {
+            match target {
+                JobSelector::Job(id) => self.conditions.push(Condition::After(trigger, id)),
+                JobSelector::ArrayOf(id) => self.on_arrays.push((trigger, id)),
+            }
+        }
         Ok(())
     }
 
@@ -234,6 +254,12 @@ impl Plan {
     }
 }
 
+/// The jobs and arrays that a dependency lists.
+fn targets(dependency: &Dependency) -> Result<Vec<JobSelector>, Error> {
+    let each = dependency.split_list().into_iter();
+    each.map(|one| one.value.parse().map_err(Error::invalid)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use ferroflux_job::{Exception, WaitStatus};
@@ -255,7 +281,7 @@ mod tests {
         ];
         let simple = SCHEMES
             .iter()
-            .filter(|scheme| scheme.starts_with("after"))
+            .filter(|scheme| scheme.starts_with("after") && **scheme != "aftercorr")
             .map(|scheme| format!("{scheme}:7"));
         for text in simple.chain(named.map(String::from)) {
             let conditions = plan(&text).unwrap().conditions;
@@ -264,6 +290,8 @@ mod tests {
                 assert_eq!(Condition::parse(&condition.to_string()), Some(condition));
             }
         }
+        let on_array = Condition::AfterArray(AwaitedStep::Success, ArrayId(JobId(7)));
+        assert_eq!(Condition::parse(&on_array.to_string()), Some(on_array));
         assert_eq!(Condition::parse("licence=matlab"), None);
     }
 
@@ -271,6 +299,7 @@ mod tests {
     fn a_malformed_dependency_is_refused_with_the_cause() {
         for (text, cause) in [
             ("afterok:soon", "soon"),
+            ("afterok:7::8", "invalid job id \"\""),
             ("afterok:7?type=in", "no option \"type\""),
             ("begin-time:inf", "seconds since the epoch"),
             ("string:a?type=up", "in, out or inout"),

@@ -1,22 +1,25 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Dependencies (RFC 26): holding jobs in DEPEND, and releasing or failing them.
 //!
-//! A waiting job is listed under the job or name that it depends on, so an event visits only the jobs that it concerns.
+//! A waiting job is listed under the job, array or name that it depends on, so an event visits only the jobs that it concerns.
 //! A job that is canceled stays in those lists, and [`end_wait`] skips it later.
 
+mod arrays;
 mod condition;
 mod groups;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrays::ArrayDependents;
+pub(super) use arrays::release_array_dependents;
 use condition::{AwaitedStep, Condition, Name, NameScope, SCHEMES};
 pub(super) use condition::{Plan, is_reserved};
 use ferroflux_format::{JobId, UserId};
-use ferroflux_job::{Event, Exception, Outcome, State};
+use ferroflux_job::{Element, Event, Exception, Outcome, State, WaitStatus};
 use ferroflux_jobspec::{Dependency, Summary};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::job_manager::NewJob;
+use ferroflux_wire::proto::job_manager::{MemberStatus, NewJob};
 use groups::{Channels, NamedJobs};
 use rustc_hash::FxHashMap;
 
@@ -29,6 +32,7 @@ use super::{Cx, JobManager, check_count};
 pub(super) struct Dependencies {
     /// For each active job, those that wait for it to start or to end.
     dependents: FxHashMap<JobId, Vec<Dependent>>,
+    on_arrays: ArrayDependents,
     channels: Channels,
     /// For each active job, the names that it has as `out`.
     outs: FxHashMap<JobId, Vec<Name>>,
@@ -191,8 +195,8 @@ impl Dependencies {
     }
 }
 
-/// Works out what a new job waits for. The job is refused if a dependency can never be met.
-pub(super) fn plan(manager: &JobManager, job: &NewJob) -> Result<Plan, Error> {
+/// Works out what a new job waits for, given its place in an array. The job is refused if a dependency can never be met.
+pub(super) fn plan(manager: &JobManager, job: &NewJob, element: Option<Element>) -> Result<Plan, Error> {
     let mut plan = Plan::default();
     for dependency in &job.dependencies {
         let scheme = dependency.scheme.as_str();
@@ -206,10 +210,43 @@ pub(super) fn plan(manager: &JobManager, job: &NewJob) -> Result<Plan, Error> {
         plan.add(dependency)
             .map_err(|error| error.context(format_args!("dependency {scheme}")))?;
     }
+    resolve_and_check(manager, &mut plan, job, element).map_err(|error| error.context("dependency"))?;
     plan.conditions.sort_unstable();
     plan.conditions.dedup();
-    check_plan(manager, &plan, job).map_err(|error| error.context("dependency"))?;
     Ok(plan)
+}
+
+/// Turns the arrays that a plan names into conditions, and checks the plan.
+fn resolve_and_check(
+    manager: &JobManager,
+    plan: &mut Plan,
+    job: &NewJob,
+    element: Option<Element>,
+) -> Result<(), Error> {
+    for &(trigger, id) in &plan.on_arrays {
+        visible_user_of(manager, id, job)?;
+        plan.conditions
+            .push(arrays::resolve_array(&manager.arrays, trigger, id, element)?);
+    }
+    check_plan(manager, plan, job)?;
+    // These come after the check, so that a job whose counterpart has failed already is accepted and then fails. Its
+    // array is then the same however late it was submitted, and a rerun finds the job.
+    for &id in &plan.corresponding {
+        visible_user_of(manager, id, job)?;
+        let counterpart = arrays::counterpart(&manager.arrays, id, element)?;
+        plan.conditions
+            .push(Condition::After(AwaitedStep::Success, counterpart));
+    }
+    Ok(())
+}
+
+/// The user of the job `id`, which a new job names. In private mode, a job of another user is refused in the same words
+/// as one that does not exist.
+fn visible_user_of(manager: &JobManager, id: JobId, job: &NewJob) -> Result<UserId, Error> {
+    match manager.user_of_purged_too(id)? {
+        user if job.is_confined && user != job.userid => Err(jobs::unknown(id)),
+        user => Ok(user),
+    }
 }
 
 fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Error> {
@@ -218,13 +255,8 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
             "only the instance owner may use type out or inout with scope global",
         ));
     }
-    // In private mode, a job of another user is refused in the same words as one that does not exist.
-    let user_of = |id| match manager.user_of(id)? {
-        user if job.is_confined && user != job.userid => Err(jobs::unknown(id)),
-        user => Ok(user),
-    };
     for &(scope, id) in &plan.fluids {
-        let user = user_of(id)?;
+        let user = visible_user_of(manager, id, job)?;
         if scope == NameScope::User && user != job.userid {
             return Err(Error::invalid(format_args!(
                 "job {id} is another user's: add scope=global"
@@ -234,9 +266,10 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
     for condition in &plan.conditions {
         match *condition {
             Condition::After(trigger, target) => {
-                user_of(target)?;
+                visible_user_of(manager, target, job)?;
                 evaluate(manager, trigger, target)?;
             }
+            Condition::AfterArray(trigger, array) => _ = arrays::evaluate(&manager.arrays, trigger, array)?,
             Condition::Singleton if !job.summary.named => return Err(Error::invalid("singleton needs a --job-name")),
             _ => {}
         }
@@ -249,8 +282,19 @@ fn evaluate(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result
     match (manager.jobs.get(target), manager.history.get(target)) {
         (Some(job), _) => evaluate_active(trigger, job),
         (_, Some(end)) => evaluate_stage(trigger, target, end.reach, Some(&end.outcome)),
-        _ => Err(jobs::unknown(target)),
+        _ => evaluate_purged(manager, trigger, target),
     }
+}
+
+/// An array remembers whether a purged job of its own completed, but not whether it had an exception.
+fn evaluate_purged(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result<bool, Error> {
+    let end = manager.arrays.end_of(target).filter(|_| trigger != AwaitedStep::Except);
+    let (status, reach) = end.ok_or_else(|| jobs::unknown(target))?;
+    let outcome = Outcome {
+        status: (status == MemberStatus::Completed).then_some(WaitStatus::SUCCESS),
+        exception: None,
+    };
+    evaluate_stage(trigger, target, reach, Some(&outcome))
 }
 
 fn evaluate_active(trigger: AwaitedStep, target: &Job) -> Result<bool, Error> {
@@ -287,6 +331,21 @@ pub(super) fn begin_waits(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
                     .dependencies
                     .settle_or_wait(target, dependent, is_met, &mut actions);
             }
+            Some(Condition::AfterArray(trigger, array)) => match arrays::evaluate(&manager.arrays, trigger, array) {
+                Ok(false) => manager.dependencies.on_arrays.add(
+                    array,
+                    Dependent {
+                        id,
+                        trigger,
+                        description,
+                    },
+                ),
+                verdict => actions.push(Action::EndWait {
+                    id,
+                    description,
+                    verdict: verdict.map(drop),
+                }),
+            },
             Some(Condition::BeginTime(time)) if time > cx.wall_time() => {
                 cx.at(cx.to_steady(time), move |manager, cx| {
                     end_wait(manager, id, description, Ok(()), cx)

@@ -2,6 +2,7 @@
 //! The job manager alone. The test plays an outside scheduler and an execution service, so that it can choose the order
 //! of their messages, fail the disk, and crash at any point. Every payload passes through JSON.
 
+mod arrays;
 mod attempts;
 mod crossings;
 mod durability;
@@ -71,6 +72,9 @@ fn job(id: u64, system: Json) -> NewJob {
         demand: Demand::of(&parsed).into(),
         summary: Summary::of(&parsed).into(),
         dependencies: parsed.attributes.system.dependencies,
+        invocation: Default::default(),
+        array: None,
+        placement: Default::default(),
         is_confined: false,
     }
 }

@@ -33,6 +33,8 @@ pub enum Hold {
     ShuttingDown,
     /// Its time limit would last beyond the instance's end, which is at this time. It is kept for the next start.
     TooLong(Timestamp),
+    /// So many jobs of its array may run at once, and others have those turns.
+    ArrayLimit(u32),
     /// No scheduler is ready.
     NoScheduler,
     /// The scheduler takes a limited number of requests, and more urgent jobs have them all.
@@ -53,6 +55,7 @@ impl fmt::Display for Hold {
             Hold::QueueRemoved => f.write_str("queue no longer configured"),
             Hold::ShuttingDown => f.write_str("instance shutting down"),
             Hold::TooLong(_) => f.write_str("limit exceeds the instance's time left"),
+            Hold::ArrayLimit(most) => write!(f, "array limited to {most} running"),
             Hold::NoScheduler => f.write_str("no scheduler is loaded"),
             Hold::SchedulerFull => f.write_str("scheduler's queue is full"),
         }

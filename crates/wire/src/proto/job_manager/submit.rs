@@ -8,10 +8,11 @@ use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::{Demand, Dependency, Summary};
 use serde::{Deserialize, Serialize};
 
+use super::{ArraySubmission, Placement};
 use crate::proto::ingest::Ticket;
 use crate::proto::kvs::Piece;
 use crate::{Errno, Error, empty_body, json_body, rpc};
-use ferroflux_job::{Flags, Urgency};
+use ferroflux_job::{Flags, Invocation, Urgency};
 
 /// Ours: takes jobs that ingest has validated. It is answered once those that were not refused are committed. An
 /// error refuses them all.
@@ -62,6 +63,14 @@ pub struct NewJob {
     pub demand: Arc<Demand>,
     /// The fields that listings show.
     pub summary: Arc<Summary>,
+    /// Its command and input, for listings.
+    pub invocation: Arc<Invocation>,
+    /// The submission to an array that it is part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<Arc<ArraySubmission>>,
+    /// Its place in that array, and the job that it replaces.
+    #[serde(default)]
+    pub placement: Placement,
     /// Its dependencies.
     pub dependencies: Vec<Dependency>,
     /// Whether private mode hides other users' jobs from its submitter, so that it can't depend on one.
