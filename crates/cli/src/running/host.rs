@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux shell-host`, which only a broker runs.
 
+use std::env;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use ferroflux_format::json;
+use ferroflux_imp::cgroup::OwnCgroups;
 
 use crate::command::Run;
+use crate::control::targets::myself;
+use crate::output::warning;
 
 /// Internal: run the tasks of jobs for a broker
 #[derive(clap::Parser)]
@@ -25,6 +29,8 @@ pub struct ShellHostArgs {
 
 impl Run for ShellHostArgs {
     fn run(self) -> Result<ExitCode> {
+        // A sweep needs this too, since the cgroups of jobs are found below its own.
+        enter_jobs_unit();
         if let Some(pid) = self.sweep {
             ferroflux_shell::sweep_session(pid);
         }
@@ -34,5 +40,17 @@ impl Run for ShellHostArgs {
             ferroflux_shell::run(json::parse(settings.as_bytes())?)?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Moves this process to the systemd unit that `FLUX_JOBS_UNIT` names, if it names one. Jobs are then in that unit.
+///
+/// systemd before 254 starts a service at the top of its cgroup. Version 2 forbids that while controllers are enabled
+/// there for jobs, so a broker with jobs in its own unit could not be started again.
+fn enter_jobs_unit() {
+    if let Some(unit) = env::var_os("FLUX_JOBS_UNIT").filter(|unit| !unit.is_empty())
+        && let Err(error) = OwnCgroups::find(myself()).move_to_sibling(unit.as_ref())
+    {
+        warning!("flux-shell-host: FLUX_JOBS_UNIT: jobs stay in the broker's unit: {error}");
     }
 }

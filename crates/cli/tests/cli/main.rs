@@ -14,6 +14,7 @@ mod limits;
 mod listing;
 mod manuals;
 mod peer;
+mod platform;
 mod pmi;
 mod remote;
 mod resource_set;

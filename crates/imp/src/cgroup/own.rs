@@ -94,6 +94,19 @@ impl OwnCgroups {
         home
     }
 
+    /// Moves this process to the cgroup `name` beside ours, in version 2. That takes the right to write `cgroup.procs`
+    /// in the parent of the two. Without version 2 it does nothing.
+    pub fn move_to_sibling(&self, name: &Path) -> io::Result<()> {
+        let Some(own) = self.0.iter().find(|place| place.is_v2) else {
+            return Ok(());
+        };
+        let leaf = own.directory.with_file_name(name).join(LEAF);
+        match fs::create_dir(&leaf) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(with_path(&leaf, error)),
+            _ => write(&leaf, "cgroup.procs", 0),
+        }
+    }
+
     /// Whether no cgroup can be made at all.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

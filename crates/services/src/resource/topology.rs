@@ -136,9 +136,17 @@ impl TopologyService {
     ) -> Result<(), Error> {
         let mut found = Surveyed::default();
         if request.ranks.contains(self.rank.0) {
+            let topology = match self.local() {
+                Ok(topology) => topology,
+                // Another try would fail too, and jobs would wait for this node without a word.
+                Err(error) => {
+                    cx.fail(error.clone());
+                    return Err(error);
+                }
+            };
             found.add(Hardware {
                 ranks: Idset::single(self.rank.0),
-                topology: self.local()?,
+                topology,
             });
         }
         let mut by_child: BTreeMap<Rank, Idset> = BTreeMap::new();

@@ -8,6 +8,7 @@ mod containment;
 mod faulty_nodes;
 mod imp;
 mod jobs;
+mod platform;
 mod privacy;
 mod quota;
 mod scripts;
