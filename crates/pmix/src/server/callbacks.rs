@@ -16,13 +16,9 @@ pub enum Request {
     Connected(u32),
     /// A process of the task with this rank waits in `PMIx_Finalize`.
     Finalized(u32, Acknowledgement),
-    /// The job is to be ended.
-    Abort {
-        rank: u32,
-        exit_code: i32,
-        message: String,
-        done: Acknowledgement,
-    },
+    /// The job is to be ended. The task gets no answer, and so waits until then. If it exited, its peers might abort
+    /// too, and one of their codes might be the first to arrive.
+    Abort { rank: u32, exit_code: i32, message: String },
     /// Text for the user, such as the help messages of Open MPI.
     Log {
         rank: u32,
@@ -31,11 +27,14 @@ pub enum Request {
     },
     /// All tasks of this node are in a fence of the whole job, with these bytes.
     Fence(Vec<u8>, Fence),
+    /// Tasks want to form a group, which is not supported.
+    Group(Refusal),
 }
 
 type Done = unsafe extern "C" fn(Status, *mut c_void);
 type Release = unsafe extern "C" fn(*mut c_void);
 type FenceDone = unsafe extern "C" fn(Status, *const u8, usize, *mut c_void, Release, *mut c_void);
+type GroupDone = unsafe extern "C" fn(Status, *const Info, usize, *mut c_void, Option<Release>, *mut c_void);
 
 /// The answer to a request that has no result.
 pub struct Acknowledgement {
@@ -49,16 +48,40 @@ pub struct Fence {
     context: *mut c_void,
 }
 
+/// The answer to a request for a group.
+pub struct Refusal {
+    callback: GroupDone,
+    context: *mut c_void,
+}
+
 // SAFETY: libpmix lets any thread call its callbacks.
 unsafe impl Send for Acknowledgement {}
 // SAFETY: the same.
 unsafe impl Send for Fence {}
+// SAFETY: the same.
+unsafe impl Send for Refusal {}
 
 impl Acknowledgement {
     pub fn send(self) {
         if let Some(callback) = self.callback {
             // SAFETY: libpmix gave the two together, and they are used once.
             unsafe { callback(Status::SUCCESS, self.context) }
+        }
+    }
+}
+
+impl Refusal {
+    pub fn send(self) {
+        // SAFETY: libpmix gave the callback with its context, and there are no results to release.
+        unsafe {
+            (self.callback)(
+                Status::NOT_SUPPORTED,
+                ptr::null(),
+                0,
+                self.context,
+                None,
+                ptr::null_mut(),
+            )
         }
     }
 }
@@ -102,6 +125,7 @@ pub fn install(job: &Job, handler: Box<dyn Fn(Request) + Send + Sync>) -> Module
     module[3] = fence as *const ();
     module[17] = log as *const ();
     module[19] = job_control as *const ();
+    module[25] = group as *const ();
     module
 }
 
@@ -130,8 +154,8 @@ unsafe extern "C" fn abort(
     message: *const c_char,
     _targets: *const Proc,
     _target_count: usize,
-    callback: Option<Done>,
-    context: *mut c_void,
+    _callback: Option<Done>,
+    _context: *mut c_void,
 ) -> Status {
     // SAFETY: the message is null or a string.
     let message = (!message.is_null()).then(|| unsafe { CStr::from_ptr(message) });
@@ -139,7 +163,6 @@ unsafe extern "C" fn abort(
         rank: client.rank,
         exit_code,
         message: message.unwrap_or_default().to_string_lossy().into_owned(),
-        done: Acknowledgement { callback, context },
     });
     Status::SUCCESS
 }
@@ -211,4 +234,19 @@ extern "C" fn job_control(
     _context: *mut c_void,
 ) -> Status {
     Status::NOT_SUPPORTED
+}
+
+/// The refusal must go through the callback. Otherwise libpmix tells only the last task to ask, and the others hang.
+extern "C" fn group(
+    _operation: c_int,
+    _name: *const c_char,
+    _members: *const Proc,
+    _member_count: usize,
+    _directives: *const Info,
+    _directive_count: usize,
+    callback: GroupDone,
+    context: *mut c_void,
+) -> Status {
+    (host().handler)(Request::Group(Refusal { callback, context }));
+    Status::SUCCESS
 }

@@ -17,7 +17,7 @@ use std::{io, ptr};
 
 use crate::abi::{Info, Proc, Status, Value};
 use crate::{Library, PmixError};
-pub use callbacks::{Acknowledgement, Fence, Request};
+pub use callbacks::{Acknowledgement, Fence, Refusal, Request};
 pub use job::{Job, Node};
 pub use socket::EVENT_LOOP_VARIABLES;
 

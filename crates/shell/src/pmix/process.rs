@@ -223,15 +223,12 @@ impl ServerLoop {
                 rank,
                 exit_code,
                 message,
-                done,
-            } => {
-                self.report(&ServerReport::Abort {
-                    rank,
-                    exit_code,
-                    message,
-                });
-                self.acknowledgements.push(done);
-            }
+            } => self.report(&ServerReport::Abort {
+                rank,
+                exit_code,
+                message,
+            }),
+            Request::Group(refusal) => refusal.send(),
             Request::Log { rank, text, done } => {
                 self.report_text(rank, &text);
                 self.acknowledgements.push(done);

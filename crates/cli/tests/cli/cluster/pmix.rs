@@ -121,14 +121,16 @@ fn tasks_that_can_not_be_served_never_run_as_separate_copies() {
 
 #[test]
 #[ignore = "needs root and Open MPI 5"]
-fn a_task_that_leaves_early_ends_the_job_but_one_that_has_finalized_does_not() {
+fn a_task_that_leaves_without_finalizing_ends_the_job() {
     let out = on_three_brokers(
         r#"for shape in '-N1 --tasks-per-node=2' -N2; do
             fails flux run $shape -o exit-timeout=0.1 sh -c 'test $FLUX_TASK_RANK = 1 || ./sum' | grep -c 'task 1'
         done
+        fails flux run -N2 -o exit-timeout=0.1 $prefix/bin/python -c 'import os, signal; from mpi4py import MPI
+os._exit(0) if MPI.COMM_WORLD.rank else signal.pause()' | grep -c 'task 1'
         flux run -N1 --tasks-per-node=2 ./sum"#,
     );
-    assert_eq!(out, "1\n1\n2 ranks, 2 on a node, sum to 1");
+    assert_eq!(out, "1\n1\n1\n2 ranks, 2 on a node, sum to 1");
 }
 
 #[test]
@@ -152,6 +154,25 @@ fn each_program_of_a_jobspec_has_its_appnum() {
         flux job attach $(flux job submit spec)"#,
     );
     assert_eq!(out, "[0, 0, 1, 1]");
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 5"]
+fn a_call_that_is_not_supported_fails_in_every_task() {
+    let out = on_three_brokers(
+        r#"cat >calls.py <<'END'
+from mpi4py import MPI
+world, failures = MPI.COMM_WORLD, 0
+for call in lambda: MPI.Publish_name("a", "b"), lambda: MPI.Intracomm.Create_from_group(world.group):
+    try:
+        call()
+    except MPI.Exception:
+        failures += 1
+print(world.allreduce(failures))
+END
+        flux run -N2 --tasks-per-node=2 $prefix/bin/python calls.py | uniq"#,
+    );
+    assert_eq!(out, "8");
 }
 
 #[test]
