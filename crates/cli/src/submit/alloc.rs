@@ -55,7 +55,7 @@ impl Run for AllocCommand {
             background: self.bg,
             ..NestedInstance::default()
         };
-        let mut request = self.instance.request(&self.command, instance)?;
+        let mut request = self.instance.request(&self.command, instance, &Fill::default())?;
         request.shell.interactive = !self.bg && self.job.input.is_none() && io::stdin().is_terminal();
         let job = Builder::new(&self.job).build(request, &Fill::default())?;
         ensure!(

@@ -99,8 +99,7 @@ impl SubmitScript {
             ..NestedInstance::default()
         };
         let arguments = self.words.get(1..).unwrap_or_default();
-        let mut request = self.instance.request(&[], instance)?;
-        request.command = fill.arguments(arguments)?;
+        let mut request = self.instance.request(arguments, instance, fill)?;
         request.name = Some(job_name.to_owned());
         if !self.sweep.watch {
             request.shell.output = Some(Destination::File("flux-{{id}}.out".into()));

@@ -39,7 +39,14 @@ pub fn parse(text: &str) -> Result<Table, Error> {
         start = end;
 
         let on_line = |cause: &str| Error::invalid(format_args!("line {line} {cause}"));
-        let cells = cells_of(&record, source).map_err(on_line)?;
+        let cells = cells_of(&record, source).map_err(|cause| match &table.columns[..] {
+            [only] if separator == NO_SEPARATOR => on_line(&format!(
+                "is not one cell, though the first line names only the column {:?}: remove any lines above the names, \
+                 or mend the quotes",
+                only.name
+            )),
+            _ => on_line(cause),
+        })?;
         if is_blank_row(&cells) {
             continue;
         }

@@ -114,7 +114,7 @@ impl Table {
     /// The error for a name that [`Table::find`] does not know.
     pub fn no_such_column(&self, name: &str) -> Error {
         let names: Vec<_> = self.names().filter(|name| !name.is_empty()).take(50).collect();
-        let mut message = format!("the table has no column {name:?}, only {names:?}");
+        let mut message = format!("the table has no column {name:?}: its first line names {names:?}");
         let key = name.to_lowercase();
         // Below a title that has no separator, a whole line is one cell.
         let is_name = |text: &str| !key.is_empty() && text.trim_matches([' ', '"']).to_lowercase() == key;

@@ -62,6 +62,7 @@ fn a_fault_is_named_with_its_line() {
         ("a;b\n1;x\n2,5E-3;y\n", "line 3 has 2,5E-3 in the column a"),
         ("a,a\n1,2\n", "columns 1 and 2 are both named a"),
         ("Runs,\n,\nb,a\n1,2\n", "if line 3 names the columns"),
+        ("# Runs\nb,a\n\"1, 2\",3\n", "names only the column \"# Runs\""),
         ("Runs\nb,a\n1,2\n", "if line 2 names the columns"),
         ("{\"a\": 1}\n{\"b\": 1}\n", "line 2 has no key \"a\""),
         ("{\"b\": 1}\n{\"a\": 1}\n", "line 1 has no key \"a\""),

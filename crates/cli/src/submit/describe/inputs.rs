@@ -34,6 +34,11 @@ pub struct Inputs {
     used_columns: Vec<Cell<bool>>,
 }
 
+/// An error that concerns a whole column, and not the row in which it came to light.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct ColumnFault(String);
+
 /// One combination of the inputs.
 pub struct InputRow<'a> {
     source: &'a Inputs,
@@ -156,11 +161,12 @@ impl<'a> InputRow<'a> {
         words.join(" ")
     }
 
-    /// Names the row in a message.
-    pub fn origin(&self) -> String {
+    /// Names the row in an error from building its job.
+    pub fn locate(&self, error: anyhow::Error) -> anyhow::Error {
         match &self.source.table {
-            Some(table) => format!("line {} of the table", table.line(self.table_row)),
-            None => format!("the input {}", self.inputs.join(" ")),
+            Some(_) if error.is::<ColumnFault>() => error,
+            Some(table) => error.context(format!("for line {} of the table", table.line(self.table_row))),
+            None => error.context(format!("for the input {}", self.inputs.join(" "))),
         }
     }
 
@@ -178,7 +184,9 @@ impl<'a> InputRow<'a> {
             return Ok(None);
         };
         for (name, part) in [(field, "")].into_iter().chain(field.rsplit_once('.')) {
-            let Some(column) = table.find(name)? else { continue };
+            let Some(column) = table.find(name).map_err(|error| ColumnFault(error.to_string()))? else {
+                continue;
+            };
             self.source.used_columns[column].set(true);
             let cell = part_of_path(table.cell(self.table_row, column), part).with_context(|| {
                 format!("{{{field}}} is not a field: a column may be followed by .%, ./, ./% or .//")
@@ -191,10 +199,10 @@ impl<'a> InputRow<'a> {
     /// The value of `[INDEX][.PART]`.
     pub(super) fn input(&self, field: &str, next_input: &mut usize) -> Result<&'a str> {
         let unknown = || match &self.source.table {
-            Some(table) => anyhow!(
-                "{}; to keep the braces, write {{lbrace}}{field}}}",
-                table.no_such_column(field)
-            ),
+            Some(table) => {
+                let cause = table.no_such_column(field);
+                ColumnFault(format!("{cause}; to keep the braces, write {{lbrace}}{field}}}")).into()
+            }
             None => anyhow!(
                 "{{{field}}} is not a field: write {{}}, {{0}}, {{.%}}, {{./}}, {{./%}}, {{.//}}, {{seq}}, {{seq1}} or \
                  {{cc}}; or {{lbrace}}{field}}} to keep the braces"

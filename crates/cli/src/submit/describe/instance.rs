@@ -38,7 +38,7 @@ pub struct InstanceOptions {
     broker_opts: Vec<String>,
     /// Archive its KVS when it ends [default: flux-{{jobid}}-dump.tgz]
     #[arg(long, value_name = "FILE", require_equals = true, help_heading = "Instance")]
-    dump: Option<Option<String>>,
+    dump: Option<Option<Template>>,
 }
 
 impl InstanceOptions {
@@ -49,26 +49,23 @@ impl InstanceOptions {
 
     /// A request for an instance whose initial program is `command`, or else an interactive shell. `instance` has the
     /// settings that the options do not give.
-    pub fn request(&self, command: &[OsString], mut instance: NestedInstance) -> Result<JobRequest> {
+    pub fn request(&self, command: &[OsString], mut instance: NestedInstance, fill: &Fill) -> Result<JobRequest> {
         ensure!(
             self.has_size(),
             "say how large the instance is: -N for nodes, or -n for slots of one core"
         );
-        let mut options: Vec<_> = self
-            .broker_opts
-            .iter()
-            .flat_map(|options| split_options(options))
-            .collect();
+        let options = self.broker_opts.iter().flat_map(|options| split_options(options));
+        instance.broker_options = options.map(ByteString::from_os_str).collect();
         if let Some(path) = &self.dump {
-            options.push(format!(
+            let path: Option<String> = fill.parse("--dump", path)?;
+            let option = format!(
                 "-Scontent.dump={}",
                 path.as_deref().unwrap_or("flux-{{jobid}}-dump.tgz")
-            ));
+            );
+            instance.broker_options.push(ByteString::from_encoded(option));
         }
-        instance.broker_options = options.into_iter().map(ByteString::from_os_str).collect();
         instance.config = self.configuration()?;
         instance.flux = own_path_if_hidden()?.map(ByteString::from_os_str);
-        let fill = &Fill::default();
         let size = self.common.size(fill, |_| {
             Ok(SlotCounts {
                 slots: count(fill, "-n", &self.nslots, 1)?,
@@ -79,7 +76,7 @@ impl InstanceOptions {
         Ok(JobRequest {
             size,
             instance: Some(instance),
-            ..JobRequest::new(command.iter().map(ByteString::from_os_str))
+            ..JobRequest::new(fill.arguments(command)?)
         })
     }
 

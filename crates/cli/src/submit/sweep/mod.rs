@@ -259,7 +259,7 @@ impl Sweep<'_> {
     fn build(&self, builder: &mut Builder, fill: &Fill, row: Option<&InputRow>) -> Result<PreparedJob> {
         let job = (self.request)(fill).and_then(|request| builder.build(request, fill));
         match row {
-            Some(row) => job.with_context(|| format!("for {}", row.origin())),
+            Some(row) => job.map_err(|error| row.locate(error)),
             None => job,
         }
     }

@@ -61,9 +61,10 @@ fn a_batch_script_has_copies_and_can_be_waited_for() {
     let output = inside(
         r#"printf '#!/bin/sh\n#flux: -n1 --output=out.{cc}\necho $FLUX_JOB_CC $1 {cc}; exit $FLUX_JOB_CC\n' >job.sh
         flux batch --quiet --cc=0,3 --wait job.sh a{cc} 2>err || echo exit $?; cat out.0 out.3; grep -c cc=3 err
-        flux batch --quiet -n1 --cc=5 --watch --wrap echo {cc}; flux batch --quiet -n1 --watch --wrap echo {cc}"#,
+        flux batch --quiet -n1 --cc=5 --watch --wrap echo {cc}; flux batch --quiet -n1 --watch --wrap echo {cc}
+        flux batch --dry-run --cc=1-2 -n{cc} --dump=d{cc}.tgz job.sh | grep -o 'dump=d...' | xargs"#,
     );
-    assert_eq!(output, "exit 3\n0 a0 {cc}\n3 a3 {cc}\n1\n5\n{cc}");
+    assert_eq!(output, "exit 3\n0 a0 {cc}\n3 a3 {cc}\n1\n5\n{cc}\ndump=d1.t dump=d2.t");
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn output_directories_are_made_with_the_submitters_mask() {
     let output = inside(
         "umask 027; flux submit --quiet --wait --cc=1-8 --output=a/b/{cc} --error=e/{{id}}/log echo {cc}
          cat a/b/8; ls e/*/log | wc -l; stat -c %a a a/b | xargs
-         fails flux run --cwd=typo --output=logs/out true >/dev/null; ls",
+         fails flux run --cwd=typo --output=logs/out true >/dev/null; test ! -e typo",
     );
-    assert_eq!(output, "8\n8\n750 750\na\ne");
+    assert_eq!(output, "8\n8\n750 750");
 }

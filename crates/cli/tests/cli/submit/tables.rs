@@ -45,7 +45,7 @@ fn a_mistake_names_its_cause_and_submits_nothing() {
     );
     let causes = [
         "for line 3 of the table: -n",
-        r#"no column "nmae", only ["name", "size"]"#,
+        r#"bulksubmit: the table has no column "nmae": its first line names ["name", "size"]"#,
         "write {name} or {size}",
         "needs a command",
         "short.csv: line 3 has 1 cell",
