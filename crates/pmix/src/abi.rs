@@ -15,9 +15,6 @@ pub struct Status(pub c_int);
 
 impl Status {
     pub const SUCCESS: Status = Status(0);
-    pub const ERROR: Status = Status(-1);
-    pub const UNREACHABLE: Status = Status(-25);
-    pub const BAD_PARAMETER: Status = Status(-27);
     pub const NOT_FOUND: Status = Status(-46);
     pub const NOT_SUPPORTED: Status = Status(-47);
     /// The operation has succeeded already, so its callback will not be called.
@@ -32,7 +29,6 @@ pub struct DataType(pub u16);
 impl DataType {
     pub const BOOL: DataType = DataType(1);
     pub const STRING: DataType = DataType(3);
-    pub const SIZE: DataType = DataType(4);
     pub const INT: DataType = DataType(6);
     pub const U16: DataType = DataType(13);
     pub const U32: DataType = DataType(14);
@@ -87,7 +83,6 @@ union ValueData {
     int: c_int,
     u16: u16,
     u32: u32,
-    size: usize,
     string: *const c_char,
     array: *const c_void,
     whole: [usize; 3],
@@ -118,10 +113,6 @@ impl<'a> Value<'a> {
 
     pub fn u32(number: u32) -> Value<'a> {
         Value::new(DataType::U32, |data| data.u32 = number)
-    }
-
-    pub fn size(number: usize) -> Value<'a> {
-        Value::new(DataType::SIZE, |data| data.size = number)
     }
 
     pub fn rank(rank: u32) -> Value<'a> {
