@@ -5,12 +5,13 @@ use std::env;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferroflux_format::json;
+use ferroflux_client::Client;
+use ferroflux_format::{Timestamp, json};
 use ferroflux_imp::cgroup::OwnCgroups;
+use ferroflux_wire::proto::log::{Level, LogRecord};
 
 use crate::command::Run;
 use crate::control::targets::myself;
-use crate::output::warning;
 
 /// Internal: run the tasks of jobs for a broker
 #[derive(clap::Parser)]
@@ -51,6 +52,20 @@ fn enter_jobs_unit() {
     if let Some(unit) = env::var_os("FLUX_JOBS_UNIT").filter(|unit| !unit.is_empty())
         && let Err(error) = OwnCgroups::find(myself()).move_to_sibling(unit.as_ref())
     {
-        warning!("flux-shell-host: FLUX_JOBS_UNIT: jobs stay in the broker's unit: {error}");
+        // The jobs can run all the same. The standard error of a shell host leads nowhere.
+        let _ = log_error(format!("FLUX_JOBS_UNIT: jobs stay in the broker's unit: {error}"));
     }
+}
+
+fn log_error(text: String) -> Result<()> {
+    let mut broker = Client::connect()?;
+    let rank = broker.attr("rank")?.parse()?;
+    broker.call(&LogRecord::new(
+        Level::Error,
+        Timestamp::now(),
+        rank,
+        "shell-host".into(),
+        text,
+    ))?;
+    Ok(())
 }

@@ -70,3 +70,12 @@ fn jobs_are_not_in_the_brokers_unit() {
         "flux-jobs.service/flux-imp\nflux-jobs.service/flux-job"
     );
 }
+
+#[test]
+#[ignore = "needs root, MUNGE and cgroups of version 2"]
+fn jobs_run_without_their_unit_and_the_log_says_so() {
+    let script = r#"
+        export FLUX_JOBS_UNIT=stopped.service; start; as alice flux run echo ran
+        as owner flux dmesg | grep -o "jobs stay in the broker's unit""#;
+    assert_eq!(on_site(script), "ran\njobs stay in the broker's unit");
+}
