@@ -167,6 +167,6 @@ fn the_environment_hides_gpus_and_the_rest_keep_their_ids() {
 fn this_machine_has_the_threads_that_we_may_run_on() {
     let topology = discover(DiscoveryScope::Given).unwrap();
     let threads = topology.cpus(&topology.children().cores).unwrap();
-    assert_eq!(threads.len(), sched_getaffinity(None).unwrap().count() as usize);
+    assert_eq!(threads, CpuMask::of_this_thread().unwrap().cpus());
     assert!(topology.total_memory() > 0);
 }
