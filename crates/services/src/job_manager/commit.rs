@@ -132,6 +132,14 @@ impl Commits {
         self.next.changes.push(change);
     }
 
+    /// Removes the records of jobs. Consecutive purges make one change, so that the job index removes them together.
+    pub fn add_purged(&mut self, ids: Vec<JobId>) {
+        match self.next.changes.last_mut() {
+            Some(JournalChange::Purged(earlier)) => earlier.extend(ids),
+            _ => self.add(JournalChange::Purged(ids)),
+        }
+    }
+
     pub fn add_op(&mut self, op: Op) {
         self.next.ops.push(op);
     }

@@ -10,7 +10,7 @@ use ferroflux_job::{JobRecord, Outcome};
 use ferroflux_service::Access;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_manager::{self, Ids};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::interner::Interner;
@@ -95,6 +95,9 @@ pub(super) struct History {
     by_id: BTreeMap<JobId, Arc<JobEnd>>,
     /// In the order in which they became inactive, with the time of that.
     order: VecDeque<(JobId, Timestamp)>,
+    /// The jobs of `order` that are purged. Taking one out of the middle would move all the others, so they stay until
+    /// they reach the front or are the majority.
+    removed: FxHashSet<JobId>,
     ends: Interner<JobEnd>,
     /// The end of the latest job, which the next one most likely has too.
     last_end: Option<Arc<JobEnd>>,
@@ -108,7 +111,7 @@ impl History {
     }
 
     pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
-        check_count("inactive jobs", self.order.len(), self.by_id.len())?;
+        check_count("inactive jobs", self.oldest_first().count(), self.by_id.len())?;
         match jobs.iter().find(|job| self.by_id.contains_key(&job.id())) {
             Some(job) => Err(format!("job {} is both active and inactive", job.id())),
             None => Ok(()),
@@ -116,7 +119,7 @@ impl History {
     }
 
     pub fn len(&self) -> usize {
-        self.order.len()
+        self.by_id.len()
     }
 
     pub fn get(&self, id: JobId) -> Option<&JobEnd> {
@@ -165,22 +168,28 @@ impl History {
         }
     }
 
-    /// Removes a job. The search begins at the oldest, which a purge removes first.
+    /// Removes a job, in a time that does not depend on where it is in the order.
     pub fn remove(&mut self, id: JobId) {
-        if self.by_id.remove(&id).is_some()
-            && let Some(position) = self.order.iter().position(|(other, _)| *other == id)
-        {
-            self.order.remove(position);
+        if self.by_id.remove(&id).is_none() {
+            return;
+        }
+        self.removed.insert(id);
+        while self.order.front().is_some_and(|(id, _)| self.removed.remove(id)) {
+            self.order.pop_front();
+        }
+        if self.removed.len() > self.by_id.len() {
+            let removed = std::mem::take(&mut self.removed);
+            self.order.retain(|(id, _)| !removed.contains(id));
         }
     }
 
     pub fn ids(&self) -> Vec<JobId> {
-        self.order.iter().map(|(id, _)| *id).collect()
+        self.oldest_first().map(|(id, _)| id).collect()
     }
 
     /// Each job, and when it became inactive.
     pub fn oldest_first(&self) -> impl Iterator<Item = (JobId, Timestamp)> {
-        self.order.iter().copied()
+        self.order.iter().copied().filter(|(id, _)| !self.removed.contains(id))
     }
 
     /// All jobs, oldest first, in the form that the ledger stores.
@@ -234,4 +243,23 @@ pub(super) fn methods(topics: &mut Topics) {
             })
         },
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jobs_are_removed_from_anywhere_and_leave_nothing_behind() {
+        let (mut history, mut expected) = (History::default(), Vec::from_iter((1..=8).map(JobId)));
+        for &id in &expected {
+            history.add(id, InactiveJob::of(&JobRecord::default()));
+        }
+        for id in [8, 2, 2, 1, 5, 7, 6, 4, 3].map(JobId) {
+            history.remove(id);
+            expected.retain(|&other| other != id);
+            assert_eq!((history.ids(), history.len()), (expected.clone(), expected.len()));
+            assert!(history.order.len() <= 2 * expected.len());
+        }
+    }
 }

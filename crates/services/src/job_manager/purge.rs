@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferroflux_format::{JobId, Timestamp, duration};
 use ferroflux_service::{Access, Caller, Timer};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::job_manager::{JournalChange, Purge, PurgeId, Purged};
+use ferroflux_wire::proto::job_manager::{Purge, PurgeId, Purged};
 
 use super::history::History;
 use super::{Cx, JobManager, ManagerSettings, Topics, jobs, queue};
@@ -123,7 +123,7 @@ fn purge(manager: &mut JobManager, ids: Vec<JobId>) -> Purged {
         }
         manager.arrays.on_purged(&ids);
         manager.ledger.count_purged(count);
-        manager.commits.add(JournalChange::Purged(ids));
+        manager.commits.add_purged(ids);
         // The checkpoint has the largest id, and new ids must stay above those of the purged jobs.
         queue::save_checkpoint(manager);
     }
