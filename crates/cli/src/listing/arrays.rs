@@ -16,8 +16,8 @@ pub const DEFAULT: Builtin = Builtin {
 };
 
 pub const FORMATS: NamedFormats = NamedFormats {
-    file: "flux-jobs",
-    table: Some("arrays"),
+    file: "flux-jobs-arrays",
+    table: None,
     variable: "FLUX_JOBS_ARRAYS_FORMAT_DEFAULT",
     builtin: &[
         DEFAULT,

@@ -26,22 +26,18 @@ use super::row::JobRow;
 use super::timeline::Timeline;
 use crate::command::Run;
 use crate::control::selection::{IndexOption, JobSelection};
-use crate::output::{Builtin, ColorOption, Format, NamedFormats, Style, safe, terminal_width, warning};
+use crate::output::{ColorOption, Format, NamedFormats, Style, safe, terminal_width, warning};
 use ferroflux_client::job::{ArrayInfo, ListArrays};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-jobs",
     table: None,
     variable: "FLUX_JOBS_FORMAT_DEFAULT",
-    builtin: &[DEFAULT, CUTE, LONG, DEPS, END_REASON, INPUTS],
+    builtin: &[DEFAULT, CUTE, LONG, DEPS, END_REASON],
 };
 
-const INPUTS: Builtin = Builtin {
-    name: "inputs",
-    description: "The index and inputs of each job, and why it waits or failed; the default for @JOBID",
-    format: "{id.f58:>12} +:{index:>5} {name:<10.10+} {status_abbrev:>2.2} {contextual_time!F:>8h} ?+:{input:<5} \
-             {contextual_info}",
-};
+/// The default format for the jobs of an array.
+const ARRAY_JOBS_FORMAT: &str = "{id.f58:>12} +:{index:>5} {name:<10.10+} {status_abbrev:>2.2} {contextual_time!F:>8h} ?+:{input:<5} {contextual_info}";
 
 const PLAIN_TABLE_JOBS: usize = 1000;
 
@@ -140,7 +136,7 @@ impl Run for JobsArgs {
         }
         let selection = self.index.select(&self.ids)?;
         let has_own_default = env::var_os(FORMATS.variable).is_some_and(|format| !format.is_empty());
-        let default = (selection.has_arrays() && !has_own_default).then_some(INPUTS.name);
+        let default = (selection.has_arrays() && !has_own_default).then_some(ARRAY_JOBS_FORMAT);
         let Some(mut format) = FORMATS.select::<JobRow>(self.format.as_deref().or(default))? else {
             return Ok(ExitCode::SUCCESS);
         };

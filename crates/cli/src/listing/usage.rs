@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::{Client, Pending};
-use ferroflux_format::{JobId, Timestamp, eventlog, json};
+use ferroflux_format::{JobId, JobSelector, Timestamp, eventlog, json};
 use ferroflux_job::{AttemptNumber, attempt_key};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_info::{Lookup, R_HISTORY};
@@ -14,8 +14,11 @@ use ferroflux_wire::proto::job_list::{AttemptSpan, Comparison, JobConstraint, Jo
 use ferroflux_wire::{Bytes, Errno, Json};
 
 use super::filter;
+use super::named::list_named;
+use super::nested::ListingQuery;
 use super::row::username;
 use crate::command::Run;
+use crate::control::selection::IndexOption;
 use crate::output::{Builtin, Column, NamedFormats, Row, Style, warning};
 
 const FORMATS: NamedFormats = NamedFormats {
@@ -60,6 +63,11 @@ pub struct SumUsage {
     /// Leave out the headings
     #[arg(short, long)]
     no_header: bool,
+    #[command(flatten)]
+    index: IndexOption,
+    /// Count only these jobs; @JOBID is all of an array
+    #[arg(value_name = "JOBID")]
+    ids: Vec<JobSelector>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -284,15 +292,23 @@ impl Run for SumUsage {
             lines: BTreeMap::new(),
             unread: 0,
         };
-        let wanted = Wanted::Filter(JobFilter {
+        let filter = JobFilter {
             max_entries: 0,
             since,
             constraint: JobConstraint::And(terms),
-        });
-        listing.fetch_job_pages(wanted, false, |page| {
+        };
+        let mut add_page = |page: Vec<JobInfo>| {
             page.chunks(LOOKUP_SLICE)
                 .try_for_each(|jobs| sums.add_all(&mut records, jobs))
-        })?;
+        };
+        let selection = self.index.select(&self.ids)?;
+        if selection.is_empty() {
+            listing.fetch_job_pages(Wanted::Filter(filter), false, add_page)?;
+        } else {
+            list_named(&mut listing, &selection, &filter, &ListingQuery::default(), |rows| {
+                add_page(rows.into_iter().map(|row| row.job).collect())
+            })?;
+        }
         let mut lines: Vec<_> = sums.lines.into_values().collect();
         lines.sort_by(|a, b| b.hours[1].total_cmp(&a.hours[1]));
         let style = Style {

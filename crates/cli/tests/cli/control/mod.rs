@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The job manager, through the commands that act on jobs and queues.
 
+mod arrays;
 mod dependencies;
 mod hooks;
 mod inspect;
