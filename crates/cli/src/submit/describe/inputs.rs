@@ -212,6 +212,7 @@ impl<'a> InputRow<'a> {
         let last = self.inputs.len().checked_sub(1).ok_or_else(unknown)?;
         let (index, part) = field.split_once('.').unwrap_or((field, ""));
         let position = match index {
+            "" if last == 0 => 0,
             "" => std::mem::replace(next_input, *next_input + 1),
             number => number.parse().map_err(|_| unknown())?,
         };

@@ -351,6 +351,7 @@ mod tests {
         ] {
             assert_eq!(bulk(text, &["x"]).unwrap(), text);
         }
+        assert_eq!(bulk("{} {.%} {}", &["x.y"]).unwrap(), "x.y x x.y");
         assert_eq!(bulk("{lbrace}print} {}", &["{seq}"]).unwrap(), "{print} {seq}");
         assert_eq!(
             Fill::new(None, Some(2))
@@ -368,7 +369,7 @@ mod tests {
     #[test]
     fn a_stray_field_is_told_what_to_write() {
         for (text, advice) in [
-            ("{} {}", "write {0} to use"),
+            ("{} {1}", "write {0} to use"),
             ("{print}", "{lbrace}print}"),
             ("{seq:x}", "{seq:03d}"),
         ] {

@@ -10,7 +10,7 @@ fn a_job_has_its_copy_number_or_its_position_as_its_index() {
         "flux queue stop --quiet; show() { flux jobs -no \"$1\" $(cat) | sort -n | paste -sd,; }
          flux submit --cc=9,1-5:2 true | xargs -n1 flux jobs -no {index}={cc} | xargs
          flux bulksubmit --shuffle --bcc=7-{} true ::: 8 7 9 | show '{index} {input} {cc}'
-         flux submit true >/dev/null; flux jobs -no {array} | sort -u | grep -c @",
+         flux submit true >/dev/null; flux jobs -no {array} | sort -u | grep -c .",
     );
     assert_eq!(output, "9=9 1=1 3=3 5=5\n0 8 7,1 8 8,2 7 7,3 9 7,4 9 8,5 9 9\n2");
 }

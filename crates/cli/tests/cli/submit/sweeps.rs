@@ -51,7 +51,7 @@ fn a_bad_input_submits_nothing() {
     let output = inside(
         "seq 600 >sizes; echo many >>sizes
          fails flux bulksubmit -t {} true <sizes
-         fails flux bulksubmit echo {}{} ::: a
+         fails flux bulksubmit echo {}{}{} ::: a ::: b
          fails flux bulksubmit echo {} </dev/null
          echo jobs: $(flux jobs -ano {id} | wc -l)",
     );
@@ -59,7 +59,7 @@ fn a_bad_input_submits_nothing() {
         &output,
         &[
             "for the input many: -t",
-            "write {0} to use an input again",
+            "write {1} to use an input again",
             "is empty",
             "jobs: 0",
         ],
