@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The report on failed jobs that ends `--wait`, `flux queue drain --check` and a batch job's output.
 
-use crate::harness::{assert_mentions, inside};
+use ferroflux_client::Submitter;
+use ferroflux_client::jobspec::JobRequest;
+use ferroflux_client::proto::job_manager::Placement;
+
+use crate::harness::{Instance, assert_mentions, inside};
 
 /// Runs a script, and writes each job id in its output as `ID`.
 #[track_caller]
@@ -73,6 +77,26 @@ flux-queue: 1 of 5 jobs failed; to run it again: flux job rerun @ID
 exit 1
 flux-queue: 1 of 6 jobs failed, and 1 was canceled"
     );
+}
+
+#[test]
+fn a_failure_that_has_been_replaced_no_longer_counts() {
+    let instance = Instance::start("");
+    let ids = instance.run("flux submit --cc=1-2 false; flux queue drain");
+    let (mut flux, mut submitter) = (instance.client(), Submitter::default());
+    let mut checks = Vec::new();
+    for id in ids.lines() {
+        submitter.place_next(Placement {
+            replaces: Some(id.parse().unwrap()),
+            ..Placement::default()
+        });
+        let jobspec = JobRequest::new(["/bin/true"]).build().unwrap();
+        submitter.add(&mut flux, jobspec, &Default::default(), Default::default());
+        submitter.flush(&mut flux);
+        checks.push(instance.run("flux queue drain --check 2>&1 && echo passed || true"));
+    }
+    assert_mentions(&checks[0], &["(cc=2)", "1 of 2 jobs failed"]);
+    assert_eq!(checks[1], "passed");
 }
 
 #[test]
