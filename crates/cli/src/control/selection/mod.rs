@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use ferroflux_client::job::{ArrayInfo, ArrayMember, JobInfo, ListArrays, MemberFilter, MemberStatus, Wanted};
-use ferroflux_client::{Client, Error};
+use ferroflux_client::{Client, Copies, Error};
 use ferroflux_format::{ArrayId, Idset, JobId, JobSelector};
 
 pub use self::requests::{ChosenJobs, request_each, send_each};
@@ -40,19 +40,17 @@ const SUBMISSION_POLL: Duration = Duration::from_millis(100);
 /// The option `--index`.
 #[derive(clap::Args, Clone, Default)]
 pub struct IndexOption {
-    /// Of each @JOBID, take only the jobs with these indices, such as 7,1-3
+    /// Of each @JOBID, take only the jobs with these indices, such as 7,1-3 or 0-90:10
     #[arg(long, value_name = "IDSET", value_parser = parse_indices)]
     index: Option<Idset>,
 }
 
-/// Reads an idset whose parts may come in any order.
+/// Reads a set as `--cc` takes it: with steps, and in any order.
 fn parse_indices(text: &str) -> Result<Idset> {
-    let mut indices = Idset::new();
-    for part in text.trim_start_matches('[').trim_end_matches(']').split(',') {
-        indices.insert_all(&part.trim().parse()?);
-    }
-    ensure!(!indices.is_empty(), "the set is empty");
-    Ok(indices)
+    let mut copies: Copies = text.parse()?;
+    ensure!(copies.max_running.is_none(), "a % has no meaning here");
+    copies.numbers.sort_unstable();
+    Ok(copies.numbers.into_iter().collect())
 }
 
 impl IndexOption {
@@ -203,8 +201,8 @@ mod tests {
 
     #[test]
     fn indices_come_in_any_order() {
-        assert_eq!(parse_indices("[9,1-3, 2]").unwrap().to_string(), "1-3,9");
-        for bad in ["", "3-1", "a", "-1"] {
+        assert_eq!(parse_indices("[9,1-3, 2-6:4]").unwrap().to_string(), "1-3,6,9");
+        for bad in ["", "1-3%2", "a", "-1"] {
             assert!(parse_indices(bad).is_err(), "{bad}");
         }
     }
