@@ -9,7 +9,7 @@ use std::time::Duration;
 use ferroflux_format::{JobId, Rank};
 use ferroflux_job::Urgency;
 use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, ListJobs};
-use ferroflux_wire::proto::job_manager::Drain;
+use ferroflux_wire::proto::job_manager::{Drain, ListArrays};
 use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::proto::resource;
 use ferroflux_wire::{Bytes, Errno, Error};
@@ -106,8 +106,18 @@ impl World {
             attrs: ["state", "result", "attempts"].map(String::from).into(),
         };
         self.call(Rank::LEADER, list, |world, listed| match listed {
-            Ok(listed) if listed.jobs.iter().all(|job| job.result.is_some()) => world.read(listed.jobs),
+            Ok(listed) if listed.jobs.iter().all(|job| job.result.is_some()) => world.list_arrays(listed.jobs),
             Ok(_) => world.retry(World::drain, &Error::invalid("a job is listed as active")),
+            Err(error) => world.retry(World::drain, &error),
+        });
+    }
+
+    fn list_arrays(&mut self, jobs: Vec<JobInfo>) {
+        self.call(Rank::LEADER, ListArrays::default(), |world, listed| match listed {
+            Ok(listed) => {
+                world.history.campaign.listed = listed.arrays;
+                world.read(jobs);
+            }
             Err(error) => world.retry(World::drain, &error),
         });
     }

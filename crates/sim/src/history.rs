@@ -8,6 +8,7 @@ use std::time::Duration;
 use ferroflux_format::{Idset, JobId, Rank, Timestamp};
 use ferroflux_job::{AttemptId, AttemptNumber, Usage, WaitStatus};
 
+use crate::campaign::Campaign;
 use crate::plan::{Script, ScriptId};
 
 /// How often each fault was injected, and each rare situation was reached.
@@ -22,6 +23,7 @@ pub struct History {
     pub cancels: BTreeMap<JobId, bool>,
     /// The jobs that a user tried to requeue, and whether that was answered.
     pub requeues: BTreeMap<JobId, bool>,
+    pub campaign: Campaign,
     /// How many commits were sent. They are numbered from 0.
     pub commits: u32,
     pub answered_commits: BTreeSet<u32>,

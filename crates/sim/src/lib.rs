@@ -7,6 +7,7 @@
 
 mod audit;
 mod batch;
+mod campaign;
 mod check;
 mod clients;
 mod dice;

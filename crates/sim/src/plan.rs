@@ -157,6 +157,8 @@ pub struct Script {
     pub pmi_bytes: usize,
     /// A job that must have ended before this one starts.
     pub after: Option<JobId>,
+    /// A job whose whole array must have ended before this one starts.
+    pub after_array: Option<JobId>,
     /// Whether only `SIGKILL` ends them.
     pub ignores_sigterm: bool,
 }
@@ -219,6 +221,7 @@ impl Script {
             barrier: dice.one_in(4).then(|| dice.millis(1..=200)),
             pmi_bytes: 8,
             after: None,
+            after_array: None,
             ignores_sigterm: dice.one_in(6),
         }
     }
@@ -246,6 +249,7 @@ impl Script {
             barrier: None,
             pmi_bytes: 0,
             after: None,
+            after_array: None,
             ignores_sigterm: false,
         }
     }
@@ -278,6 +282,10 @@ impl Script {
             options: <_>::default(),
         };
         jobspec.attributes.system.dependencies.extend(self.after.map(after));
+        let after_array = self
+            .after_array
+            .map(|job| Dependency::new("afterany", format!("@{}", job.0)));
+        jobspec.attributes.system.dependencies.extend(after_array);
         jobspec
     }
 }

@@ -44,10 +44,11 @@ impl World {
             let delay = self.dice.up_to(FAULT_PERIOD);
             self.after(delay, |world| world.connect(World::commit));
         }
+        self.plan_campaign();
     }
 
     /// Acts on any rank, once it has found one that has a broker, or the audit has begun.
-    fn connect(&mut self, action: impl FnOnce(&mut World, Rank) + 'static) {
+    pub fn connect(&mut self, action: impl FnOnce(&mut World, Rank) + 'static) {
         let rank = self.any_rank();
         if self.history.is_closed {
             return;
@@ -68,18 +69,28 @@ impl World {
             .next_back()
             .copied()
             .filter(|_| self.dice.one_in(4));
-        let ids: Vec<_> = scripts.iter().map(|&script| self.history.add_script(script)).collect();
         let urgency = self
             .dice
             .pick(&[Urgency::DEFAULT, Urgency::DEFAULT, Urgency::DEFAULT, Urgency::EXPEDITE]);
-        if let [id] = ids[..] {
+        if let [script] = scripts[..] {
+            let id = self.history.add_script(script);
             return self.submit_one(rank, id, urgency, move |world, result| world.take_verdict(id, result));
         }
+        self.submit_batch(rank, SubmitBatch::default(), scripts, urgency, |_, _| {});
+    }
+
+    /// Fills `batch` with a job for each script, and sends it. `then` gets the jobs that are accepted.
+    pub fn submit_batch(
+        &mut self,
+        rank: Rank,
+        mut batch: SubmitBatch,
+        scripts: Vec<Script>,
+        urgency: Urgency,
+        then: impl FnOnce(&mut World, Vec<JobId>) + 'static,
+    ) {
+        let ids: Vec<_> = scripts.iter().map(|&script| self.history.add_script(script)).collect();
         let environment = Environment::default();
-        let mut batch = SubmitBatch {
-            opening: parts::opening(&redact::head(&environment), OWNER),
-            ..Default::default()
-        };
+        batch.opening = parts::opening(&redact::head(&environment), OWNER);
         for (index, (script, id)) in scripts.iter().zip(&ids).enumerate() {
             let body = redact::body(&script.jobspec(*id).to_json()).expect("a jobspec with a duration has a body");
             batch.kinds.push(JobKind {
@@ -91,13 +102,19 @@ impl World {
                 .jobs
                 .push((index, parts::middle(&redact::variables(&environment, false))));
         }
-        self.call(rank, batch, move |world, verdicts| match verdicts {
-            Ok(verdicts) => {
-                for (id, verdict) in ids.into_iter().zip(verdicts.jobs) {
-                    world.take_verdict(id, verdict.into());
+        self.call(rank, batch, move |world, verdicts| {
+            let mut accepted = Vec::new();
+            match verdicts {
+                Ok(verdicts) => {
+                    for (id, verdict) in ids.into_iter().zip(verdicts.jobs) {
+                        let verdict: Result<JobId, Error> = verdict.into();
+                        accepted.extend(verdict.as_ref().ok());
+                        world.take_verdict(id, verdict);
+                    }
                 }
+                Err(error) => world.note(format_args!("{ids:?} were not accepted: {error}")),
             }
-            Err(error) => world.note(format_args!("{ids:?} were not accepted: {error}")),
+            then(world, accepted);
         });
     }
 

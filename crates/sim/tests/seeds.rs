@@ -8,8 +8,11 @@ use ferroflux_sim::{Defect, Promise, count_messages, run, run_batch};
 const QUICK_SEEDS: u64 = 200;
 
 /// The situations that the quick batch must reach, or it shows nothing.
-const MARKS: [&str; 32] = [
+const MARKS: [&str; 36] = [
     "all brokers killed",
+    "array at its limit",
+    "array awaited",
+    "array given up",
     "broker killed",
     "broker stalled",
     "commit answered",
@@ -22,6 +25,7 @@ const MARKS: [&str; 32] = [
     "job canceled",
     "job failed by a fault",
     "job outlasted a broker",
+    "job replaced",
     "job requeued by hand",
     "job requeued for a faulty node",
     "job requeued for a lost node",

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The checkers, a file for each promise. They share no logic with the product but its parsers.
 
+mod arrays;
 mod backfill;
 mod durability;
 mod exclusion;
@@ -28,6 +29,10 @@ pub enum Promise {
     NoOverlap,
     /// A job runs again when it should, and only then.
     Retries,
+    /// An array keeps within its bounds, and its dependents wait for all of it.
+    Bounds,
+    /// Only a job that did not complete is replaced, and only once.
+    Reruns,
     /// Only a faulty node is drained.
     Drains,
     /// No resource is held by two jobs.
@@ -51,6 +56,8 @@ impl Display for Promise {
             Promise::OneStart => "no attempt starts twice",
             Promise::NoOverlap => "no two attempts of a job overlap",
             Promise::Retries => "a job runs again when it should, and only then",
+            Promise::Bounds => "an array keeps its bounds",
+            Promise::Reruns => "nothing is run again twice",
             Promise::Drains => "only a faulty node is drained",
             Promise::Invariants => "the state of each service is consistent",
             Promise::OneHolder => "no resource is held by two jobs",
@@ -89,6 +96,7 @@ pub fn records(records: &Records, history: &mut History, shape: &Shape) -> Resul
         .map(|stored| durability::job(stored, history))
         .collect::<Result<Vec<_>, _>>()?;
     exclusion::records(&jobs)?;
+    arrays::records(&jobs, history)?;
     for job in &jobs {
         survival::job(job, history, shape)?;
         retries::job(job, history)?;
