@@ -131,7 +131,8 @@ impl JobRequest {
         system.queue = self.queue;
         system.bank = self.bank;
         system.constraints = self.constraints;
-        system.dependencies = self.dependencies;
+        // flux-core takes only one job in a dependency.
+        system.dependencies = self.dependencies.iter().flat_map(Dependency::split_list).collect();
         system.retry = self.retry;
         system.retry_delay = self.retry_delay;
         system.retry_on = self.retry_on;

@@ -13,11 +13,11 @@ use ferroflux_wire::proto::kvs::{EntryKind, Key, Op, Stat};
 use ferroflux_wire::proto::log::Level;
 
 use super::commit::{self, CommitBatch};
-use super::{Cx, ledger};
+use super::{Cx, array, ledger};
 
 /// The keys that a transaction appends to, each with the kind of entry that it must be, and its job.
 fn expected_keys(batch: &CommitBatch) -> Vec<(Key, EntryKind, Option<JobId>)> {
-    let mut keys = vec![(ledger::KEY.into(), EntryKind::Value, None)];
+    let mut keys = Vec::from([ledger::KEY, array::KEY].map(|key| (key.into(), EntryKind::Value, None)));
     for op in &batch.ops {
         if let Op::Append(key, _) = op {
             keys.push((key.clone(), EntryKind::Value, None));
@@ -52,7 +52,7 @@ pub(super) fn repair(batch: CommitBatch, error: Error, cx: &mut Cx) {
             cx.log(Level::Error, format_args!("{note}, which is removed"));
             match id {
                 Some(id) => manager.raise(id, Exception::fatal("record", note), cx),
-                None if key.path == ledger::KEY => manager.ledger.invalidate(),
+                None if key.path == ledger::KEY || key.path == array::KEY => manager.ledger.invalidate(),
                 None => {}
             }
         }

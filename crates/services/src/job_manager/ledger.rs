@@ -2,9 +2,9 @@
 //! The ledger: one KVS value that lists every job, and how each inactive one ended. It has a row of JSON on each line.
 //!
 //! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs. Only
-//! four things in it are not in them: which results `flux job wait` has taken (*reaped*), which ranks are in
-//! housekeeping, which batch made which jobs, and the bounds and purged jobs of arrays. If it is missing, as in a dump
-//! of flux-core, it is rebuilt from the eventlogs.
+//! three things in it are not in them: which results `flux job wait` has taken (*reaped*), which ranks are in
+//! housekeeping, and which batch made which jobs. If it is missing, as after a restore, it is rebuilt from the
+//! eventlogs.
 //!
 //! It is rewritten once most of it is out of date, or once many jobs have rows of their own, which are slow to read.
 
@@ -18,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use super::JobManager;
 use super::allocation::Allocation;
-use super::array::ArrayRow;
 use super::commit::CommitBatch;
 use super::history::{HistoryPage, InactiveJob};
 use super::receipt::ReceiptKey;
@@ -52,8 +51,6 @@ pub(super) enum Row<'a> {
     Receipt(ReceiptKey, Cow<'a, Receipt>),
     /// Receipts up to this time may be missing.
     Horizon(Timestamp),
-    /// A fact about an array, or about a job that was replaced.
-    Array(ArrayRow),
 }
 
 impl Row<'_> {
@@ -72,7 +69,7 @@ pub(super) fn rows(ledger: &[u8]) -> impl Iterator<Item = serde_json::Result<Row
 /// Decides when the ledger is rewritten.
 #[derive(Default)]
 pub(super) struct JobLedger {
-    /// How many purged jobs and outdated rows of housekeeping and arrays it still lists.
+    /// How many purged jobs and outdated housekeeping rows it still lists, and how many outdated headers the arrays have.
     stale: usize,
     /// How many [`Row::Done`] have been added to it.
     done_rows: usize,
@@ -91,7 +88,7 @@ impl JobLedger {
     pub fn count(&mut self, row: &Row) {
         match row {
             Row::Done(..) => self.done_rows += 1,
-            Row::Housekeeping(..) | Row::Array(ArrayRow::Header(..)) => self.stale += 1,
+            Row::Housekeeping(..) => self.stale += 1,
             _ => {}
         }
     }
@@ -122,8 +119,9 @@ impl JobLedger {
     }
 }
 
-/// The write that brings the ledger up to date with `batch`, which holds every change that is not committed.
-pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op> {
+/// The writes that bring the ledger and the stored arrays up to date with `batch`, which holds every change that is not
+/// committed.
+pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Vec<Op> {
     let JobManager {
         ledger,
         jobs,
@@ -173,14 +171,6 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
             add(housekeeping(attempt));
         }
     }
-    let array_rows = if rewrites {
-        arrays.all_rows()
-    } else {
-        arrays.new_rows(&batch.arrays, &batch.changes)
-    };
-    for row in array_rows {
-        add(Row::Array(row));
-    }
     for change in &batch.changes {
         match change {
             JournalChange::Event { id, event, .. } if event.event == Event::Clean => {
@@ -196,8 +186,11 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
         }
     }
     if rewrites {
-        Some(Op::put(KEY, text))
-    } else {
-        (!text.is_empty()).then(|| Op::append(KEY, text))
+        return vec![Op::put(KEY, text), arrays.write_all()];
     }
+    ledger.stale += batch.arrays.len();
+    let rows = (!text.is_empty()).then(|| Op::append(KEY, text));
+    rows.into_iter()
+        .chain(arrays.write_changes(&batch.arrays, &batch.changes))
+        .collect()
 }

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_format::{ArrayId, Hostlist, JobId};
-use ferroflux_job::{AttemptId, Detail, Event, JobRecord, Membership, RequestParts, State, parse_eventlog};
+use ferroflux_format::{Hostlist, JobId};
+use ferroflux_job::{AttemptId, Detail, Event, JobRecord, RequestParts, State, parse_eventlog};
 use ferroflux_jobspec::{Demand, Dependency, Summary};
 use ferroflux_service::{Gate, Setup};
 use ferroflux_store::archive::{DumpSource, RESTORED_KEY};
@@ -21,7 +21,6 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
 use super::allocation::{self, Allocation};
-use super::array::RecoveredJob;
 use super::depend::Plan;
 use super::history::InactiveJob;
 use super::hooks::{self, HookKind};
@@ -29,12 +28,12 @@ use super::jobs::{Arrival, Job};
 use super::ledger::{self, Row};
 use super::lifecycle::Actions;
 use super::queue::{CHECKPOINT_KEY, ManagerCheckpoint};
-use super::{Cx, JobManager, expiration, plugin, queue_hosts, restored, stored};
+use super::{Cx, JobManager, array, expiration, plugin, queue_hosts, restored, stored};
 
 /// How many levels below `job` a job's directory is.
 pub(super) const DIRECTORY_DEPTH: usize = 4;
-/// How many bytes of the ledger, and how many records, are held at a time. A jobspec may hold files of many megabytes.
-const LEDGER_PORTION: u64 = if cfg!(test) { 100 } else { 1 << 20 };
+/// How many bytes of the ledger or the arrays, and how many records, are held at a time. A jobspec may hold files of many megabytes.
+const PORTION: u64 = if cfg!(test) { 100 } else { 1 << 20 };
 const RECORDS_AT_A_TIME: usize = 16;
 
 #[derive(Default)]
@@ -47,11 +46,6 @@ pub(super) struct Restart {
     listings: usize,
     active: BTreeMap<Arrival, Box<Job>>,
     inactive: Vec<(JobId, InactiveJob)>,
-    /// Whether there is no ledger, so that arrays are rebuilt from eventlogs too.
-    lacks_ledger: bool,
-    /// In that case, the jobs that are in an array or replace another, and the arrays whose names have been read.
-    recovered: Vec<RecoveredJob>,
-    named_arrays: BTreeSet<ArrayId>,
     /// The part of each allocation that housekeeping held.
     housekeeping: BTreeMap<AttemptId, Allocation>,
     /// The jobspec that was read last, which the next job most likely has too, and its parsed form.
@@ -93,7 +87,7 @@ pub(super) fn begin(cx: &mut Cx) {
             restart.restored_from = Some(DumpSource::named(source));
         }
         match optional(values[0].clone()).and_then(|checkpoint| restore_checkpoint(manager, checkpoint)) {
-            Ok(()) => read_ledger(0, Vec::new(), cx),
+            Ok(()) => read_arrays(cx),
             Err(error) => cx.fail(error.context("cannot read the job manager's state")),
         }
     });
@@ -112,27 +106,68 @@ fn restore_checkpoint(manager: &mut JobManager, text: Option<Bytes>) -> Result<(
     Ok(())
 }
 
-/// Reads the ledger from `offset` on, a portion at a time. `unread` is the start of the row that is cut there.
-fn read_ledger(offset: u64, mut unread: Vec<u8>, cx: &mut Cx) {
-    cx.call(
-        Read::range(ledger::KEY, offset, LEDGER_PORTION),
-        move |manager, portion, cx| {
-            let KvsData { bytes, size } = match portion {
-                Ok(portion) => portion,
-                Err(error) if error.errno == Errno::ENOENT => return list_directory(manager, "job".to_owned(), 1, cx),
-                Err(error) if error.errno == Errno::EISDIR => return rebuild_ledger(manager, error, cx),
-                Err(error) => return cx.fail(error.context("cannot read the job manager's state")),
-            };
-            let (end, earlier) = (offset + bytes.len() as u64, unread.len());
-            unread.extend_from_slice(&bytes);
-            let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| earlier + newline + 1);
-            let whole = if end < size { whole } else { unread.len() };
-            match apply_ledger_rows(manager, &unread[..whole]) {
-                Ok(()) if end < size => read_ledger(end, unread.split_off(whole), cx),
-                Ok(()) => read_records(manager, cx),
-                Err(error) => rebuild_ledger(manager, error, cx),
+/// Takes whole rows of a value that is being read.
+type RowReader = fn(&mut JobManager, &[u8], &mut Cx) -> Result<(), Error>;
+/// Goes on after a value has been read. The error is `ENOENT` if it is missing, and any other if it is damaged.
+type AfterRows = fn(&mut JobManager, Result<(), Error>, &mut Cx);
+
+/// Reads a value with a row on each line from `offset` on, a portion at a time. `unread` is the start of the row that is
+/// cut there.
+fn read_rows(key: &'static str, offset: u64, mut unread: Vec<u8>, each: RowReader, then: AfterRows, cx: &mut Cx) {
+    cx.call(Read::range(key, offset, PORTION), move |manager, portion, cx| {
+        let KvsData { bytes, size } = match portion {
+            Ok(portion) => portion,
+            Err(error) if [Errno::ENOENT, Errno::EISDIR].contains(&error.errno) => {
+                return then(manager, Err(error), cx);
             }
-        },
+            Err(error) => return cx.fail(error.context("cannot read the job manager's state")),
+        };
+        let (end, earlier) = (offset + bytes.len() as u64, unread.len());
+        unread.extend_from_slice(&bytes);
+        let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| earlier + newline + 1);
+        let whole = if end < size { whole } else { unread.len() };
+        match each(manager, &unread[..whole], cx) {
+            Ok(()) if end < size => read_rows(key, end, unread.split_off(whole), each, then, cx),
+            result => then(manager, result, cx),
+        }
+    });
+}
+
+fn read_arrays(cx: &mut Cx) {
+    fn report_damage(manager: &mut JobManager, result: Result<(), Error>, cx: &mut Cx) {
+        if let Err(cause) = optional(result) {
+            cx.log(
+                Level::Error,
+                format_args!("{} is damaged, so arrays may lack jobs or bounds: {cause}", array::KEY),
+            );
+            manager.ledger.invalidate();
+        }
+    }
+    let each: RowReader = |manager, rows, cx| {
+        let result = manager.arrays.restore(rows);
+        report_damage(manager, result, cx);
+        Ok(())
+    };
+    let then: AfterRows = |manager, result, cx| {
+        report_damage(manager, result, cx);
+        read_ledger(cx);
+    };
+    read_rows(array::KEY, 0, Vec::new(), each, then, cx);
+}
+
+fn read_ledger(cx: &mut Cx) {
+    let then: AfterRows = |manager, result, cx| match optional(result) {
+        Ok(Some(())) => read_records(manager, cx),
+        Ok(None) => list_directory(manager, "job".to_owned(), 1, cx),
+        Err(error) => rebuild_ledger(manager, error, cx),
+    };
+    read_rows(
+        ledger::KEY,
+        0,
+        Vec::new(),
+        |manager, rows, _| apply_ledger_rows(manager, rows),
+        then,
+        cx,
     );
 }
 
@@ -144,7 +179,6 @@ fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error>
         waiters,
         receipts,
         ledger,
-        arrays,
         ..
     } = manager;
     let Some(Restart {
@@ -164,7 +198,6 @@ fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error>
                     waiters.keep_result(id, inactive.outcome.clone());
                 }
                 jobs.reserve_id(id);
-                arrays.restore_end(id, &inactive);
                 history.add(id, inactive);
             }
             Row::Past(page) => history.add_page(page, |id, result| {
@@ -174,7 +207,6 @@ fn apply_ledger_rows(manager: &mut JobManager, rows: &[u8]) -> Result<(), Error>
                 }
             })?,
             Row::Receipt(key, receipt) => receipts.keep(key, receipt.into_owned()),
-            Row::Array(row) => arrays.restore_row(row),
             Row::Horizon(time) => receipts.raise_horizon(time),
             Row::Reaped(ids) => {
                 for &id in ids.iter() {
@@ -205,14 +237,12 @@ fn rebuild_ledger(manager: &mut JobManager, cause: Error, cx: &mut Cx) {
     progress(manager).housekeeping.clear();
     manager.history = Default::default();
     manager.waiters = Default::default();
-    manager.arrays = Default::default();
     manager.ledger.invalidate();
     list_directory(manager, "job".to_owned(), 1, cx);
 }
 
 /// Finds the jobs below a directory.
 fn list_directory(manager: &mut JobManager, path: String, depth: usize, cx: &mut Cx) {
-    progress(manager).lacks_ledger = true;
     progress(manager).listings += 1;
     cx.call(
         ListDirectory {
@@ -271,20 +301,13 @@ fn read_records(manager: &mut JobManager, cx: &mut Cx) {
 fn replay(manager: &mut JobManager, id: JobId, values: [Result<Bytes, Error>; 3]) -> Result<(), Error> {
     let [eventlog, jobspec, resources] = values;
     let (mut record, mut has_submit) = (JobRecord::default(), false);
-    let mut membership = None;
     for event in parse_eventlog(&eventlog.map_err(|error| error.context("eventlog"))?) {
         let event = event.map_err(Error::invalid)?;
-        if let (0, Event::Submit { membership: own, .. }) = (record.event_count(), &event.event) {
-            has_submit = true;
-            membership = own.as_deref().copied();
-        }
+        has_submit |= record.event_count() == 0 && matches!(event.event, Event::Submit { .. });
         record.apply(&event);
     }
     if !has_submit {
         return Err(Error::invalid("the eventlog does not begin with a submit event"));
-    }
-    if let Some(membership) = membership.filter(|_| progress(manager).lacks_ledger) {
-        note_membership(progress(manager), id, &record, membership, jobspec.as_deref().ok());
     }
     if record.state() == State::Inactive {
         progress(manager).inactive.push((id, InactiveJob::of(&record)));
@@ -304,18 +327,6 @@ fn replay(manager: &mut JobManager, id: JobId, values: [Result<Bytes, Error>; 3]
     let job = Job::new(id, record, request, size);
     progress(manager).active.insert(job.arrival(), job);
     Ok(())
-}
-
-/// Keeps what is needed to rebuild a job's array without the ledger.
-fn note_membership(restart: &mut Restart, id: JobId, job: &JobRecord, membership: Membership, jobspec: Option<&[u8]>) {
-    let is_first = membership
-        .element
-        .is_some_and(|element| restart.named_arrays.insert(element.array));
-    let jobspec = jobspec
-        .filter(|_| is_first)
-        .and_then(|text| stored::jobspec_from_json(text).ok());
-    let name = jobspec.map(|jobspec| jobspec.name().to_owned());
-    restart.recovered.push(RecoveredJob::new(id, job, membership, name));
 }
 
 fn parse_jobspec(manager: &mut JobManager, text: Bytes) -> Result<(RequestParts, Arc<[Dependency]>), Error> {
@@ -339,7 +350,6 @@ fn finish(manager: &mut JobManager, cx: &mut Cx) {
         gate,
         active,
         mut inactive,
-        recovered,
         housekeeping,
         hosts,
         restored_from,
@@ -349,7 +359,6 @@ fn finish(manager: &mut JobManager, cx: &mut Cx) {
     for (id, job) in inactive {
         manager.history.add(id, job);
     }
-    manager.arrays.recover(recovered);
     let ids: Vec<_> = active.values().map(|job| job.id()).collect();
     let mut actions = Actions::new();
     for job in active.into_values() {

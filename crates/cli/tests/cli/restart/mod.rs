@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Jobs that outlive their brokers.
 
+mod arrays;
 mod commands;
 mod instance;
 mod kills;

@@ -99,8 +99,7 @@ impl Arrays {
         if let Some(Element { array: id, .. }) = membership.element {
             if let Some(submission) = &job.array {
                 if !self.by_id.contains_key(&id) {
-                    let mut header = Header::new(job.userid, job.summary.name.clone(), t_submit);
-                    header.creator = Some(submission.key);
+                    let mut header = Header::new(job.userid, submission.key, job.summary.name.clone(), t_submit);
                     header.bounds = header.bounds.changed_by(submission.bounds);
                     self.put(id, header);
                     self.unsaved.insert(id);
@@ -129,7 +128,7 @@ impl Arrays {
     }
 
     /// Gives a job its place, and returns the job that has lost that.
-    pub(super) fn record(&mut self, id: JobId, Membership { element, replaces }: Membership) -> Option<Displaced> {
+    fn record(&mut self, id: JobId, Membership { element, replaces }: Membership) -> Option<Displaced> {
         let former = element.and_then(|Element { array, index, .. }| {
             let progress = Progress::NEW;
             self.add_member(array, Member { id, index, progress })

@@ -9,7 +9,7 @@
 //! | [`single`], [`members`], [`throttle`] | The state of one array |
 //! | [`intake`], [`submissions`] | Adding and replacing jobs, and when an array is open |
 //! | [`steps`] | Admitting jobs, canceling them for `max-fails`, and releasing dependents |
-//! | [`rows`] | The form in the ledger, and the restart |
+//! | [`rows`] | The stored form, and the restart |
 //! | [`topics`] | Requests |
 
 mod intake;
@@ -29,7 +29,7 @@ use ferroflux_job::{Event, State};
 use ferroflux_wire::proto::job_manager::{Hold, MemberStatus};
 pub(super) use intake::place;
 use members::{Member, Progress, Slot};
-pub(super) use rows::{ArrayRow, RecoveredJob};
+pub(super) use rows::KEY;
 use runs::RunMap;
 use rustc_hash::FxHashMap;
 pub(super) use single::Array;
@@ -90,10 +90,7 @@ impl Arrays {
 
     fn follow(&mut self, job: &Job) {
         let Some(element) = job.element() else { return };
-        let Some(array) = self.by_id.get_mut(&element.array) else {
-            return;
-        };
-        let Some(slot) = array.members.slot_of(element.index) else {
+        let Some((array, slot)) = self.slot_mut(job.id()) else {
             return;
         };
         if array.follow(slot, job) {
@@ -151,7 +148,8 @@ impl Arrays {
         let mut has_emptied_one = false;
         for id in ids {
             self.successors.remove(id);
-            if let Some((array, _)) = self.slot_mut(*id) {
+            // The header is saved for the time of the array's last end, which the history no longer has.
+            if let Some(array) = self.places.get(id.0).and_then(|(array, _)| self.change(array)) {
                 array.records = array.records.saturating_sub(1);
                 has_emptied_one |= array.records == 0;
             }
@@ -173,6 +171,7 @@ impl Arrays {
         }
         if !forgotten.is_empty() {
             for id in forgotten {
+                self.unsaved.insert(id);
                 self.remove(id);
             }
             self.places.retain_groups(|id| self.by_id.contains_key(&id));
@@ -181,9 +180,7 @@ impl Arrays {
 
     /// Adds an array that has no jobs yet, or gives an array a newer header during a restart.
     fn put(&mut self, id: ArrayId, header: single::Header) {
-        if let Some(key) = header.creator {
-            self.by_creator.insert((header.userid, key), id);
-        }
+        self.by_creator.insert((header.userid, header.creator), id);
         match self.by_id.get_mut(&id) {
             Some(array) => array.header = header,
             None => _ = self.by_id.insert(id, Array::new(header)),
@@ -192,10 +189,8 @@ impl Arrays {
 
     /// Removes an array. The caller removes its jobs from `places`.
     fn remove(&mut self, id: ArrayId) {
-        if let Some(Array { header, .. }) = self.by_id.remove(&id)
-            && let Some(key) = header.creator
-        {
-            self.by_creator.remove(&(header.userid, key));
+        if let Some(Array { header, .. }) = self.by_id.remove(&id) {
+            self.by_creator.remove(&(header.userid, header.creator));
         }
     }
 

@@ -1,42 +1,49 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Arrays in the ledger, and how a restart reads them back.
+//! The stored form of arrays: one KVS value with a row of JSON on each line.
 //!
-//! A transaction adds a row for each header that has changed, and rows for its new jobs. How those jobs end is in the
-//! ledger's own rows. With no ledger, the arrays are rebuilt from the `submit` events, and lose their bounds and their
-//! purged jobs.
+//! A transaction appends a row for each header that has changed, and rows for its new and its purged jobs. The end of a
+//! job is stored only when the job is purged, since until then a restart finds it in the history. The value is rewritten
+//! whenever the ledger is. It is not part of the ledger, because it can't be rebuilt, and so must be in dumps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferroflux_format::{ArrayId, JobId, Timestamp, UserId};
-use ferroflux_job::{Event, JobRecord, Membership};
+use ferroflux_format::{ArrayId, JobId, Timestamp, eventlog};
+use ferroflux_job::{Event, Membership};
+use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_manager::{JournalChange, MemberStatus};
+use ferroflux_wire::proto::kvs::Op;
 use serde::{Deserialize, Serialize};
 
 use super::Arrays;
 use super::members::{Member, Progress};
 use super::single::Header;
-use crate::job_manager::history::{History, InactiveJob};
-use crate::job_manager::jobs::{Arrival, Jobs};
+use crate::job_manager::history::History;
+use crate::job_manager::jobs::Jobs;
+use crate::job_manager::stored;
+
+pub const KEY: &str = "checkpoint.job-arrays";
 
 /// The most runs in one row.
 const ROW_RUNS: usize = if cfg!(test) { 3 } else { 4096 };
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum ArrayRow {
+enum ArrayRow {
     /// This array is new, or its header has changed.
     Header(ArrayId, Box<Header>),
-    /// These jobs have taken their indices.
+    /// These jobs have taken their indices, or have come further.
     Members(ArrayId, Vec<MemberRun>),
     /// These jobs had these indices, before other jobs replaced them.
     Former(ArrayId, Vec<(JobId, u32)>),
     /// The first job, which is in no array, was replaced by the second.
     Replaced(JobId, JobId),
+    /// This array is forgotten.
+    Removed(ArrayId),
 }
 
 /// Jobs with consecutive ids and indices that have come equally far: the first id, the first index, and their number.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct MemberRun(JobId, u32, u32, Progress);
+struct MemberRun(JobId, u32, u32, Progress);
 
 /// Adds a job to the last row if that lists jobs of its array and has room, and otherwise begins a row.
 fn push_member(rows: &mut Vec<ArrayRow>, array: ArrayId, member: Member) {
@@ -56,28 +63,13 @@ fn push_member(rows: &mut Vec<ArrayRow>, array: ArrayId, member: Member) {
     }
 }
 
-/// A job with a membership, as a restart without a ledger has found it.
-pub struct RecoveredJob {
-    arrival: Arrival,
-    userid: UserId,
-    membership: Membership,
-    /// Its name, if it is the first of its array that was read.
-    name: Option<String>,
-    t_run: Option<Timestamp>,
-    end: Option<InactiveJob>,
-}
-
-impl RecoveredJob {
-    pub fn new(id: JobId, job: &JobRecord, membership: Membership, name: Option<String>) -> RecoveredJob {
-        RecoveredJob {
-            arrival: (job.times().submit, id),
-            userid: job.userid(),
-            membership,
-            name,
-            t_run: job.attempt().map(|attempt| attempt.t_run),
-            end: job.t_inactive().map(|_| InactiveJob::of(job)),
-        }
+fn to_text(rows: Vec<ArrayRow>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for row in rows {
+        text.extend(stored::to_json(&row));
+        text.push(b'\n');
     }
+    text
 }
 
 impl Arrays {
@@ -86,38 +78,68 @@ impl Arrays {
         std::mem::take(&mut self.unsaved)
     }
 
-    /// The rows for a transaction that changes the headers of `changed`, and makes `changes`.
-    pub fn new_rows(&self, changed: &BTreeSet<ArrayId>, changes: &[JournalChange]) -> Vec<ArrayRow> {
-        let header = |&id| Some(ArrayRow::Header(id, Box::new(self.get(id)?.header.clone())));
-        let mut rows: Vec<_> = changed.iter().filter_map(header).collect();
+    /// The write for a transaction that changes the headers of `changed`, and makes `changes`.
+    pub fn write_changes(&self, changed: &BTreeSet<ArrayId>, changes: &[JournalChange]) -> Option<Op> {
+        let mut rows = Vec::new();
+        for &id in changed {
+            rows.push(match self.get(id) {
+                Some(array) => ArrayRow::Header(id, Box::new(array.header.clone())),
+                None => ArrayRow::Removed(id),
+            });
+        }
         for change in changes {
-            let JournalChange::Event { id, event, .. } = change else {
-                continue;
-            };
-            let Event::Submit {
-                membership: Some(membership),
-                ..
-            } = &event.event
-            else {
-                continue;
-            };
-            if let Some(element) = membership.element {
-                let member = Member {
-                    id: *id,
-                    index: element.index,
-                    progress: Progress::NEW,
-                };
-                push_member(&mut rows, element.array, member);
-            }
-            if let Some(old) = membership.replaces.filter(|old| self.successors.contains_key(old)) {
-                rows.push(ArrayRow::Replaced(old, *id));
+            match change {
+                JournalChange::Event { id, event, .. } => {
+                    if let Event::Submit {
+                        membership: Some(membership),
+                        ..
+                    } = &event.event
+                    {
+                        self.push_new_job(&mut rows, *id, **membership);
+                    }
+                }
+                JournalChange::Purged(ids) => {
+                    for &id in ids {
+                        if let Some((array, _, member)) = self.locate(id)
+                            && member.id == id
+                        {
+                            push_member(&mut rows, array, member);
+                        }
+                    }
+                }
+                JournalChange::Annotations { .. } => {}
             }
         }
-        rows
+        (!rows.is_empty()).then(|| Op::append(KEY, to_text(rows)))
     }
 
-    /// The rows that describe all arrays, for a ledger that is rewritten.
-    pub fn all_rows(&self) -> Vec<ArrayRow> {
+    fn push_new_job(&self, rows: &mut Vec<ArrayRow>, id: JobId, membership: Membership) {
+        if let Some(element) = membership.element {
+            push_member(
+                rows,
+                element.array,
+                Member {
+                    id,
+                    index: element.index,
+                    progress: Progress::NEW,
+                },
+            );
+        }
+        if let Some(old) = membership.replaces.filter(|old| self.successors.contains_key(old)) {
+            rows.push(ArrayRow::Replaced(old, id));
+        }
+    }
+
+    /// The write that replaces the whole value.
+    pub fn write_all(&self) -> Op {
+        match to_text(self.all_rows()) {
+            text if text.is_empty() => Op::unlink(KEY),
+            text => Op::put(KEY, text),
+        }
+    }
+
+    /// The rows that describe all arrays, for a value that is rewritten.
+    fn all_rows(&self) -> Vec<ArrayRow> {
         let mut rows = Vec::new();
         for (&id, array) in &self.by_id {
             rows.push(ArrayRow::Header(id, Box::new(array.header.clone())));
@@ -139,20 +161,29 @@ impl Arrays {
         rows
     }
 
-    pub fn restore_row(&mut self, row: ArrayRow) {
+    /// Reads whole rows. Those that are damaged are passed over, and the error is that of the last one.
+    pub fn restore(&mut self, text: &[u8]) -> Result<(), Error> {
+        let mut result = Ok(());
+        for line in eventlog::lines(text) {
+            match stored::from_json(line) {
+                Ok(row) => self.restore_row(row),
+                Err(error) => result = Err(error),
+            }
+        }
+        result
+    }
+
+    fn restore_row(&mut self, row: ArrayRow) {
         match row {
             ArrayRow::Header(id, header) => self.put(id, *header),
             ArrayRow::Members(array, runs) => {
                 for MemberRun(first, index, len, progress) in runs {
-                    for (id, index) in (first.0..=u64::MAX).zip(index..=u32::MAX).take(len as usize) {
-                        self.add_member(
-                            array,
-                            Member {
-                                id: JobId(id),
-                                index,
-                                progress,
-                            },
-                        );
+                    let ids = (first.0..=u64::MAX).map(JobId);
+                    for (id, index) in ids.zip(index..=u32::MAX).take(len as usize) {
+                        match self.slot_mut(id) {
+                            Some((array, slot)) => array.members.set_progress(slot, progress),
+                            None => _ = self.add_member(array, Member { id, index, progress }),
+                        }
                     }
                 }
             }
@@ -164,52 +195,37 @@ impl Arrays {
                 }
             }
             ArrayRow::Replaced(old, new) => _ = self.successors.insert(old, new),
+            ArrayRow::Removed(id) => self.remove(id),
         }
     }
 
-    /// Notes the end of a job that the ledger lists.
-    pub fn restore_end(&mut self, id: JobId, end: &InactiveJob) {
-        if let Some((array, slot)) = self.slot_mut(id)
-            && array.members.at(slot).id == id
-        {
-            array
-                .members
-                .set_progress(slot, Progress::ended(end.reach, &end.outcome));
-            array.header.t_last_end = array.header.t_last_end.max(end.time);
-        }
-    }
-
-    /// Rebuilds the arrays from their jobs, when there is no ledger.
-    pub fn recover(&mut self, mut jobs: Vec<RecoveredJob>) {
-        jobs.sort_by_key(|job| job.arrival);
-        for job in jobs {
-            let (t_submit, id) = job.arrival;
-            if let Some(element) = job.membership.element {
-                if self.get(element.array).is_none() {
-                    let mut header = Header::new(job.userid, String::new(), t_submit);
-                    header.is_complete = true;
-                    self.put(element.array, header);
-                }
-                if let Some(array) = self.by_id.get_mut(&element.array) {
-                    let header = &mut array.header;
-                    header.t_run = header.t_run.into_iter().chain(job.t_run).min();
-                    if let Some(name) = job.name {
-                        header.name = name;
-                    }
-                }
-            }
-            self.record(id, job.membership);
-            if let Some(end) = &job.end {
-                self.restore_end(id, end);
-            }
-        }
-    }
-
-    /// Ends a restart, once the table and the history have all jobs and before any is advanced. `now` is on the steady clock.
+    /// Ends a restart, once the table and the history have all jobs and before any is advanced. `now` is on the steady
+    /// clock.
     pub fn finish_restart(&mut self, jobs: &Jobs, history: &History, now: Timestamp) {
+        self.places.retain_groups(|id| self.by_id.contains_key(&id));
         self.successors.retain(|&old, _| history.get(old).is_some());
-        for (&id, array) in &mut self.by_id {
+        for array in self.by_id.values_mut() {
             array.records = 0;
+        }
+        for job in jobs.iter() {
+            if let Some((array, _)) = self.slot_mut(job.id()) {
+                array.records += 1;
+            }
+        }
+        for (id, time) in history.oldest_first() {
+            if let Some((array, slot)) = self.slot_mut(id)
+                && let Some(end) = history.get(id)
+            {
+                array.records += 1;
+                array.header.t_last_end = array.header.t_last_end.max(time);
+                if array.members.at(slot).id == id {
+                    array
+                        .members
+                        .set_progress(slot, Progress::ended(end.reach, &end.outcome));
+                }
+            }
+        }
+        for (&id, array) in &mut self.by_id {
             for &key in &array.header.open {
                 self.submissions.note_activity((array.userid(), key), id, now);
             }
@@ -225,13 +241,5 @@ impl Arrays {
             array.reset_throttle();
             self.unreviewed.insert(id);
         }
-        for (id, array, _) in self.places.iter() {
-            if (history.get(JobId(id)).is_some() || jobs.get(JobId(id)).is_some())
-                && let Some(array) = self.by_id.get_mut(&array)
-            {
-                array.records += 1;
-            }
-        }
-        self.forget_oldest_purged();
     }
 }

@@ -12,13 +12,13 @@ use super::members::{Counts, Member, Members, Progress, Slot};
 use super::throttle::Throttle;
 use crate::job_manager::jobs::Job;
 
-/// The facts about an array that its jobs do not tell. The ledger stores them whenever they change.
+/// The facts about an array that its jobs do not tell. They are stored whenever they change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub userid: UserId,
     pub name: String,
-    /// The submission that made it. It is not known if the array was rebuilt from eventlogs.
-    pub creator: Option<SubmissionKey>,
+    /// The submission that made it.
+    pub creator: SubmissionKey,
     pub bounds: ArrayBounds,
     /// The submissions that are adding jobs to it.
     pub open: BTreeSet<SubmissionKey>,
@@ -33,11 +33,11 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(userid: UserId, name: String, t_submit: Timestamp) -> Header {
+    pub fn new(userid: UserId, creator: SubmissionKey, name: String, t_submit: Timestamp) -> Header {
         Header {
             userid,
             name,
-            creator: None,
+            creator,
             bounds: ArrayBounds::default(),
             open: BTreeSet::new(),
             is_complete: false,

@@ -364,13 +364,19 @@ fn with_replacements() -> Rig {
 
 #[test]
 fn nothing_is_replaced_twice_however_the_state_is_read_back() {
-    let restarts: [fn(&mut Rig); 4] = [
+    let restarts: [fn(&mut Rig); 5] = [
         |_| {},
         |rig| rig.crash(),
         |rig| {
             rig.rewrite_ledger();
             rig.crash();
         },
+        |rig| {
+            let rows = rig.kvs.values.get_mut(array::KEY).unwrap();
+            rows.splice(..0, *b"damaged\n");
+            rig.crash();
+        },
+        // A dump has no ledger.
         |rig| {
             rig.kvs.values.remove(ledger::KEY);
             rig.crash();
@@ -443,6 +449,8 @@ fn an_array_outlasts_the_purge_of_its_jobs_until_later_ones_displace_it() {
     rig.complete(1);
     rig.fail(2);
     rig.purge_all();
+    rig.kvs.values.remove(ledger::KEY);
+    rig.crash();
     rig.rewrite_ledger();
     rig.crash_and_connect();
     assert!(rig.kit.call(ListArrays::default()).unwrap().arrays.is_empty());
