@@ -54,7 +54,8 @@ def test_bad_requests_name_their_cause(size, cause):
     ("command", "build"),
     [
         (
-            "submit -u -l --output=o --input=i --mem=1G --retry=2 --retry-delay=1m --retry-on=3,oom --retry-grow=time=2 app",
+            "submit -u -l --output=o --input=i --mem=1G --retry=2 --retry-delay=1m "
+            "--retry-on=3,oom --retry-grow=time=2 app",
             lambda **common: JobspecV1.from_command(
                 ["app"],
                 input="i",
