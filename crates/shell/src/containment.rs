@@ -36,7 +36,7 @@ pub fn limits(node: &LocalNode, resources: &ResourceSet, containment: &Containme
     KernelLimits {
         cpus: node.topology.cpus(&cores).filter(|cpus| !cpus.is_empty()),
         memory: memory.filter(|bytes| *bytes > 0),
-        gpus: is_listed.then(|| gpu_files(&gpus)),
+        gpus: is_listed.then(|| gpu_files(&gpus, &node.topology)),
     }
 }
 

@@ -14,7 +14,7 @@ const BACKENDS: &[(&str, Vendor)] = &[
     ("cuda", Vendor::Nvidia),
     ("nvml", Vendor::Nvidia),
     ("rsmi", Vendor::Amd),
-    ("ze", Vendor::Other),
+    ("ze", Vendor::Intel),
     ("opencl", Vendor::Other),
 ];
 
@@ -172,6 +172,7 @@ fn gpus(root: Node, domains: &[Domain]) -> Result<Vec<Gpu>, HwlocError> {
             id,
             vendor,
             domain: domain.map(|domain| domain.number),
+            name: None,
         }));
     }
     if gpus.iter().map(|gpu| gpu.id).collect::<Idset>().len() < gpus.len() {

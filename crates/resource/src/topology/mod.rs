@@ -43,14 +43,18 @@ pub struct Core {
 }
 
 /// A GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its id in R, which is the number that its vendor's runtime knows it by.
+    /// Its id in R: its place among all GPUs of the node, also those that the instance does not have.
     pub id: u32,
     /// Who made it.
     pub vendor: Vendor,
     /// The NUMA domain that it is nearest to, if it is nearer to one than to the others.
     pub domain: Option<u32>,
+    /// The name by which the instance was given it, if the driver's files do not say which device that is. The UUID of
+    /// a MIG instance is such a name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// The maker of a GPU.
@@ -61,18 +65,10 @@ pub enum Vendor {
     Nvidia,
     /// AMD.
     Amd,
+    /// Intel.
+    Intel,
     /// Another.
     Other,
-}
-
-impl Vendor {
-    /// The environment variable that lists the GPUs which a process may use.
-    pub fn visibility_variable(self) -> &'static str {
-        match self {
-            Self::Amd => "ROCR_VISIBLE_DEVICES",
-            Self::Nvidia | Self::Other => "CUDA_VISIBLE_DEVICES",
-        }
-    }
 }
 
 /// The cores and GPUs of one NUMA domain of one package.

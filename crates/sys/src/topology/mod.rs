@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Finding the hardware of this node in sysfs.
 //!
-//! Cores come in hwloc's order: by package, NUMA domain and last-level cache, each placed by its lowest hardware
+//! Cores come in hwloc's order: by package, NUMA domain, L3 cache and L2 cache, each placed by its lowest hardware
 //! thread. A level that sysfs lacks is taken to have one member, so that a container still gets its cores.
 
 mod gpus;
@@ -10,12 +10,12 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::{env, fs, io};
+use std::{fs, io};
 
 use ferroflux_format::Idset;
 use ferroflux_resource::Topology;
 use ferroflux_resource::topology::Core;
-pub use gpus::{gpu_files, withheld_gpus};
+pub use gpus::{gpu_files, show_gpus, withheld_gpus};
 
 use crate::affinity::CpuMask;
 
@@ -36,11 +36,7 @@ pub fn discover(scope: DiscoveryScope) -> io::Result<Topology> {
         None => CpuMask::of_this_thread()?.cpus(),
     };
     let mut topology = read(root, &cpus);
-    if scope == DiscoveryScope::Given && !topology.gpus.is_empty() {
-        let withheld = withheld_gpus();
-        topology.gpus.retain(|gpu| !withheld.contains(gpu.id));
-        gpus::keep_visible(&mut topology.gpus, |name| env::var(name).ok());
-    }
+    topology.gpus = gpus::discover(scope);
     if topology.memory.is_empty() {
         let system = rustix::system::sysinfo();
         let memory = BTreeMap::from([(0, system.totalram.saturating_mul(system.mem_unit.into()))]);
@@ -49,10 +45,15 @@ pub fn discover(scope: DiscoveryScope) -> io::Result<Topology> {
     Ok(topology)
 }
 
-/// The topology of the hardware threads `cpus`, as the sysfs tree at `root` describes them.
+/// The cores and memory of the hardware threads `cpus`, as the sysfs tree at `root` describes them.
 fn read(root: &Path, cpus: &Idset) -> Topology {
     let (domains, memory) = domains(&root.join("devices/system/node"));
-    let (mut packages, mut caches) = (Vec::new(), Vec::new());
+    let [mut drawers, mut books, mut packages, mut l3_caches, mut l2_caches] = Default::default();
+    // Only IBM Z has books and drawers, which hold its packages.
+    let first = cpus.first().unwrap_or_default();
+    let has_books = root
+        .join(format!("devices/system/cpu/cpu{first}/topology/book_siblings_list"))
+        .exists();
     let mut unplaced = cpus.clone();
     let mut cores = Vec::new();
     while let Some(cpu) = unplaced.first() {
@@ -60,12 +61,22 @@ fn read(root: &Path, cpus: &Idset) -> Topology {
         let sharing = |file: &str| list(&directory.join(file)).filter(|threads| threads.contains(cpu));
         let threads = sharing("topology/thread_siblings_list").unwrap_or_else(|| Idset::single(cpu));
         let package = lowest_thread(&mut packages, cpu, || sharing("topology/core_siblings_list"));
-        let cache = lowest_thread(&mut caches, cpu, || sharing("cache/index3/shared_cpu_list"));
+        let l3_cache = lowest_thread(&mut l3_caches, cpu, || sharing("cache/index3/shared_cpu_list"));
+        let l2_cache = lowest_thread(&mut l2_caches, cpu, || sharing("cache/index2/shared_cpu_list"));
+        let book = has_books.then(|| {
+            let drawer = lowest_thread(&mut drawers, cpu, || sharing("topology/drawer_siblings_list"));
+            (
+                drawer,
+                lowest_thread(&mut books, cpu, || sharing("topology/book_siblings_list")),
+            )
+        });
         let domain = domains.iter().find(|(_, threads)| threads.contains(cpu));
         let order = (
+            book,
             package,
             domain.map(|(_, threads)| threads.first()),
-            cache,
+            l3_cache,
+            l2_cache,
             threads.first(),
         );
         let domain = domain.map_or(0, |(number, _)| *number);
@@ -87,7 +98,7 @@ fn read(root: &Path, cpus: &Idset) -> Topology {
     };
     Topology::new(
         cores.into_iter().map(|(_, core)| counted(core)).collect(),
-        gpus::find(root),
+        Vec::new(),
         memory,
     )
 }

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Discovery on made-up sysfs trees.
 
-use ferroflux_resource::topology::Vendor;
 use tempfile::TempDir;
 
 use super::*;
@@ -47,12 +46,6 @@ impl Sysfs {
         self.write(&format!("devices/system/cpu/cpu{cpu}/{file}"), content);
     }
 
-    fn device(&self, driver: &str, address: &str, class: &str, domain: i32) {
-        self.write(&format!("bus/pci/drivers/{driver}/{address}"), "");
-        self.write(&format!("bus/pci/devices/{address}/class"), class);
-        self.write(&format!("bus/pci/devices/{address}/numa_node"), &domain.to_string());
-    }
-
     fn read(&self, cpus: &str) -> Topology {
         read(self.0.path(), &cpus.parse().unwrap())
     }
@@ -64,14 +57,6 @@ fn cores(topology: &Topology) -> Vec<String> {
         .cores
         .iter()
         .map(|core| format!("{}@{}/{}", core.cpus, core.package, core.domain))
-        .collect()
-}
-
-fn gpus(topology: &Topology) -> Vec<(u32, Vendor, Option<u32>)> {
-    topology
-        .gpus
-        .iter()
-        .map(|gpu| (gpu.id, gpu.vendor, gpu.domain))
         .collect()
 }
 
@@ -90,12 +75,22 @@ fn only_the_given_threads_are_found() {
 }
 
 #[test]
-fn cores_that_share_a_cache_are_neighbours() {
-    let sysfs = Sysfs::new();
-    for cpu in 0..4 {
-        sysfs.cpu(cpu, "cache/index3/shared_cpu_list", ["0,2", "1,3"][cpu as usize % 2]);
+fn cores_that_share_a_cache_or_a_book_are_neighbours() {
+    for group in [
+        "cache/index3/shared_cpu_list",
+        "cache/index2/shared_cpu_list",
+        "topology/book_siblings_list",
+    ] {
+        let sysfs = Sysfs::new();
+        for cpu in 0..4 {
+            sysfs.cpu(cpu, group, ["0,2", "1,3"][cpu as usize % 2]);
+        }
+        assert_eq!(
+            cores(&sysfs.read("0-3")),
+            ["0@0/0", "2@0/0", "1@0/0", "3@0/0"],
+            "{group}"
+        );
     }
-    assert_eq!(cores(&sysfs.read("0-3")), ["0@0/0", "2@0/0", "1@0/0", "3@0/0"]);
 }
 
 #[test]
@@ -104,63 +99,6 @@ fn a_missing_or_garbled_tree_gives_a_core_for_each_thread() {
     sysfs.cpu(2, "topology/thread_siblings_list", "7-9");
     sysfs.cpu(3, "topology/thread_siblings_list", "what");
     assert_eq!(cores(&sysfs.read("2-4")), ["2@0/0", "3@0/0", "4@0/0"]);
-}
-
-#[test]
-fn nvidia_gpus_come_in_pci_order_without_their_switches() {
-    let sysfs = Sysfs::interleaved();
-    sysfs.device("nvidia", "0000:af:00.0", "0x030200", 1);
-    sysfs.device("nvidia", "0000:3b:00.0", "0x030200", -1);
-    sysfs.device("nvidia", "0000:05:00.0", "0x068000", 0);
-    sysfs.device("ast", "0000:02:00.0", "0x030000", 0);
-    sysfs.write("bus/pci/drivers/nvidia/bind", "");
-    assert_eq!(
-        gpus(&sysfs.read("0-7")),
-        [(0, Vendor::Nvidia, None), (1, Vendor::Nvidia, Some(1))]
-    );
-}
-
-#[test]
-fn amd_gpus_come_in_the_order_of_rocm() {
-    let sysfs = Sysfs::interleaved();
-    sysfs.device("amdgpu", "0000:03:00.0", "0x038000", 0);
-    sysfs.device("amdgpu", "0000:c3:00.0", "0x120000", 1);
-    assert_eq!(
-        gpus(&sysfs.read("0-7")),
-        [(0, Vendor::Amd, Some(0)), (1, Vendor::Amd, Some(1))]
-    );
-    for (number, units, location) in [(0, 0, 0), (2, 240, 0xc300), (10, 240, 0x0300)] {
-        let properties = format!("simd_count {units}\nlocation_id {location}\ndomain 0");
-        sysfs.write(
-            &format!("class/kfd/kfd/topology/nodes/{number}/properties"),
-            &properties,
-        );
-    }
-    assert_eq!(
-        gpus(&sysfs.read("0-7")),
-        [(0, Vendor::Amd, Some(1)), (1, Vendor::Amd, Some(0))]
-    );
-}
-
-#[test]
-fn the_environment_hides_gpus_and_the_rest_keep_their_ids() {
-    let sysfs = Sysfs::new();
-    for bus in 0..4 {
-        sysfs.device("nvidia", &format!("0000:0{bus}:00.0"), "0x030200", -1);
-    }
-    for (value, left) in [
-        (None, "0-3"),
-        (Some("3,1"), "1,3"),
-        (Some("-1"), ""),
-        (Some(""), ""),
-        (Some("GPU-a1"), "0-3"),
-    ] {
-        let mut topology = sysfs.read("0");
-        gpus::keep_visible(&mut topology.gpus, |name| {
-            value.filter(|_| name.starts_with("CUDA")).map(String::from)
-        });
-        assert_eq!(topology.children().gpus.to_string(), left, "{value:?}");
-    }
 }
 
 #[test]

@@ -26,6 +26,36 @@ fn a_guest_has_only_its_gpus_and_leaves_no_process() {
     assert_eq!(on_site(&format!("{CHECK} start; check alice")), CHECKED);
 }
 
+/// The site's first GPU is divided into two MIG instances. The second job is an instance, whose own job reports.
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guest_has_only_the_capability_files_of_its_mig_instance() {
+    let output = on_site(
+        r#"
+        mount -t tmpfs driver /proc/driver; driver=/proc/driver/nvidia; mkdir /dev/nvidia-caps
+        for n in 0 1; do
+            mkdir -p $driver/gpus/0000:0$n:00.0
+            printf "GPU UUID: GPU-$n\nDevice Minor: $n\n" >$driver/gpus/0000:0$n:00.0/information
+        done
+        for entry in gi1:12 gi1/ci0:13 gi2:21 gi2/ci0:22; do
+            instance=$driver/capabilities/gpu0/mig/${entry%:*}; minor=${entry#*:}
+            mkdir -p $instance; echo "DeviceFileMinor: $minor" >$instance/access
+            mknod -m 444 /dev/nvidia-caps/nvidia-cap$minor c 510 $minor
+        done
+        echo 'echo $CUDA_VISIBLE_DEVICES; cd /dev
+            for file in nvidia[01] nvidia-caps/*; do if test -r $file; then echo $file; fi; done' >report
+        start; flux resource list -s all -no {ngpus}
+        first=$(as alice flux submit --resources-shape='slot/gpu' -o cpu-affinity=off sleep infinity)
+        as alice flux job wait-event -q $first start
+        as alice flux alloc -n1 -g1 flux run -g1 sh $site/report | xargs
+        as alice flux cancel $first"#,
+    );
+    assert_eq!(
+        output,
+        "3\nMIG-GPU-0/2/0 nvidia0 nvidia-caps/nvidia-cap21 nvidia-caps/nvidia-cap22"
+    );
+}
+
 /// On a machine that has both versions, each is tried without the other. On any other, this repeats the test above.
 #[test]
 #[ignore = "needs root and MUNGE"]
