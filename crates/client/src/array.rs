@@ -18,8 +18,8 @@ const IDS_PER_REQUEST: usize = 16_384;
 impl Client {
     /// The jobs that `selectors` name, in that order and each once.
     ///
-    /// `@ID` gives those jobs of the array that pass `filter`, by index. A plain id is passed on as it is, without asking
-    /// the instance.
+    /// `@ID` gives those jobs of the array that pass `filter`, by index. A plain id is passed on as it is, without
+    /// asking the instance.
     pub fn resolve_jobs(&mut self, selectors: &[JobSelector], filter: &MemberFilter) -> Result<Vec<JobId>, Error> {
         let mut ids = Vec::new();
         for &selector in selectors {

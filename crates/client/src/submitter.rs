@@ -218,8 +218,8 @@ impl Submitter {
         self.finish_adding(flux);
     }
 
-    /// Like [`Submitter::repeat`], with another jobspec. That is JSON as [`Jobspec::to_json`] writes it, with a duration
-    /// and no environment. The environment and the options are those of the last job.
+    /// Like [`Submitter::repeat`], with another jobspec. That is JSON as [`Jobspec::to_json`] writes it, with a
+    /// duration and no environment. The environment and the options are those of the last job.
     ///
     /// # Panics
     /// If the last job was not given to [`Submitter::add`], or the JSON does not begin with a system attribute.

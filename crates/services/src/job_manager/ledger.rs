@@ -69,7 +69,8 @@ pub(super) fn rows(ledger: &[u8]) -> impl Iterator<Item = serde_json::Result<Row
 /// Decides when the ledger is rewritten.
 #[derive(Default)]
 pub(super) struct JobLedger {
-    /// How many purged jobs and outdated housekeeping rows it still lists, and how many outdated headers the arrays have.
+    /// How many purged jobs and outdated housekeeping rows it still lists, and how many outdated headers the arrays
+    /// have.
     stale: usize,
     /// How many [`Row::Done`] have been added to it.
     done_rows: usize,

@@ -32,7 +32,8 @@ use super::{Cx, JobManager, array, expiration, plugin, queue_hosts, restored, st
 
 /// How many levels below `job` a job's directory is.
 pub(super) const DIRECTORY_DEPTH: usize = 4;
-/// How many bytes of the ledger or the arrays, and how many records, are held at a time. A jobspec may hold files of many megabytes.
+/// How many bytes of the ledger or the arrays, and how many records, are held at a time. A jobspec may hold files of
+/// many megabytes.
 const PORTION: u64 = if cfg!(test) { 100 } else { 1 << 20 };
 const RECORDS_AT_A_TIME: usize = 16;
 
@@ -111,8 +112,8 @@ type RowReader = fn(&mut JobManager, &[u8], &mut Cx) -> Result<(), Error>;
 /// Goes on after a value has been read. The error is `ENOENT` if it is missing, and any other if it is damaged.
 type AfterRows = fn(&mut JobManager, Result<(), Error>, &mut Cx);
 
-/// Reads a value with a row on each line from `offset` on, a portion at a time. `unread` is the start of the row that is
-/// cut there.
+/// Reads a value with a row on each line from `offset` on, a portion at a time. `unread` is the start of the row that
+/// is cut there.
 fn read_rows(key: &'static str, offset: u64, mut unread: Vec<u8>, each: RowReader, then: AfterRows, cx: &mut Cx) {
     cx.call(Read::range(key, offset, PORTION), move |manager, portion, cx| {
         let KvsData { bytes, size } = match portion {

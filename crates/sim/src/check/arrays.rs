@@ -104,8 +104,8 @@ fn throttle(elements: &[&Job], history: &mut History) -> Result<(), String> {
     Ok(())
 }
 
-/// A job is canceled for `max-fails` only after that many failures. Such a cancel is then added to those of users, so that
-/// the other checkers accept it.
+/// A job is canceled for `max-fails` only after that many failures. Such a cancel is then added to those of users, so
+/// that the other checkers accept it.
 fn cancellations(elements: &[&Job], history: &mut History) -> Result<(), String> {
     let has_failed = |job: &Job| matches!(result(job), JobResult::Failed | JobResult::Timeout);
     for job in elements {

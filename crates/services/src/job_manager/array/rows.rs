@@ -2,8 +2,9 @@
 //! The stored form of arrays: one KVS value with a row of JSON on each line.
 //!
 //! A transaction appends a row for each header that has changed, and rows for its new and its purged jobs. The end of a
-//! job is stored only when the job is purged, since until then a restart finds it in the history. The value is rewritten
-//! whenever the ledger is. It is not part of the ledger, because it can't be rebuilt, and so must be in dumps.
+//! job is stored only when the job is purged, since until then a restart finds it in the history. The value is
+//! rewritten whenever the ledger is. It is not part of the ledger, because it can't be rebuilt, and so must be in
+//! dumps.
 
 use std::collections::{BTreeMap, BTreeSet};
 

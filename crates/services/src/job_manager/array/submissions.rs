@@ -21,8 +21,8 @@ enum Presence {
     Connected(Sender),
     /// It is taken to be there until this time.
     Assumed(Timestamp),
-    /// It has disconnected. That is remembered until this time, so that a batch which was still on its way does not open
-    /// the array again.
+    /// It has disconnected. That is remembered until this time, so that a batch which was still on its way does not
+    /// open the array again.
     Gone(Timestamp),
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Dependencies (RFC 26): holding jobs in DEPEND, and releasing or failing them.
 //!
-//! A waiting job is listed under the job, array or name that it depends on, so an event visits only the jobs that it concerns.
-//! A job that is canceled stays in those lists, and [`end_wait`] skips it later.
+//! A waiting job is listed under the job, array or name that it depends on, so an event visits only the jobs that it
+//! concerns. A job that is canceled stays in those lists, and [`end_wait`] skips it later.
 
 mod arrays;
 mod condition;
@@ -195,7 +195,8 @@ impl Dependencies {
     }
 }
 
-/// Works out what a new job waits for, given its place in an array. The job is refused if a dependency can never be met.
+/// Works out what a new job waits for, given its place in an array. The job is refused if a dependency can never be
+/// met.
 pub(super) fn plan(manager: &JobManager, job: &NewJob, element: Option<Element>) -> Result<Plan, Error> {
     let mut plan = Plan::default();
     for dependency in &job.dependencies {

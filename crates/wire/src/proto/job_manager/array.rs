@@ -112,8 +112,8 @@ pub struct SetArrayBounds {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ListArrays {
-    /// Only the arrays that have or had these jobs, in this order. A job in no array is passed over. An array whose jobs
-    /// are all purged is listed only in this way.
+    /// Only the arrays that have or had these jobs, in this order. A job in no array is passed over. An array whose
+    /// jobs are all purged is listed only in this way.
     pub ids: Option<Vec<JobId>>,
     /// Only the arrays of this user.
     pub userid: Option<UserId>,
