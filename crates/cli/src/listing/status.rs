@@ -174,10 +174,12 @@ fn await_outcomes(
 fn follow_to_the_end(flux: &mut Client, ids: &[JobId]) -> Result<Vec<JobRecord>> {
     let (mut jobs, mut followed) = (vec![JobRecord::default(); ids.len()], JobSet::default());
     let all_events = JobInterest::EventsUntil("clean".to_owned());
-    followed.add(flux, &all_events, ids.iter().copied().zip(0..))?;
+    followed.add(flux, &all_events, ids.iter().copied().zip((0..).map(Some)))?;
+    // Unlike an eventlog, this wait fails if a job is kept for the instance's next start.
+    followed.add(flux, &JobInterest::Outcome, ids.iter().map(|&id| (id, None)))?;
     while !followed.is_empty() {
-        followed.wait(flux, None, |_, index: &mut usize, update| {
-            if let JobUpdate::Event(line) = update {
+        followed.wait(flux, None, |_, index: &mut Option<usize>, update| {
+            if let (JobUpdate::Event(line), Some(index)) = (&update, index) {
                 jobs[*index].apply(&JobEvent::parse(line)?);
             } else if let JobUpdate::Failed(error) = update {
                 return Err(error.into());

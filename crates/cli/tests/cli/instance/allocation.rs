@@ -69,7 +69,8 @@ fn a_job_that_does_not_fit_runs_at_the_next_start() {
             long=$(flux submit -xN1 -t 1h touch long); flux submit --dependency=afterok:$long touch after >/dev/null
             flux run -t 1m echo short
             flux jobs -no "{contextual_info}" $long; flux job explain $long
-            fails flux queue drain; fails flux watch $long; fails flux run -t 2h touch run'
+            fails flux queue drain; fails flux watch $long; fails flux job status $long
+            fails flux run -t 2h touch run'
         test ! -e long
         flux start -t 3h -Sstatedir=state flux queue drain; ls after long run"#;
     let why = "limit exceeds the instance's time left";
@@ -78,6 +79,7 @@ fn a_job_that_does_not_fit_runs_at_the_next_start() {
         "no statedir\nshort",
         why,
         why,
+        one,
         one,
         one,
         "still waits",

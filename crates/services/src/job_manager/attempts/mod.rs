@@ -243,6 +243,13 @@ pub(super) fn on_finish(manager: &mut JobManager, attempt: AttemptId, finished: 
     let cause = match &interruption {
         _ if job.state() != State::Run => None,
         Some(exception) => exception.requeue,
+        // A batch system signals every process at its job's end, and a task may fail before this broker has the signal.
+        None if status != WaitStatus::SUCCESS
+            && manager.time_left.is_over(cx.wall_time())
+            && may_requeue(manager, job, RequeueCause::Shutdown) =>
+        {
+            Some(RequeueCause::Shutdown)
+        }
         None if status == WaitStatus::SUCCESS || !job.retries_failure(None, Some(status)) => None,
         None => may_requeue(manager, job, RequeueCause::Failure).then_some(RequeueCause::Failure),
     };

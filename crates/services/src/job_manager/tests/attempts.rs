@@ -15,7 +15,7 @@ fn retrying(id: u64, retries: u16) -> NewJob {
     job(id, json!({"duration": 0, "retry": retries}))
 }
 
-fn requeuing(id: u64) -> NewJob {
+pub(super) fn requeuing(id: u64) -> NewJob {
     job(id, json!({"duration": 0, "requeue": true}))
 }
 

@@ -113,3 +113,20 @@ fn an_end_that_is_withdrawn_at_the_last_moment_kills_nothing_and_keeps_jobs_a_li
     rig.pass(70);
     assert_eq!(rig.hold(2), "");
 }
+
+#[test]
+fn a_job_that_fails_after_the_end_is_requeued_for_the_next_start() {
+    let (mut rig, journal) = ending_in(100, setup(""));
+    rig.submit([1, 2].map(super::attempts::requeuing));
+    rig.grant(1, "0");
+    rig.grant(2, "1");
+    rig.pass(97);
+    move_end(&mut rig, &journal, Timestamp::ZERO);
+    rig.finish(1, 256);
+    rig.pass(20);
+    rig.finish(2, 256);
+    assert_eq!(
+        (rig.states(1..=2), rig.hold(2)),
+        ("IS".into(), "instance shutting down".into())
+    );
+}
