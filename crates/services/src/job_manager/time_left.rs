@@ -34,6 +34,8 @@ pub(super) struct TimeLeft {
     has_next_start: bool,
     /// When the instance is expected to end.
     end: Option<Timestamp>,
+    /// The timer that replaces `end` if it has been withdrawn, and the instance outlives it.
+    overrun: Option<Timer>,
     /// The timer for the first request to the scheduler that will no longer fit, and its wall time.
     review: Option<(Timestamp, Timer)>,
     /// Whether any job has been kept since the end last changed.
@@ -92,18 +94,20 @@ impl TimeLeft {
 
 /// Follows a change of the instance's expiration.
 pub(super) fn set_end(manager: &mut JobManager, end: Option<Timestamp>, cx: &mut Cx) {
-    let former = manager.time_left.end;
-    match (former, end) {
-        (Some(former), None) if former.since(cx.wall_time()) <= LAST_MOMENT => {
-            cx.at(cx.to_steady(former + OVERRUN), move |manager, cx| {
-                if manager.time_left.end == Some(former) {
-                    replace_end(manager, None, cx);
-                }
-            });
-        }
-        _ if former != end => replace_end(manager, end, cx),
-        _ => {}
+    // A withdrawal leaves no end, or the later one of `flux start -t`. An extension that follows it counts at once.
+    let is_withdrawn = |former| end.is_none_or(|end| former < end) && former <= cx.wall_time() + LAST_MOMENT;
+    let withdrawn = manager.time_left.end.filter(|&former| is_withdrawn(former));
+    if let Some(timer) = manager.time_left.overrun.take() {
+        cx.cancel(timer);
+    } else if let Some(former) = withdrawn {
+        let timer = cx.at(cx.to_steady(former + OVERRUN), move |manager, cx| {
+            manager.time_left.overrun = None;
+            replace_end(manager, end, cx);
+        });
+        manager.time_left.overrun = Some(timer);
+        return;
     }
+    replace_end(manager, end, cx);
 }
 
 fn replace_end(manager: &mut JobManager, end: Option<Timestamp>, cx: &mut Cx) {

@@ -115,6 +115,22 @@ fn an_end_that_is_withdrawn_at_the_last_moment_kills_nothing_and_keeps_jobs_a_li
 }
 
 #[test]
+fn jobs_are_kept_if_a_withdrawal_leaves_a_later_end_but_not_after_an_extension() {
+    let (mut rig, journal) = ending_in(100, setup(""));
+    let [own_end, extended] = [9000, 5000].map(|seconds| rig.now + Duration::from_secs(seconds));
+    rig.submit([lasting(1, 600)]);
+    rig.pass(97);
+    move_end(&mut rig, &journal, own_end);
+    rig.pass(10);
+    assert_eq!(rig.hold(1), TOO_LONG);
+    move_end(&mut rig, &journal, extended);
+    assert_eq!(rig.hold(1), "");
+    rig.pass(200);
+    rig.submit([lasting(2, 6000)]);
+    assert_eq!(rig.hold(2), TOO_LONG);
+}
+
+#[test]
 fn a_job_that_fails_after_the_end_is_requeued_for_the_next_start() {
     let (mut rig, journal) = ending_in(100, setup(""));
     rig.submit([1, 2].map(super::attempts::requeuing));
