@@ -27,7 +27,8 @@ def _instance(program, *options):
 @pytest.fixture(scope="session", autouse=True)
 def _surroundings():
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("FLUX_", "LC_"))]:
+        # In a job of Slurm or PBS, an instance would ask the site's batch system when that job ends.
+        for name in [name for name in os.environ if name.startswith(("FLUX_", "LC_", "SLURM_", "PBS_"))]:
             patch.delenv(name)
         directories = [Path(executable()).parent, Path(sys.executable).parent, os.environ["PATH"]]
         patch.setenv("PATH", ":".join(map(str, directories)))
