@@ -18,6 +18,7 @@ use ferroflux_jobspec::files::{self, Content};
 use ferroflux_wire::proto::shell::HostSettings;
 use rustix::fs::{Mode, OFlags};
 
+use crate::address::JobAddress;
 use crate::containment::JobCgroup;
 use crate::failure::{FaultOf, StepFailure};
 
@@ -26,13 +27,14 @@ const SMALL_ARCHIVE: usize = 1 << 20;
 /// The space that a file takes besides its content.
 const FILE_OVERHEAD: usize = 4 << 10;
 
-/// An attempt's directory, and its cgroup if it has one. Its steps share them, and the last one removes them.
+/// An attempt's directory, its address, and its cgroup if it has one. Its steps share them, and the last one removes them.
 #[derive(Debug)]
 pub struct JobDirectory {
     path: PathBuf,
     cgroup: OnceLock<Option<JobCgroup>>,
     /// The microseconds of processor time that the steps which have finished have reported.
     pub reported_cpu_time: AtomicU64,
+    pub address: JobAddress,
 }
 
 impl JobDirectory {
@@ -45,6 +47,7 @@ impl JobDirectory {
             path: host.rundir.join(name),
             cgroup: OnceLock::new(),
             reported_cpu_time: AtomicU64::new(0),
+            address: JobAddress::default(),
         }
     }
 

@@ -96,12 +96,13 @@ pub fn launch(request: &LaunchInputs, lease: Option<DescriptorLease>, spawner: &
     launched
 }
 
-/// The most descriptors that the host has open for a step: those of each task's streams and PMI, and of output files.
+/// The most descriptors that the host has open for a step: those of each task's streams and PMI, of output files, and
+/// the one that reserves the job's port.
 fn need_of(plan: &StepPlan) -> DescriptorNeed {
     let for_tasks = plan.ranks().count() * (3 + usize::from(plan.serves_pmi()));
     let for_pmix = if plan.serves_pmix() { StepPmix::DESCRIPTORS } else { 0 };
     DescriptorNeed {
-        count: for_tasks + for_pmix + plan.output_file_count() + LAUNCH_DESCRIPTORS,
+        count: for_tasks + for_pmix + plan.output_file_count() + 1 + LAUNCH_DESCRIPTORS,
         // An added step must not queue behind a job that waits for its own job to end.
         is_multi_node: plan.resources.node_count() > 1 && plan.step.is_main(),
     }
@@ -129,6 +130,7 @@ impl LaunchResult {
             request.directory.create(&plan.jobspec.attributes.system.files)?;
         }
         plan.prepare_tmpdir(&mut self.notes);
+        plan.take_address(&request.directory.address, &mut self.notes);
         self.pmix = plan.offer_pmix(&mut self.notes).map(StepPmix::new);
         let plan = &*plan;
         self.files = OutputFiles::open(plan)?;

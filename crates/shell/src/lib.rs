@@ -5,6 +5,7 @@
 //! main thread takes orders from the broker, moves standard I/O and collects exits. Worker threads do everything that
 //! may block, from opening a file to starting a task, so one job's hung directory delays no other job.
 
+mod address;
 mod broker_link;
 mod containment;
 mod descriptors;

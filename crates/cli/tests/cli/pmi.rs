@@ -95,9 +95,9 @@ fn an_abort_ends_the_job_with_its_code() {
 
 #[test]
 fn a_broken_client_fails_only_its_own_job() {
-    let script = r#"other=$(flux submit bash -c 'init; touch ready; eventually "test -e go"; ask cmd=get_universe_size')
+    let script = r#"other=$(flux submit -o pmi=simple bash -c 'init; touch ready; eventually "test -e go"; ask cmd=get_universe_size')
         eventually 'test -e ready'
-        try() { fails flux run bash -c "$1; sleep 600"; }
+        try() { fails flux run -o pmi=simple bash -c "$1; sleep 600"; }
         try 'echo nonsense >&$PMI_FD'
         try 'init; head -c 100000 /dev/zero | tr "\0" x >&$PMI_FD'
         try 'init; yes cmd=get_maxes >&$PMI_FD'
@@ -153,6 +153,17 @@ fn a_client_of_a_server_that_has_no_library_fails_its_job_with_advice() {
         test ! -e disconnected"#,
     );
     assert_mentions(&out, &["can't load libpmix", "missing.so", "Install it"]);
+}
+
+#[test]
+fn a_lone_task_has_a_socket_only_if_it_asks_and_its_instances_are_nested_all_the_same() {
+    let out = inside(
+        r#"show='echo ${PMI_FD-none} $PMI_RANK $PMI_SIZE ${FLUX_PMI_LIBRARY_PATH##*/}'
+        flux run sh -c "$show"; flux run -o pmi=simple sh -c "$show"; flux run flux pmi get flux.instance-level
+        echo 'test $(flux getattr parent-uri) = $OUTER && flux getattr instance-level' >inner
+        OUTER=$FLUX_URI flux run sh -ec 'flux start sh inner; flux start sh inner'"#,
+    );
+    assert_eq!(out, "none 0 1 libpmi.so\n18 0 1 libpmi.so\n1\n1\n1");
 }
 
 #[test]

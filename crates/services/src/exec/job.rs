@@ -29,6 +29,7 @@ use super::ending::{ShutdownCheck, Termination};
 use super::lease::LostTasks;
 use super::news::Query;
 use super::pmi::PmiState;
+use super::port::SharedPort;
 use super::queries::Queries;
 use super::record::PendingRecord;
 use super::resume::ResumeState;
@@ -71,6 +72,7 @@ pub(super) struct ExecJob {
     pub input: JobInput,
     pub output: OutputState,
     pub pmi: PmiState,
+    pub port: SharedPort,
     pub queries: Queries<Query>,
     pub resume: ResumeState,
     pub termination: Termination,
@@ -130,6 +132,7 @@ impl ExecJob {
             input: JobInput::default(),
             output: OutputState::new(StepId::main(id)),
             pmi: PmiState::default(),
+            port: SharedPort::default(),
             queries: Queries::default(),
             resume: ResumeState::default(),
             termination: Termination::default(),

@@ -24,6 +24,7 @@ mod lease;
 mod news;
 mod nodes;
 mod pmi;
+mod port;
 mod queries;
 mod record;
 mod requests;

@@ -119,7 +119,11 @@ impl ExecJob {
             }
             StepEvent::Numbered(rank, number, news) => self.on_numbered_news(rank, number, *news, ctx),
             StepEvent::Replaying(rank, round) => self.resume.begin_replay(rank, round),
-            StepEvent::Resumed(rank, round) => self.resume.end_replay(rank, round),
+            StepEvent::Resumed(rank, round) => {
+                self.resume.end_replay(rank, round);
+                self.port.repeat(step, rank, ctx.outbox);
+            }
+            StepEvent::Port(port) => self.port.announce(step, &self.tasks.active, port, ctx.outbox),
             StepEvent::Spooling(rank) => _ = self.resume.spooling.insert(rank.0),
             StepEvent::Warned => self.tasks.was_warned = true,
             StepEvent::Expired => self.time_out(ctx),

@@ -297,12 +297,15 @@ impl ExecJob {
         appends_output: bool,
         ctx: &JobContext,
     ) -> Arc<Launch> {
+        let job_shell = job_shell.clone().or_else(|| ctx.settings.job_shell.clone());
+        let shares_port = self.resources.node_count() > 1 && job_shell.is_none();
         Arc::new(Launch {
             signed,
             jobspec: Some(Bytes::copy_from_slice(request.jobspec.get().as_bytes())),
             containment: self.cgroup_needs.containment(&self.resources, ctx.settings),
             resources: for_hosts(&self.resources),
-            job_shell: job_shell.clone().or_else(|| ctx.settings.job_shell.clone()),
+            port_chooser: self.resources.ranks().ranks().next().filter(|_| shares_port),
+            job_shell,
             appends_output,
         })
     }

@@ -53,6 +53,7 @@ enum SharedFileGuard {
 
 #[derive(Default)]
 struct StepProgress {
+    has_port: bool,
     has_opened: bool,
     has_started: bool,
     is_spooling: bool,
@@ -195,6 +196,7 @@ impl NoticeFilter {
                 false
             }
             (StepEvent::Name { .. }, _) => true,
+            (StepEvent::Port(_), Some(progress)) => step.is_main() && !mem::replace(&mut progress.has_port, true),
             (StepEvent::Spooling(claimed), Some(progress)) => {
                 *claimed == rank && !mem::replace(&mut progress.is_spooling, true)
             }

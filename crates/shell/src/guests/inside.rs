@@ -164,6 +164,7 @@ impl LaunchVerifier {
             signed,
             resources,
             appends_output,
+            port_chooser,
             ..
         }: &Launch,
     ) -> Result<Launch> {
@@ -199,6 +200,7 @@ impl LaunchVerifier {
             signed: signed.clone(),
             resources: resources.clone(),
             appends_output: *appends_output,
+            port_chooser: *port_chooser,
             ..Launch::default()
         })
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A step from its launch order until its tasks run: waiting for descriptors, and then for a worker.
+//! A step from its launch order until its tasks run: waiting for its port, for descriptors, and for a worker.
 
+use std::mem;
 use std::sync::Arc;
 
 use ferroflux_format::Idset;
@@ -14,10 +15,11 @@ use crate::launch::{self, LaunchResult};
 use crate::launch_gate::LaunchGate;
 use crate::step::{Step, StepSerial};
 
-/// A step that a worker is starting, or that waits for descriptors.
+/// A step that a worker is starting, or that waits for its port or for descriptors.
 pub(super) struct Launching {
     id: StepId,
     launch: Arc<Launch>,
+    awaits_port: bool,
     has_waited: bool,
     pub gate: Arc<LaunchGate>,
     directory: Arc<JobDirectory>,
@@ -37,10 +39,16 @@ impl ShellHost {
         let directory = shared.unwrap_or_else(|| Arc::new(JobDirectory::of(id.attempt, &self.node.settings)));
         let serial = self.next_serial();
         let is_guests = guests::imp_of(&launch).is_some();
+        // A guest's shell runs this same code, and deals with the port itself.
+        let port_chooser = launch.port_chooser.filter(|_| !is_guests);
+        if port_chooser == Some(self.cx.rank) {
+            self.cx.tell(id, StepEvent::Port(directory.address.port_or_reserve()));
+        }
         self.serials.insert(id, serial);
         let launching = Launching {
             id,
             launch,
+            awaits_port: port_chooser.is_some(),
             has_waited: false,
             gate: Arc::default(),
             directory,
@@ -50,6 +58,10 @@ impl ShellHost {
             launching.gate.set_paused(true);
         }
         self.launching.insert(serial, launching);
+        if port_chooser.is_some() {
+            // The chooser waits for rank 0 too. So all nodes ask for the descriptors of such steps in the same order.
+            return;
+        }
         if !is_guests {
             // Only the worker can tell how many descriptors it needs.
             return self.start(serial, None);
@@ -57,6 +69,16 @@ impl ShellHost {
         match self.budget.lease(guests::SHELL_NEED) {
             Some(lease) => self.start(serial, Some(lease)),
             None => self.wait_for_descriptors(serial, guests::SHELL_NEED),
+        }
+    }
+
+    /// Goes on with a launch that has waited for its job's port. Rank 0 may send the port more than once.
+    pub(super) fn take_port(&mut self, serial: StepSerial, port: Option<u16>) {
+        if let Some(launching) = self.launching.get_mut(&serial)
+            && mem::take(&mut launching.awaits_port)
+        {
+            launching.directory.address.set_port(port);
+            self.start(serial, None);
         }
     }
 

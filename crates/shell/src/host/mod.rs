@@ -312,6 +312,9 @@ impl ShellHost {
         let Some(launching) = self.launching.get_mut(&serial) else {
             return self.with_step(serial, |step, cx| step.obey(order, cx));
         };
+        if let Action::Port(port) = order.action {
+            return self.take_port(serial, port);
+        }
         // A launch that hangs on a file system must not keep its job from ending. If it has started no task, it becomes
         // an empty step at once, and the worker's result is thrown away later.
         let is_abandoned = matches!(order.action, Action::Terminate(_) | Action::Abandon) && launching.gate.close();

@@ -11,10 +11,13 @@ use ferroflux_sys::topology::withheld_gpus;
 use ferroflux_wire::proto::shell::guest_namespace;
 
 use super::{StepPlan, TaskPlacement, UserMessages, binding, pmix};
+use crate::address::JobAddress;
 
 /// The variables that a submitter who is itself a task, or behind a proxy, must not pass on.
-const STALE: [&str; 7] = [
+const STALE: &[&str] = &[
     "FLUX_ENCLOSING_ID",
+    "FLUX_JOB_FIRST_HOST",
+    "FLUX_JOB_PORT",
     "FLUX_PMI_LIBRARY_PATH",
     "FLUX_PROXY_REMOTE",
     "PMI_FD",
@@ -64,6 +67,33 @@ impl StepPlan<'_> {
         }
     }
 
+    /// Gives the tasks the job's first host and its port. The main step completes `address`, and others only read it.
+    pub fn take_address(&mut self, address: &JobAddress, notes: &mut UserMessages) {
+        if self.runs_job_shell() {
+            return;
+        }
+        if self.step.is_main() {
+            let first_rank = self.resources.ranks().ranks().next();
+            if let Some(host) = first_rank.and_then(|rank| self.resources.host(rank)) {
+                address.set_first_host(host);
+            }
+            if address.port_or_reserve().is_none() && self.position == 0 {
+                notes.warn(format!(
+                    "{} can't reserve a port, so FLUX_JOB_PORT is not set",
+                    self.host
+                ));
+            }
+        }
+        self.first_host = address.first_host().map(str::to_owned);
+        self.port = address.port();
+        if let Some(host) = &self.first_host {
+            self.environment.set("FLUX_JOB_FIRST_HOST", host);
+        }
+        if let Some(port) = self.port {
+            self.environment.set("FLUX_JOB_PORT", port.to_string());
+        }
+    }
+
     /// A job shell gets the broker's own environment.
     pub(super) fn job_shell_environment(&self) -> SpawnEnvironment {
         let mut environment = SpawnEnvironment::inherited();
@@ -99,6 +129,7 @@ impl StepPlan<'_> {
         }
         environment.set("FLUX_TASK_RANK", placement.rank.to_string());
         environment.set("FLUX_TASK_LOCAL_ID", local_id.to_string());
+        environment.set("FLUX_TASK_NCORES", placement.core_count().to_string());
         self.add_pmi_variables(placement.rank, &mut environment, notes);
         self.add_pmix_rank(placement.rank, &mut environment);
         let affinity = &self.options.gpu_affinity;

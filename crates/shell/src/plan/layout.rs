@@ -11,7 +11,7 @@ use ferroflux_jobspec::shell_options::{ResourceKind, TaskmapScheme};
 use ferroflux_jobspec::{Jobspec, Resource, ShellOptions, Task, TaskCount};
 use ferroflux_resource::{Children, ResourceSet};
 
-use super::share::{deal, even_share};
+use super::share::{deal, even_share, slice_bounds};
 use super::slots::{self, NodeSlots, Slots};
 
 /// Far more than a node can run, and few enough to plan for.
@@ -33,9 +33,31 @@ pub struct TaskPlacement {
     pub program: usize,
     /// The resources that it shares with some other tasks.
     pub children: Children,
-    /// How many tasks share them, and which of those it is.
+    /// Into how many shares they are divided, and which of those is this task's. A slot without a task counts too.
     pub sharers: u32,
     pub position: u32,
+}
+
+impl TaskPlacement {
+    /// The number of cores in its share, whether or not it is bound to them. Tasks that share a core each count it.
+    pub fn core_count(&self) -> usize {
+        slice_bounds(self.children.cores.len(), self.sharers, self.position).len()
+    }
+}
+
+/// The tasks of one command on one part of the job's resources.
+struct PartTasks<'a> {
+    part: NodeSlots<'a>,
+    tasks: u64,
+    /// The number of slots in the part, if that may be more than the tasks.
+    slots: u64,
+}
+
+impl<'a> PartTasks<'a> {
+    /// Tasks that divide the whole part among them.
+    fn filling(part: NodeSlots<'a>, tasks: u64) -> Self {
+        PartTasks { part, tasks, slots: 0 }
+    }
 }
 
 /// The inputs of a layout.
@@ -58,12 +80,10 @@ impl TaskLayout {
             let counts = node_counts(&shares, request.resources.node_count(), MAX_TASKS - first_rank)?;
             let map = request.map(task, &counts)?;
             let ranks = map.tasks_on(node as u32);
-            let places = shares
-                .iter()
-                .filter(|(part, _)| part.node == node)
-                .flat_map(|&(part, count)| {
-                    (0..count as u32).map(move |position| (part.children.clone(), count as u32, position))
-                });
+            let places = shares.iter().filter(|share| share.part.node == node).flat_map(|share| {
+                let sharers = u32::try_from(share.tasks.max(share.slots)).unwrap_or(u32::MAX);
+                (0..share.tasks as u32).map(move |position| (share.part.children.clone(), sharers, position))
+            });
             placements.extend(
                 ranks
                     .iter()
@@ -109,12 +129,12 @@ impl TaskLayout {
 
 impl<'a> LayoutInputs<'a> {
     /// How many copies of a command run on each part of the job's resources.
-    fn shares(&self, task: &Task) -> Result<Vec<(NodeSlots<'a>, u64)>, String> {
+    fn shares(&self, task: &Task) -> Result<Vec<PartTasks<'a>>, String> {
         if let Some(option) = self.options.per_resource {
             let each = u64::from(option.count.map_or(1, u32::from));
             let tasks = |part: NodeSlots<'a>| match option.kind {
-                ResourceKind::Node => (part, each),
-                ResourceKind::Core => (part, each * part.children.cores.len() as u64),
+                ResourceKind::Node => PartTasks::filling(part, each),
+                ResourceKind::Core => PartTasks::filling(part, each * part.children.cores.len() as u64),
             };
             return Ok(slots::nodes(self.resources).into_iter().map(tasks).collect());
         }
@@ -124,7 +144,8 @@ impl<'a> LayoutInputs<'a> {
         let granted = slots::granted(request, slot, self.resources)?;
         let on_each_slot = |each: u64| granted.iter().map(|slots| slots.count.saturating_mul(each)).collect();
         let on_each_part = |each: u64, units: fn(&Children) -> usize| {
-            let tasks = |part: &NodeSlots<'a>| (*part, each.saturating_mul(units(part.children) as u64));
+            let tasks =
+                |part: &NodeSlots<'a>| PartTasks::filling(*part, each.saturating_mul(units(part.children) as u64));
             Ok(granted.iter().flat_map(|slots| &slots.parts).map(tasks).collect())
         };
         let counts: Vec<u64> = match &task.count {
@@ -138,13 +159,14 @@ impl<'a> LayoutInputs<'a> {
             },
         };
         let mut shares = Vec::with_capacity(granted.len());
-        for (Slots { parts, .. }, count) in granted.iter().zip(counts) {
-            shares.extend(
-                parts
-                    .iter()
-                    .enumerate()
-                    .map(|(index, part)| (*part, even_share(count, parts.len(), index))),
-            );
+        for (slots, count) in granted.iter().zip(counts) {
+            for (index, &part) in slots.parts.iter().enumerate() {
+                shares.push(PartTasks {
+                    part,
+                    tasks: even_share(count, slots.parts.len(), index),
+                    slots: slots.count,
+                });
+            }
         }
         Ok(shares)
     }
@@ -213,10 +235,10 @@ fn deal_to_slots(total: u64, granted: &[Slots]) -> Vec<u64> {
     counts
 }
 
-fn node_counts(shares: &[(NodeSlots, u64)], node_count: usize, most: u32) -> Result<Vec<u32>, String> {
+fn node_counts(shares: &[PartTasks], node_count: usize, most: u32) -> Result<Vec<u32>, String> {
     let mut counts = vec![0u64; node_count];
-    for (part, count) in shares {
-        counts[part.node] = counts[part.node].saturating_add(*count);
+    for PartTasks { part, tasks, .. } in shares {
+        counts[part.node] = counts[part.node].saturating_add(*tasks);
     }
     if counts.iter().any(|&count| count > MAX_TASKS_ON_NODE) || counts.iter().sum::<u64>() > most.into() {
         return Err(too_many_tasks());

@@ -58,6 +58,9 @@ pub struct StepPlan<'a> {
     /// The job's directory on this node, `FLUX_JOB_TMPDIR`.
     pub tmpdir: &'a Path,
     host: String,
+    /// The job's first host and its port there. A node that the job has grown by has neither.
+    first_host: Option<String>,
+    port: Option<u16>,
     children: Children,
     environment: SpawnEnvironment,
 }
@@ -110,6 +113,8 @@ impl<'a> StepPlan<'a> {
         };
         let mut plan = StepPlan {
             host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
+            first_host: None,
+            port: None,
             children: resources.children(rank).cloned().unwrap_or_default(),
             environment: SpawnEnvironment::default(),
             node,
@@ -272,7 +277,14 @@ impl<'a> StepPlan<'a> {
             broker: self.node.settings.rank,
             children: &self.children,
             tmpdir: self.tmpdir,
+            first_host: self.first_host.as_deref(),
+            port: self.port,
             task: (rank, local_id),
+            task_cores: self
+                .layout
+                .placements
+                .get(local_id as usize)
+                .map_or(1, TaskPlacement::core_count),
         }
     }
 

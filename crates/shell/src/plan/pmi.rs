@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ferroflux_format::Taskmap;
+use ferroflux_jobspec::Task;
 use ferroflux_jobspec::shell_options::Pmi;
 use ferroflux_pmi::{KeyScope, Server, ServerConfig, mapping};
 use ferroflux_sys::spawn::SpawnEnvironment;
@@ -40,10 +41,29 @@ impl PmiPlan {
     }
 }
 
+/// Whether a task is a command of `flux` that reads the preset keys. The broker of flux-core learns its level from one.
+fn is_pmi_command(task: &Task) -> bool {
+    let [program, subcommand, ..] = &task.command[..] else {
+        return false;
+    };
+    program.as_str().rsplit('/').next() == Some("flux") && ["broker", "start", "pmi"].contains(&subcommand.as_str())
+}
+
 impl StepPlan<'_> {
-    /// Whether the tasks get a PMI socket. Another job shell has a server of its own.
-    pub fn serves_pmi(&self) -> bool {
+    /// Whether the tasks get the variables and libraries of PMI. Another job shell has a server of its own.
+    fn offers_pmi(&self) -> bool {
         self.options.pmi != Pmi::Off && !self.runs_job_shell()
+    }
+
+    /// Whether the tasks get a PMI socket too.
+    ///
+    /// A lone task has no peers to find, and is often a script. A socket can serve only one of the MPI programs that
+    /// it runs, and none whose parent has closed it. Without `PMI_FD` each program is a world of its own.
+    pub fn serves_pmi(&self) -> bool {
+        let is_lone_task = self.layout.taskmap.task_count() == 1
+            && self.options.pmi == Pmi::Auto
+            && !self.jobspec.tasks.iter().any(is_pmi_command);
+        self.offers_pmi() && !is_lone_task
     }
 
     pub fn pmi(&self) -> Option<PmiPlan> {
@@ -70,10 +90,12 @@ impl StepPlan<'_> {
 
     /// Open MPI 4 loads `FLUX_PMI_LIBRARY_PATH`. Programs that were linked with Slurm's libraries find ours first.
     pub(super) fn add_pmi_variables(&self, rank: u32, environment: &mut SpawnEnvironment, notes: &mut UserMessages) {
-        if !self.serves_pmi() {
+        if !self.offers_pmi() {
             return;
         }
-        environment.set("PMI_FD", PMI_FD.to_string());
+        if self.serves_pmi() {
+            environment.set("PMI_FD", PMI_FD.to_string());
+        }
         environment.set("PMI_RANK", rank.to_string());
         environment.set("PMI_SIZE", self.layout.taskmap.task_count().to_string());
         match self.pmi_libraries() {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Dividing a number, or a set, as evenly as possible.
 
+use std::ops::Range;
+
 use ferroflux_format::Idset;
 
 /// The share of `total` that falls to the one at `index` among `takers`. The first ones get more.
@@ -42,9 +44,15 @@ pub fn deal(total: u64, capacities: &[u64]) -> Vec<u64> {
 
 /// The ids that fall to the one at `index` among `takers`. If there are too few, neighbours share one.
 pub fn slice(ids: &Idset, takers: u32, index: u32) -> Idset {
-    let bound = |index: u32| ids.len() * index as usize / takers as usize;
-    let (start, end) = (bound(index), bound(index + 1));
-    ids.lowest(end.max(start + 1)).difference(&ids.lowest(start))
+    let Range { start, end } = slice_bounds(ids.len(), takers, index);
+    ids.lowest(end).difference(&ids.lowest(start))
+}
+
+/// The positions of such a slice among `count` ids. There is always at least one.
+pub fn slice_bounds(count: usize, takers: u32, index: u32) -> Range<usize> {
+    let bound = |index: u32| count * index as usize / takers as usize;
+    let start = bound(index);
+    start..bound(index + 1).max(start + 1)
 }
 
 #[cfg(test)]

@@ -35,8 +35,11 @@ pub struct Tags<'a> {
     pub broker: Rank,
     pub children: &'a Children,
     pub tmpdir: &'a Path,
+    pub first_host: Option<&'a str>,
+    pub port: Option<u16>,
     /// The task's rank, and its position on the node.
     pub task: (u32, u32),
+    pub task_cores: usize,
 }
 
 impl Tags<'_> {
@@ -82,6 +85,8 @@ impl Tags<'_> {
             "attempt" => (self.attempt.to_string(), TagScope::Job),
             "nnodes" => (self.node_count.to_string(), TagScope::Job),
             "size" | "ntasks" => (self.task_count.to_string(), TagScope::Job),
+            "first_host" => (self.first_host?.to_owned(), TagScope::Job),
+            "port" => (self.port?.to_string(), TagScope::Job),
             "node.id" => (self.node.to_string(), TagScope::Node),
             "node.name" => (self.host.to_owned(), TagScope::Node),
             "node.broker_rank" => (self.broker.to_string(), TagScope::Node),
@@ -99,6 +104,7 @@ impl Tags<'_> {
             }
             "taskid" | "task.id" | "task.rank" => (self.task.0.to_string(), TagScope::Task),
             "task.index" | "task.localid" => (self.task.1.to_string(), TagScope::Task),
+            "task.ncores" => (self.task_cores.to_string(), TagScope::Task),
             other => {
                 let encoding = other.strip_prefix("id.").or_else(|| other.strip_prefix("jobid."))?;
                 (self.job.encode(encoding.parse().ok()?), TagScope::Job)
@@ -129,12 +135,17 @@ mod tests {
             broker: Rank(7),
             children: &children,
             tmpdir: Path::new("/t"),
+            first_host: Some("n6"),
+            port: Some(20001),
             task: (5, 1),
+            task_cores: 2,
         };
         for (template, expected, scope) in [
             ("plain {} }} {{", "plain {} }} {{", TagScope::Job),
             ("{{id.dec}}.{{jobid.hex}}/{{size}}", "255.0xff/8", TagScope::Job),
             ("out.{{attempt}}", "out.3", TagScope::Job),
+            ("{{first_host}}:{{port}}", "n6:20001", TagScope::Job),
+            ("{{task.ncores}}", "2", TagScope::Task),
             ("{{name}}", "{{id}}", TagScope::Job),
             ("{{lbrace}}{id}}", "{{id}}", TagScope::Job),
             (

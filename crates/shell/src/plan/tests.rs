@@ -107,6 +107,21 @@ fn every_kind_of_count_is_met() {
 }
 
 #[test]
+fn a_task_gets_no_cores_of_a_slot_that_has_no_task() {
+    let core_counts = |total: u32, node| {
+        let request = vertex("node", 2, &[slot("s", 2, &[cores(3)])]);
+        let tasks = [task("s", json!({"total": total}))];
+        let layout = layout(request, &tasks, Value::Null, &granted(&["0-5"; 2]), node).unwrap();
+        let counts = layout.placements.iter().map(|placement| placement.core_count());
+        counts.collect::<Vec<_>>()
+    };
+    assert_eq!(core_counts(3, 0), [3, 3]);
+    assert_eq!(core_counts(3, 1), [3]);
+    assert_eq!(core_counts(6, 1), [2, 2, 2]);
+    assert_eq!(core_counts(14, 1), [1; 7]);
+}
+
+#[test]
 fn schemes_order_the_ranks_and_keep_the_counts() {
     let mapped = |scheme: &str, value: &str| {
         let options = json!({"taskmap": {"scheme": scheme, "value": value}});

@@ -279,7 +279,7 @@ impl Step {
         let query = order.query;
         let mut answer = Contribution::of(cx.rank);
         match order.action {
-            Action::Launch(_) => {}
+            Action::Launch(_) | Action::Port(_) => {}
             // These go no further than the ledger.
             Action::Welcome(_) | Action::Resume(_) | Action::Limit(_) | Action::Stored(_) | Action::Forget => {}
             Action::Once(..) | Action::RunUntil(_) => {}

@@ -7,6 +7,7 @@
 mod launchers;
 mod mpi;
 mod network;
+mod one_task;
 pub mod pmix;
 
 use crate::harness::Sandbox;

@@ -39,7 +39,8 @@ until test -e stop; do
     retries=$((RANDOM % 3 == 0))
     flux kvs put key.$number=kept && echo key.$number >>committed
     test "$(flux jobs -f pending -no {id} | wc -l)" -lt 4 || { sleep 0.05; continue; }
-    id=$(submit --retry=$retries -xN$nodes -n$nodes $(test $file = 0 && echo -l --output='out.{{id}}') bash task $lines) &&
+    id=$(submit --retry=$retries -o pmi=simple -xN$nodes -n$nodes \
+        $(test $file = 0 && echo -l --output='out.{{id}}') bash task $lines) &&
         echo $id $nodes $lines $((retries + 1)) $((file ? 1 : retries + 1)) >>accepted || sleep 0.05
 done >/dev/null 2>&1 && touch stopped &
 for host in a c; do

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The execution service, the relays and the shell hosts, through the jobs that they run.
 
+mod address;
 mod ending;
 mod exit_timeout;
 mod faults;

@@ -115,6 +115,8 @@ pub enum StepEvent {
     Unfinalized(StartedTask),
     /// The launch on this rank has begun or stopped waiting for file descriptors.
     LaunchWaits(Rank, bool),
+    /// The first node of a job on several has reserved this port for it, or has found none free.
+    Port(Option<u16>),
     /// An event of a later release. It is ignored.
     #[serde(other)]
     Unknown,

@@ -93,6 +93,8 @@ pub enum Action {
     Pause,
     /// Let them run again, if they are paused. Only a host's own ledger orders this.
     Continue,
+    /// The port of a [`StepEvent::Port`]. A launch that has a [`Launch::port_chooser`] waits for it.
+    Port(Option<u16>),
     /// An action of a later release. The host does nothing, and answers the order's query.
     #[serde(other)]
     Unknown,
@@ -176,5 +178,7 @@ pub struct Launch {
     pub job_shell: Option<String>,
     /// Whether an earlier attempt may have written to the output files, so that they must not be emptied.
     pub appends_output: bool,
+    /// For a job on several nodes, the rank that reserves the job's port. A job on one node needs no messages for that.
+    pub port_chooser: Option<Rank>,
 }
-extensible!(Launch { signed, jobspec, containment, resources, job_shell; 1 => appends_output });
+extensible!(Launch { signed, jobspec, containment, resources, job_shell; 1 => appends_output, 2 => port_chooser });
