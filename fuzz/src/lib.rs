@@ -35,6 +35,7 @@ pub const TARGETS: &[Target] = &[
     text::TASKMAP,
     text::SCALAR,
     text::ADDRESS,
+    text::TABLE,
     templates::TEMPLATE,
     output::FORMAT,
     resources::CONSTRAINT,

@@ -5,6 +5,8 @@
 
 #[path = "../../crates/cli/src/submit/describe/template.rs"]
 mod fields;
+#[path = "../../crates/cli/src/submit/describe/inputs.rs"]
+mod inputs;
 #[path = "../../crates/shell/src/plan/template.rs"]
 mod tags;
 
@@ -13,7 +15,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use ferroflux_format::{JobId, Rank};
 use ferroflux_jobspec::ByteString;
-use fields::{Definitions, Fill, InputRow, Template};
+use fields::{Fill, Template};
+use inputs::{Definitions, InputList, InputRow, Inputs};
 use tags::Tags;
 
 use crate::{Target, texts};
@@ -44,14 +47,12 @@ fn run(text: &[u8]) -> bool {
         tmpdir: "/t".as_ref(),
         task: (0, 0),
     };
-    let (input, definitions) = (ByteString::from_bytes(text), Definitions::new());
-    let used_lists = &[Default::default()];
-    let row = InputRow {
-        sequence: 4,
-        inputs: vec![input.as_str()],
-        definitions: &definitions,
-        used_lists,
+    let list = InputList {
+        inputs: vec![ByteString::from_bytes(text).into_string()],
+        is_linked: false,
     };
+    let inputs = Inputs::new(None, vec![list], Definitions::new()).expect("one input is a list");
+    let row = inputs.rows().next().expect("one input makes a row");
     let expand = |word: &[u8]| {
         let word = Template::from(OsString::from(OsStr::from_bytes(word)));
         let filled = Fill::new(Some(&row), Some(7)).command(&[word]).ok()?;

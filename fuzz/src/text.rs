@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The small text formats.
 
-use ferroflux_client::{Locator, Uri};
+use ferroflux_client::{Locator, Table, Uri};
 use ferroflux_format::{Count, Hostlist, Idset, JobId, Taskmap, duration, size, text};
 use ferroflux_jobspec::Dependency;
 
@@ -23,6 +23,29 @@ fn idsets(input: &[u8]) -> bool {
     assert_eq!(one.difference(&other).union(&one.intersection(&other)), one);
     assert_eq!(one.is_disjoint(&other), one.intersection(&other).is_empty());
     assert_eq!(one.last().and_then(|last| one.position(last)), one.len().checked_sub(1));
+    true
+}
+
+pub const TABLE: Target = Target {
+    name: "table",
+    run: table,
+    seeds: || {
+        texts(&[
+            "name,rate\n\"a, b\",1\n",
+            "\u{feff}Name;Rate\r\na;1\r\n",
+            "{\"name\":\"a\",\"rate\":0.10}\n",
+        ])
+    },
+};
+
+/// Every row has a cell in each column.
+fn table(input: &[u8]) -> bool {
+    let Ok(table) = Table::parse(input) else { return false };
+    for row in 0..table.row_count() {
+        for column in 0..table.names().len() {
+            std::hint::black_box(table.cell(row, column));
+        }
+    }
     true
 }
 

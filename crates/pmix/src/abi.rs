@@ -141,8 +141,11 @@ impl<'a> Value<'a> {
 
     /// The status, if this is one.
     pub fn as_status(&self) -> Option<Status> {
+        if self.kind != DataType::STATUS {
+            return None;
+        }
         // SAFETY: the type says which field is set.
-        (self.kind == DataType::STATUS).then(|| Status(unsafe { self.data.int }))
+        Some(Status(unsafe { self.data.int }))
     }
 
     /// The text, if this is a string.
