@@ -75,6 +75,7 @@ pub struct Server {
 #[derive(Debug, Default)]
 struct PmiProcess {
     state: ClientState,
+    has_finalized: bool,
     /// Bytes that are not yet a whole line, or that came while the process should have been waiting.
     input: Vec<u8>,
 }
@@ -165,6 +166,11 @@ impl Server {
             .is_some_and(|process| process.state != ClientState::Uninitialized)
     }
 
+    /// Whether a process has finalized at least once.
+    pub fn has_finalized(&self, process: usize) -> bool {
+        self.processes.get(process).is_some_and(|process| process.has_finalized)
+    }
+
     /// Whether some processes here are in a barrier that others here have not entered.
     pub fn has_partial_barrier(&self) -> bool {
         self.in_barrier > 0 && !self.barrier_is_full()
@@ -237,6 +243,7 @@ impl Server {
             PmiRequest::Get { key, .. } => Response::Get(self.store.get(&key).cloned().ok_or(Code::INVALID_KEY)),
             PmiRequest::Finalize => {
                 self.processes[process].state = ClientState::Uninitialized;
+                self.processes[process].has_finalized = true;
                 Response::Finalize(Ok(()))
             }
             PmiRequest::Barrier => return self.enter_barrier(process),

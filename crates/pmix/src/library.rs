@@ -27,6 +27,8 @@ pub enum PmixError {
     Call { function: &'static str, reason: String },
     #[error("can't close the port of libpmix to other users: {0}")]
     Socket(std::io::Error),
+    #[error("can't create the directory for the tasks' files: {0}")]
+    Directory(std::io::Error),
 }
 
 /// A loaded libpmix. It is never unloaded, since its threads may still run.

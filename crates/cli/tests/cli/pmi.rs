@@ -136,7 +136,7 @@ fn only_several_tasks_are_offered_pmix_and_never_the_submitters() {
     let out = inside(
         "export PMIX_RANK=9 PMIX_NAMESPACE=stale PMIX_SERVER_URI2=stale PMIX_DSTORE_21_BASE_PATH=stale PMIX_MCA_psec=native
         two='-N1 --tasks-per-node=2'
-        for options in -n1 '-n1 -o pmi=pmix' \"$two -o pmi=simple\" \"$two -o pmi=off\"; do
+        for options in -n1 '-n1 -o pmi=pmix' '-n1 -o pmi=simple' \"$two -o pmi=off\"; do
             flux run $options env | grep ^PMIX | sort -u
         done
         flux run $two env | grep -E '^PMIX.*stale|^PMIX_RANK' | sort

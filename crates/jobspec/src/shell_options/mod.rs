@@ -128,7 +128,8 @@ pub enum Pmi {
     /// The option is not given. Tasks are offered PMI-1 and PMIx, and an MPI that has both uses PMI-1.
     #[default]
     Auto,
-    /// Only PMI-1, the wire protocol of RFC 13.
+    /// PMI-1, the wire protocol of RFC 13, even for a job of one task. PMIx is offered as for `Auto`, since Open MPI 5
+    /// would otherwise run as separate copies.
     Simple,
     /// PMIx. PMI-1 is offered too, since an MPI that has nothing else would run as separate copies.
     Pmix,

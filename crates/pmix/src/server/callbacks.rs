@@ -123,6 +123,7 @@ pub fn install(job: &Job, handler: Box<dyn Fn(Request) + Send + Sync>) -> Module
     module[1] = client_finalized as *const ();
     module[2] = abort as *const ();
     module[3] = fence as *const ();
+    module[8] = spawn as *const ();
     module[17] = log as *const ();
     module[19] = job_control as *const ();
     module[25] = group as *const ();
@@ -198,6 +199,29 @@ unsafe extern "C" fn fence(
     }
     (host().handler)(Request::Fence(data.to_vec(), Fence { callback, context }));
     Status::SUCCESS
+}
+
+/// Open MPI reports this refusal as an "unknown error", so the cause goes to the task's standard error.
+extern "C" fn spawn(
+    client: &Proc,
+    _directives: *const Info,
+    _directive_count: usize,
+    _programs: *const c_void,
+    _program_count: usize,
+    _callback: *const c_void,
+    _context: *mut c_void,
+) -> Status {
+    let text = "flux: MPI_Comm_spawn is not supported. Start all processes as tasks of the job, as \
+        `python -m mpi4py.futures` does for an MPIPoolExecutor\n";
+    (host().handler)(Request::Log {
+        rank: client.rank,
+        text: text.into(),
+        done: Acknowledgement {
+            callback: None,
+            context: ptr::null_mut(),
+        },
+    });
+    Status::NOT_SUPPORTED
 }
 
 unsafe extern "C" fn log(

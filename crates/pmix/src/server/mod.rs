@@ -13,7 +13,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::{io, ptr};
+use std::{fs, io, ptr};
 
 use crate::abi::{Info, Proc, Status, Value};
 use crate::{Library, PmixError};
@@ -45,6 +45,9 @@ impl Server {
         directory: &Path,
         handler: impl Fn(Request) + Send + Sync + 'static,
     ) -> Result<Server, PmixError> {
+        // Open MPI 4 removes its session directory when it finalizes, so the server's own files must be outside it.
+        let sessions = directory.join("sessions");
+        fs::create_dir(&sessions).map_err(PmixError::Directory)?;
         let directory = c_string(directory.as_os_str().as_bytes());
         let (host, server_namespace) = (c_string(&job.own_node().name), c_string(SERVER_NAMESPACE));
         let mut module = callbacks::install(job, Box::new(handler));
@@ -64,7 +67,7 @@ impl Server {
         };
         library.check("PMIx_server_init", status)?;
         socket::make_private(&other_listeners).map_err(PmixError::Socket)?;
-        register(library, job, &directory)?;
+        register(library, job, &c_string(sessions.as_os_str().as_bytes()))?;
         Ok(Server(()))
     }
 
@@ -75,7 +78,7 @@ impl Server {
     }
 }
 
-/// Tells libpmix about the job and about each of its tasks on this node.
+/// Tells libpmix about the job and about each of its tasks on this node. They keep their files in `directory`.
 fn register(library: &Library, job: &Job, directory: &CStr) -> Result<(), PmixError> {
     // SAFETY: these are their types in pmix_server.h.
     let (register_namespace, register_client) = unsafe {

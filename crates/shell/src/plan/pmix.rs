@@ -117,9 +117,9 @@ impl StepPlan<'_> {
     /// Whether the tasks are offered PMIx. One task has no peers to find, and brokers are served better by PMI-1.
     pub fn serves_pmix(&self) -> bool {
         let is_wanted = match self.options.pmi {
-            Pmi::Auto => !self.jobspec.tasks.iter().all(|task| task.is_broker()),
+            Pmi::Auto | Pmi::Simple => !self.jobspec.tasks.iter().all(|task| task.is_broker()),
             Pmi::Pmix => true,
-            Pmi::Simple | Pmi::Off => false,
+            Pmi::Off => false,
         };
         self.layout.taskmap.task_count() > 1
             && is_wanted
@@ -135,7 +135,7 @@ impl StepPlan<'_> {
         let plan = self.pmix_plan();
         let environment = &mut self.environment;
         environment.add("PMIX_NAMESPACE", &plan.namespace);
-        if self.options.pmi == Pmi::Auto {
+        if self.options.pmi != Pmi::Pmix {
             environment.add(OPEN_MPI_4_PRIORITY.0, OPEN_MPI_4_PRIORITY.1);
         }
         let (address, listener) = match PmixListener::bind().and_then(|listener| Ok((listener.address()?, listener))) {

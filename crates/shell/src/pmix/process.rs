@@ -189,7 +189,9 @@ impl ServerLoop {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 Ok(0) | Err(_) => _ = client.remove(),
                 Ok(_) => {
-                    let library = server.connect()?;
+                    let library = server.connect().map_err(|error| {
+                        format!("can't reach libpmix through its socket in FLUX_JOB_TMPDIR: {error}")
+                    })?;
                     self.relays
                         .insert(token, Relay::new(client.remove(), library, registry, token)?);
                 }

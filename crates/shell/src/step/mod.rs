@@ -25,7 +25,6 @@ use std::{io, mem};
 use ferroflux_format::Idset;
 use ferroflux_imp::cgroup::CgroupCounters;
 use ferroflux_sys::pty;
-use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Action, Contribution, Order, StartedTask, StepEvent, StepId, StepPhase, Stream};
 use mio::Interest;
 use mio::event::Event;
@@ -245,6 +244,7 @@ impl Step {
             if let Some(message) = self.counters.out_of_memory_message() {
                 self.report_out_of_memory(task, message, cx);
             }
+            self.explain_broken_pipe(local_id as usize, cx);
             cx.tell(self.id, StepEvent::Exited { task, local_id });
             self.check_finalized(Some(local_id as usize), cx);
         }
@@ -256,14 +256,7 @@ impl Step {
         let note = format!("task {} on {}: {message}", task.rank, ferroflux_sys::hostname());
         match task.status.map_or(0, |status| status.exit_code()) {
             0 if self.running_tasks > 0 || self.has_failed => {}
-            0 => cx.tell(
-                self.id,
-                StepEvent::Log {
-                    rank: cx.rank,
-                    level: Level::Warning as u8,
-                    message: note,
-                },
-            ),
+            0 => self.warn(note, cx),
             exit_code => self.fail(
                 StepFailure {
                     note,

@@ -110,6 +110,24 @@ impl Step {
         }
     }
 
+    /// Names the likely cause if a task has died of SIGPIPE after it finalized. MPICH shuts the socket down then, for
+    /// every process that shares it, so the first request of a script's next program kills that program. All tasks
+    /// would meet the same end, so only the first is reported.
+    pub(super) fn explain_broken_pipe(&self, task: usize, cx: &mut HostContext) {
+        let Some(server) = self.pmi.as_ref().and_then(|pmi| pmi.server.as_ref()) else {
+            return;
+        };
+        let Some(process) = self.processes.get(task) else {
+            return;
+        };
+        let is_broken_pipe = |status: WaitStatus| i32::from(status.exit_code()) == 128 + libc::SIGPIPE;
+        if process.rank == 0 && process.status.is_some_and(is_broken_pipe) && server.has_finalized(task) {
+            let message = "pmi: task 0 got SIGPIPE after MPI_Finalize. MPICH shuts the task's PMI socket there, so a \
+                second MPI program in the same script dies. Run each program as a job of its own";
+            self.warn(message.to_owned(), cx);
+        }
+    }
+
     /// The server, while there are tasks for it to answer.
     fn pmi_server(&mut self) -> Option<&mut Server> {
         self.pmi

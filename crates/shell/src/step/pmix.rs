@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use ferroflux_job::WaitStatus;
-use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Contribution, StepEvent, Stream};
 use mio::unix::SourceFd;
 
@@ -204,8 +203,17 @@ impl Step {
         let task_of = |rank| self.processes.binary_search_by_key(&rank, |process| process.rank).ok();
         match report {
             ServerReport::Connected(rank) => {
-                if let Some(task) = task_of(rank) {
-                    pmix.sessions[task].begun += 1;
+                let Some(task) = task_of(rank) else { return };
+                let sessions = &mut pmix.sessions[task];
+                sessions.begun += 1;
+                // libpmix knows a process only by its rank. It would mix up two programs that run at once, and after
+                // one that has died its fences never end.
+                if sessions.begun > sessions.finalized + 1 {
+                    let note = format!(
+                        "task {rank} has started an MPI program, but its previous one still runs or has ended without \
+                         MPI_Finalize. Run each program as a job of its own"
+                    );
+                    self.fail(StepFailure::new(note), cx);
                 }
             }
             ServerReport::Finalized(rank) => {
@@ -262,12 +270,8 @@ impl Step {
             && !mem::replace(&mut pmix.has_reported_refusal, true)
         {
             let host = ferroflux_sys::hostname();
-            let warning = StepEvent::Log {
-                rank: cx.rank,
-                level: Level::Warning as u8,
-                message: format!("pmix: {host} has refused a process of user {user}, who does not own the job"),
-            };
-            cx.tell(self.id, warning);
+            let message = format!("pmix: {host} has refused a process of user {user}, who does not own the job");
+            self.warn(message, cx);
         }
     }
 

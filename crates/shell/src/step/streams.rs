@@ -4,6 +4,7 @@
 
 use bytes::Bytes;
 use ferroflux_format::Idset;
+use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Contribution, Output, StepEvent, StepPhase, Stream};
 use mio::event::Event;
 
@@ -22,6 +23,12 @@ pub(super) fn input_allowance(task_count: u32) -> usize {
 }
 
 impl Step {
+    /// Adds a warning to the job's output.
+    pub(super) fn warn(&self, message: String, cx: &mut HostContext) {
+        let (rank, level) = (cx.rank, Level::Warning as u8);
+        cx.tell(self.id, StepEvent::Log { rank, level, message });
+    }
+
     pub(super) fn input(&mut self, ranks: Option<&Idset>, data: &Bytes, eof: bool, cx: &HostContext) {
         for task in 0..self.processes.len() {
             let process = &mut self.processes[task];

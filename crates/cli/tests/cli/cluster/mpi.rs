@@ -29,6 +29,17 @@ fn mpich_runs_across_brokers() {
 }
 
 #[test]
+#[ignore = "needs root and MPICH"]
+fn the_death_of_a_second_mpich_program_is_explained() {
+    let out = isolated(
+        r#"mpicc.mpich sum.c -o sum
+        explanations() { flux start -s2 flux run -N2 sh -c "$1" 2>&1 | grep -c 'second MPI program' || true; }
+        explanations './sum; ./sum'; explanations './sum; exit 1'; explanations 'kill -PIPE $$'"#,
+    );
+    assert_eq!(out, "1\n0\n0");
+}
+
+#[test]
 #[ignore = "needs root and Open MPI 4"]
 fn open_mpi_runs_across_brokers() {
     assert_eq!(run_with("mpicc.openmpi", ""), COMMON);

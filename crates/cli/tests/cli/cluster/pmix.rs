@@ -41,6 +41,7 @@ fn programs_and_scripts_form_one_world_with_no_option() {
         flux run -N1 --tasks-per-node=3 sh -c './sum; ./sum'
         flux run -o pmi=pmix -N2 ./sum
         flux run -o pmi=simple,pmix -N2 ./sum
+        flux run -o pmi=pmi2 -N2 ./sum
         flux run ./sum
         flux alloc -N2 flux run -N2 ./sum </dev/null",
     );
@@ -49,7 +50,10 @@ fn programs_and_scripts_form_one_world_with_no_option() {
         "2 ranks, 1 on a node, sum to 1",
         "3 ranks, 3 on a node, sum to 3",
     ];
-    assert_eq!(out, [SIX, SIX, SIX, SIX, three, three, two, two, one, two].join("\n"));
+    assert_eq!(
+        out,
+        [SIX, SIX, SIX, SIX, three, three, two, two, two, one, two].join("\n")
+    );
 }
 
 #[test]
@@ -163,16 +167,60 @@ fn a_call_that_is_not_supported_fails_in_every_task() {
         r#"cat >calls.py <<'END'
 from mpi4py import MPI
 world, failures = MPI.COMM_WORLD, 0
-for call in lambda: MPI.Publish_name("a", "b"), lambda: MPI.Intracomm.Create_from_group(world.group):
+for call in (
+    lambda: MPI.Publish_name("a", "b"),
+    lambda: MPI.Intracomm.Create_from_group(world.group),
+    lambda: MPI.COMM_SELF.Spawn("true"),
+):
     try:
         call()
     except MPI.Exception:
         failures += 1
 print(world.allreduce(failures))
 END
-        flux run -N2 --tasks-per-node=2 $prefix/bin/python calls.py | uniq"#,
+        flux run -N2 --tasks-per-node=2 $prefix/bin/python calls.py 2>errors | uniq
+        grep -c 'MPI_Comm_spawn is not supported' errors"#,
     );
-    assert_eq!(out, "8");
+    assert_eq!(out, "12\n4");
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 5"]
+fn a_program_that_starts_before_the_last_has_finalized_fails_the_job() {
+    let out = on_three_brokers(
+        r#"echo 'import os; from mpi4py import MPI; os._exit(3)' >crash.py
+        for script in '$prefix/bin/python crash.py || ./sum' './sum hold & until test -e up; do sleep 0.02; done; ./sum'; do
+            fails flux run -N2 sh -c "$script" | grep -m1 -o 'its previous one still runs'
+        done"#,
+    );
+    assert_eq!(out, ["its previous one still runs"; 2].join("\n"));
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 5"]
+fn communicators_files_and_pools_work_across_brokers() {
+    let out = on_three_brokers(
+        r#"cat >uses.py <<'END'
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+ends = world.Create_group(world.group.Incl([0, 2])) if world.rank != 1 else MPI.COMM_SELF
+sums = world.gather([comm.allreduce(world.rank) for comm in (world.Dup(), world.Split(world.rank // 2), ends)])
+file = MPI.File.Open(world, "data", MPI.MODE_WRONLY | MPI.MODE_CREATE)
+file.Write_at_all(world.rank, str(world.rank).encode())
+file.Close()
+if sums:
+    print(sums)
+END
+        cat >pool.py <<'END'
+from mpi4py.futures import MPIPoolExecutor
+if __name__ == "__main__":
+    with MPIPoolExecutor() as pool:
+        print(list(pool.map(abs, [-1, -2, -3])))
+END
+        flux run -N3 $prefix/bin/python uses.py; cat data; echo
+        flux run -N3 $prefix/bin/python -m mpi4py.futures pool.py"#,
+    );
+    assert_eq!(out, "[[3, 1, 2], [3, 1, 1], [3, 2, 2]]\n012\n[1, 2, 3]");
 }
 
 #[test]
@@ -190,11 +238,12 @@ fn other_libraries_stay_on_pmi_1_unless_pmix_is_asked_for() {
     let out = on_three_brokers(
         "mpicc.mpich sum.c -o mpich; mpicc.openmpi sum.c -o four; export OMPI_MCA_btl=self,vader,tcp
         flux run -N2 -o pmix.library=/none sh -c './four; ./mpich'
+        flux run -N2 -o pmix.library=/none -o pmi=simple ./four
         flux run -N2 sh -c './sum; ./mpich; ./sum'
-        flux run -N2 -o pmi=pmix sh -c './four; ./mpich'
+        flux run -N2 -o pmi=pmix sh -c './four; ./four; ./sum; ./mpich'
         fails flux run -N2 -o pmi=pmix -o pmix.library=/none ./four | grep -c 'Install it'",
     );
-    assert_eq!(out, "2 ranks, 1 on a node, sum to 1\n".repeat(7) + "1");
+    assert_eq!(out, "2 ranks, 1 on a node, sum to 1\n".repeat(10) + "1");
 }
 
 #[test]
