@@ -38,18 +38,7 @@ pub(crate) fn render(site: &Site, pattern: &Pattern, grant: &Grant, format: Matc
 
 /// The ranks, hosts, cores, GPUs and properties of some claims.
 pub(crate) fn summarize(site: &Site, claims: impl Iterator<Item = ResourceClaim>) -> ResourceSet {
-    let mut fractions = Vec::new();
-    let claims = claims.map(|claim| {
-        if let ResourceClaim::Inside {
-            node,
-            take: Take::Fraction(cell, fraction),
-        } = claim
-        {
-            fractions.push((node, cell, fraction));
-        }
-        claim
-    });
-    let groups = groups(&site.machine, claims);
+    let (groups, fractions) = groups_and_fractions(&site.machine, claims);
     let ranks = groups.iter().flat_map(|group| group.ranks.ranges()).collect();
     let mut resources =
         ResourceSet::new(groups, site.inventory.hosts_of(&ranks)).expect("claims are a part of the inventory");
@@ -58,8 +47,11 @@ pub(crate) fn summarize(site: &Site, claims: impl Iterator<Item = ResourceClaim>
     resources
 }
 
-/// Adds up fractions, each of which comes with its node and its cell.
-fn sum_by_gpu(machine: &Machine, fractions: &[(u32, u32, GpuFraction)]) -> GpuFractions {
+/// A claimed fraction, after the node and the cell of its GPU.
+type PlacedFraction = (u32, u32, GpuFraction);
+
+/// Adds up the fractions of each GPU.
+fn sum_by_gpu(machine: &Machine, fractions: &[PlacedFraction]) -> GpuFractions {
     let mut parts = BTreeMap::new();
     for &(node, cell, fraction) in fractions {
         if let Some(id) = machine.layout_of(node).cell(cell).id {
@@ -72,6 +64,15 @@ fn sum_by_gpu(machine: &Machine, fractions: &[(u32, u32, GpuFraction)]) -> GpuFr
 
 /// The cores and GPUs of some claims, with each rank in one group.
 pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = ResourceClaim>) -> Vec<Group> {
+    groups_and_fractions(machine, claims).0
+}
+
+/// [`groups`], and the claims that are fractions of a GPU.
+fn groups_and_fractions(
+    machine: &Machine,
+    claims: impl Iterator<Item = ResourceClaim>,
+) -> (Vec<Group>, Vec<PlacedFraction>) {
+    let mut fractions = Vec::new();
     let mut whole: BTreeMap<usize, Idset> = BTreeMap::new();
     let mut partial: BTreeMap<u32, Children> = BTreeMap::new();
     for claim in claims {
@@ -85,9 +86,11 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = ResourceCla
                 let children = partial.entry(node).or_default();
                 match take {
                     Take::Cells(span) => machine.layout_of(node).list(span.members(), children),
-                    Take::Share(cell) | Take::Fraction(cell, _) => {
-                        machine.layout_of(node).list([cell].into_iter(), children)
+                    Take::Fraction(cell, fraction) => {
+                        machine.layout_of(node).list([cell].into_iter(), children);
+                        fractions.push((node, cell, fraction));
                     }
+                    Take::Share(cell) => machine.layout_of(node).list([cell].into_iter(), children),
                     Take::Amount { .. } | Take::Visit(_) => {}
                 }
             }
@@ -102,7 +105,7 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = ResourceCla
         ranks: Idset::single(machine.node(node).rank.0),
         children,
     });
-    whole.chain(partial).collect()
+    (whole.chain(partial).collect(), fractions)
 }
 
 /// The vertices of some claims, with their amounts.
