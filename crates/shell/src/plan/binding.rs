@@ -3,8 +3,7 @@
 
 use ferroflux_format::Idset;
 use ferroflux_jobspec::shell_options::{Affinity, Binding};
-use ferroflux_resource::{Children, Topology};
-use ferroflux_sys::spawn::SpawnEnvironment;
+use ferroflux_resource::Children;
 
 use super::StepPlan;
 use super::layout::TaskPlacement;
@@ -33,10 +32,4 @@ impl StepPlan<'_> {
             }
         })
     }
-}
-
-/// Lets a task see `gpus` and no others, where it can't open `hidden`.
-pub fn show_gpus(gpus: &Idset, hidden: &Idset, topology: &Topology, environment: &mut SpawnEnvironment) {
-    let allowed = Idset::below(gpus.last().map_or(0, |last| last + 1)).difference(hidden);
-    ferroflux_sys::topology::show_gpus(gpus, Some(&allowed), topology, environment);
 }

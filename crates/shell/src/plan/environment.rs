@@ -3,14 +3,13 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use ferroflux_format::Idset;
 use ferroflux_jobspec::ByteString;
 use ferroflux_sys::local;
 use ferroflux_sys::spawn::SpawnEnvironment;
-use ferroflux_sys::topology::withheld_gpus;
+use ferroflux_sys::topology::show_gpus;
 use ferroflux_wire::proto::shell::guest_namespace;
 
-use super::{StepPlan, TaskPlacement, UserMessages, binding, pmix};
+use super::{StepPlan, TaskPlacement, UserMessages, pmix};
 use crate::address::JobAddress;
 
 /// The variables that a submitter who is itself a task, or behind a proxy, must not pass on.
@@ -136,13 +135,8 @@ impl StepPlan<'_> {
         let gpus = self.assigned(affinity, |children| &children.gpus, placement, local_id);
         if let Some(gpus) = gpus.map_err(|why| format!("gpu-affinity: {why}"))? {
             if !affinity.dry_run {
-                // A vendor's library counts only the GPUs that it can open.
-                let hidden = match gpus.last() {
-                    Some(last) if hides_gpus => Idset::below(last).difference(&self.children.gpus),
-                    Some(_) => withheld_gpus(),
-                    None => Idset::new(),
-                };
-                binding::show_gpus(&gpus, &hidden, &self.node.topology, &mut environment);
+                let contained_to = hides_gpus.then_some(&self.children.gpus);
+                show_gpus(&gpus, contained_to, &self.node.topology, &mut environment);
             }
             if affinity.verbose {
                 notes.inform(format!("gpu-affinity: task {}: gpus: {gpus}", placement.rank));

@@ -15,7 +15,7 @@ use std::{fs, io};
 use ferroflux_format::Idset;
 use ferroflux_resource::Topology;
 use ferroflux_resource::topology::Core;
-pub use gpus::{gpu_files, show_gpus, withheld_gpus};
+pub use gpus::{gpu_files, show_gpus};
 
 use crate::affinity::CpuMask;
 

@@ -41,14 +41,6 @@ pub fn show_gpus(gpus: &Idset, contained_to: Option<&Idset>, topology: &Topology
     NodeGpus::needed_for(gpus).show(gpus, contained_to, topology, environment);
 }
 
-/// The GPUs that this process can't open.
-pub fn withheld_gpus() -> Idset {
-    let withheld = (0..)
-        .zip(&OF_THIS_NODE.devices)
-        .filter(|(_, device)| device.access != Access::Open);
-    withheld.map(|(id, _)| id).collect()
-}
-
 /// Looks up an environment variable.
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
