@@ -45,7 +45,10 @@ fn run(text: &[u8]) -> bool {
         broker: Rank(0),
         children: &Default::default(),
         tmpdir: "/t".as_ref(),
+        first_host: Some("n0"),
+        port: Some(20000),
         task: (0, 0),
+        task_cores: 1,
     };
     let list = InputList {
         inputs: vec![ByteString::from_bytes(text).into_string()],
