@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A step from its launch order until its tasks run: waiting for its port, for descriptors, and for a worker.
 
-use std::mem;
 use std::sync::Arc;
 
 use ferroflux_format::Idset;
@@ -19,7 +18,7 @@ use crate::step::{Step, StepSerial};
 pub(super) struct Launching {
     id: StepId,
     launch: Arc<Launch>,
-    awaits_port: bool,
+    pub awaits_port: bool,
     has_waited: bool,
     pub gate: Arc<LaunchGate>,
     directory: Arc<JobDirectory>,
@@ -72,14 +71,19 @@ impl ShellHost {
         }
     }
 
-    /// Goes on with a launch that has waited for its job's port. Rank 0 may send the port more than once.
+    /// Goes on with a launch that has waited for its job's port.
     pub(super) fn take_port(&mut self, serial: StepSerial, port: Option<u16>) {
-        if let Some(launching) = self.launching.get_mut(&serial)
-            && mem::take(&mut launching.awaits_port)
-        {
-            launching.directory.address.set_port(port);
-            self.start(serial, None);
-        }
+        let Some(mut launching) = self.launching.remove(&serial) else {
+            return;
+        };
+        launching.awaits_port = false;
+        launching.directory.address.set_port(port);
+        // Launches wait for descriptors in the order of their serials. That must be the order in which they first ask
+        // for them, which is that of their ports.
+        let serial = self.next_serial();
+        self.serials.insert(launching.id, serial);
+        self.launching.insert(serial, launching);
+        self.start(serial, None);
     }
 
     /// Hands a launch to a worker, or a guest's to the shell of its job.

@@ -312,7 +312,10 @@ impl ShellHost {
         let Some(launching) = self.launching.get_mut(&serial) else {
             return self.with_step(serial, |step, cx| step.obey(order, cx));
         };
-        if let Action::Port(port) = order.action {
+        // A guest's launch does not wait for the port here. It keeps that order for its shell, as it does the others.
+        if let Action::Port(port) = order.action
+            && launching.awaits_port
+        {
             return self.take_port(serial, port);
         }
         // A launch that hangs on a file system must not keep its job from ending. If it has started no task, it becomes

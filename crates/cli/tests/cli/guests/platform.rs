@@ -79,3 +79,22 @@ fn jobs_run_without_their_unit_and_the_log_says_so() {
         as owner flux dmesg | grep -o "jobs stay in the broker's unit""#;
     assert_eq!(on_site(script), "ran\njobs stay in the broker's unit");
 }
+
+/// The owner's job leaves rank 1 descriptors for fewer than four shells. So the last job waits there, and its port
+/// comes meanwhile.
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guests_launch_that_waits_for_descriptors_still_gets_its_port() {
+    let script = r#"
+        echo "resource = {noverify = true, config = [{hosts = 'n[0-1]', cores = '0-15'}]}" >>instance.toml
+        ulimit -n 1024; start -s2 --test-hosts=n[0-1]; cd home/alice
+        submit() { as alice flux submit -o cpu-affinity=off "$@"; }
+        large=$(as owner flux submit -o pmi=off --requires=rank:1 --cores=1 --tasks-per-core=325 sleep inf)
+        as owner flux job wait-event -qp exec $large shell.start
+        submit --cc=1-4 --requires=rank:1 --wait-event=start sleep inf >/dev/null
+        id=$(submit -N2 -n2 sh -c 'echo $FLUX_JOB_PORT >port.$FLUX_TASK_RANK')
+        eventually 'test -s port.0'; test ! -e port.1
+        as owner flux cancel $large
+        eventually 'test -s port.1'; cmp port.0 port.1; as alice flux job status $id; echo same"#;
+    assert_eq!(on_site(script), "same");
+}
