@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use ferroflux_format::Rank;
 use ferroflux_pmix::client::Client;
@@ -21,6 +22,9 @@ use serde::{Deserialize, Serialize};
 
 /// The subcommand of `flux` that calls [`run_pmix_client`].
 pub const PMIX_CLIENT_COMMAND: &str = "pmix-client";
+
+/// How long a broker waits for the others before it says so. It goes on waiting, since nodes may be slow to start.
+const SILENT_WAIT: Duration = Duration::from_secs(30);
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -66,7 +70,26 @@ impl PmixProcess {
     }
 
     pub fn exchange(&mut self, key: &str, value: String) -> Result<()> {
-        self.call(&Request::Exchange { key: key.into(), value })
+        let sent = send(self.socket.get_ref(), &Request::Exchange { key: key.into(), value });
+        // A launcher does not end the wait for a process that has exited without ever connecting to it.
+        if sent.is_ok() && !self.answers_within(SILENT_WAIT)? {
+            let _ = writeln!(
+                io::stderr(),
+                "flux: still waiting for a broker in each of the launcher's processes; if only some of them start \
+                 one, give -Sbroker.boot-method=single"
+            );
+        }
+        self.answer_to(sent)
+    }
+
+    fn answers_within(&mut self, limit: Duration) -> io::Result<bool> {
+        self.socket.get_ref().set_read_timeout(Some(limit))?;
+        let is_late = self
+            .socket
+            .fill_buf()
+            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        self.socket.get_ref().set_read_timeout(None)?;
+        Ok(!is_late)
     }
 
     pub fn get(&mut self, rank: Rank, key: &str) -> Result<Option<String>> {
@@ -78,8 +101,13 @@ impl PmixProcess {
     }
 
     fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
-        let answer = send(self.socket.get_ref(), request).and_then(|()| receive(&mut self.socket));
-        match answer {
+        let sent = send(self.socket.get_ref(), request);
+        self.answer_to(sent)
+    }
+
+    /// Waits for the answer to a request, given the outcome of sending it.
+    fn answer_to<T: DeserializeOwned>(&mut self, sent: Result<()>) -> Result<T> {
+        match sent.and_then(|()| receive(&mut self.socket)) {
             Ok(Ok::<T, String>(value)) => Ok(value),
             Ok(Err(reason)) => Err(reason.into()),
             Err(_) => {

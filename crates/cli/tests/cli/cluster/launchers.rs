@@ -68,6 +68,20 @@ END
 
 #[test]
 #[ignore = "needs root and Open MPI 4"]
+fn a_broker_says_that_it_waits_for_the_others_and_goes_on_when_they_come() {
+    let out = isolated(
+        r#"export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_oob_tcp_if_include=lo
+        cat >rank <<'END'
+until test $PMIX_RANK = 0 || grep -qs 'still waiting for a broker' errors; do sleep 0.2; done
+exec flux start flux getattr size 2>>errors
+END
+        mpirun.openmpi --oversubscribe --bind-to none -n 2 sh rank </dev/null"#,
+    );
+    assert_eq!(out, "2");
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 4"]
 fn mpirun_of_open_mpi_4_starts_an_instance() {
     check_mpirun("mpirun.openmpi", "mpicc.openmpi sum.c -o sum");
 }
