@@ -16,7 +16,6 @@ from flux.job import Jobspec, JobspecV1, validate_jobspec
     [
         ("", {"num_tasks": None, "cores_per_task": None, "gpus_per_task": 0, "queue": None, "bank": None}),
         ("-n4 -c2 -g1", {"num_tasks": 4, "cores_per_task": 2, "gpus_per_task": 1}),
-        ("-n2 -g0.25", {"num_tasks": 2, "gpus_per_task": 0.25}),
         ("-N2 -n5 -x", {"num_tasks": 5, "num_nodes": 2, "exclusive": True}),
     ],
 )
@@ -28,11 +27,20 @@ def test_sizes_are_those_of_the_command_line(sh, options, size):
     validate_jobspec(jobspec, require_version=1)
 
 
+def test_a_fraction_of_a_gpu_is_beyond_version_1(sh):
+    """A scheduler that knows only version 1 then refuses the job, and does not give it a whole GPU."""
+    expected = json.loads(sh("flux submit --dry-run -n2 -g0.25 true"))
+    jobspec = JobspecV1.from_command(["true"], num_tasks=2, gpus_per_task=0.25)
+    assert (jobspec.resources, jobspec.version) == (expected["resources"], expected["version"])
+    validate_jobspec(jobspec, require_version=999)
+
+
 @pytest.mark.parametrize(
     ("size", "cause"),
     [
         ({"num_tasks": 0}, "num_tasks"),
         ({"cores_per_task": 1.5}, "cores_per_task"),
+        ({"gpus_per_task": 1.5}, "gpus_per_task: expected a whole number, or a fraction"),
         ({"num_nodes": 2}, "spread over 2"),
         ({"exclusive": True}, "needs a number of nodes"),
         ({"memory_per_task": "lots"}, "lots"),

@@ -286,8 +286,9 @@ class JobspecV1(Jobspec):
     ) -> _V1:
         """Describe a job that runs `num_tasks` copies of a command. By default it has the caller's environment.
 
-        Memory is a number of bytes, or text such as `4G`. It takes a jobspec beyond version 1. `retry`, `retry_delay`,
-        `retry_on`, `retry_grow` and `requeue` are the options of `flux submit` that have those names.
+        Memory is a number of bytes, or text such as `4G`. It takes a jobspec beyond version 1, and so does a fraction
+        of a GPU. `retry`, `retry_delay`, `retry_on`, `retry_grow` and `requeue` are the options of `flux submit` that
+        have those names.
         """
         if isinstance(command, (str, bytes)):
             raise TypeError("a command is a list of words, not one string")

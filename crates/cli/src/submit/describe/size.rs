@@ -63,7 +63,11 @@ impl SlotGpus {
 
     fn parse(text: &str) -> Result<SlotGpus> {
         // A sweep over 0.5, 1.0 and 2.0 writes its whole numbers with a point too.
-        if let Ok(count) = text.strip_suffix(".0").unwrap_or(text).parse::<u32>() {
+        let whole = match text.split_once('.') {
+            Some((whole, decimals)) if decimals.bytes().all(|digit| digit == b'0') => whole,
+            _ => text,
+        };
+        if let Ok(count) = whole.parse::<u32>() {
             return Ok(SlotGpus {
                 count: count.into(),
                 fraction: None,

@@ -11,7 +11,7 @@ fn each_task_sees_the_one_gpu_that_its_fraction_is_on() {
         show='echo $CUDA_VISIBLE_DEVICES'
         flux run -o cpu-affinity=off -l -n3 -g0.5 sh -c "$show" | sort
         flux run -o cpu-affinity=off --resources-shape='slot/[core;gpu{unit:25%}]' sh -c "$show"
-        flux run -o cpu-affinity=off -g2.0 sh -c "$show"
+        flux run -o cpu-affinity=off -g2.00 sh -c "$show"
         flux alloc -o cpu-affinity=off -n1 -g0.5 flux run -o cpu-affinity=off -g1 sh -c "$show""#;
     assert_eq!(
         configured("--test-hosts=n0 -s1", NODE, script),
