@@ -69,6 +69,6 @@ fn the_wait_for_descriptors_is_no_part_of_the_time_limit() {
 
 #[test]
 fn a_job_that_can_never_have_its_descriptors_is_told_the_limit() {
-    let script = "flux job attach $(submit -n22 echo fits) | wc -l; exception $(submit -n40 true)";
-    assert_mentions(&with_few_descriptors(script), &["22\n", "open files", "is 128"]);
+    let script = "flux job attach $(submit -n21 echo fits) | wc -l; exception $(submit -n40 true)";
+    assert_mentions(&with_few_descriptors(script), &["21\n", "open files", "is 128"]);
 }
