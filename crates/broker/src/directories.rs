@@ -131,8 +131,11 @@ impl Directories {
         if let Some(state) = &state {
             attributes.set("statedir", state.path.display());
         }
-        // Nothing in a store of rank 0 may be taken for litter either, in case the `statedir` is in /tmp.
-        let stored = state.as_ref().filter(|_| rank == Rank::LEADER);
+        // A guard touches every file below its directory. A `statedir` outside /tmp may be among a user's own files, or
+        // on a parallel file system whose site forbids that.
+        let stored = state
+            .as_ref()
+            .filter(|state| rank == Rank::LEADER && is_cleaned_by_age(&state.path));
         let guarded = [&run].into_iter().chain(stored);
         Ok(Directories {
             _ageing_guards: guarded.map(|directory| AgeingGuard::new(&directory.path)).collect(),
@@ -221,6 +224,20 @@ pub fn is_kept(run: &Path) -> bool {
 
 fn at(error: io::Error, path: &Path) -> Error {
     Error::from(error).context(path.display())
+}
+
+/// Whether a path is in one of the directories from which systems remove old files by default.
+fn is_cleaned_by_age(path: &Path) -> bool {
+    let is_below = |top: &str| {
+        Some(
+            path.canonicalize()
+                .ok()?
+                .starts_with(Path::new(top).canonicalize().ok()?),
+        )
+    };
+    [USUAL_ROOT, "/var/tmp"]
+        .into_iter()
+        .any(|top| is_below(top) == Some(true))
 }
 
 /// Where run directories are made, unless `rundir` says. That is `TMPDIR`, if it has the locks that may be needed.

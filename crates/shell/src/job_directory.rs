@@ -15,6 +15,7 @@ use ferroflux_imp::cgroup::Cgroup;
 use ferroflux_job::AttemptId;
 use ferroflux_jobspec::Files;
 use ferroflux_jobspec::files::{self, Content};
+use ferroflux_sys::mounts;
 use ferroflux_wire::proto::shell::HostSettings;
 use rustix::fs::{Mode, OFlags};
 
@@ -93,6 +94,21 @@ impl JobDirectory {
             self.set_metadata(name, file).map_err(|error| failure(name, error))?;
         }
         Ok(())
+    }
+
+    /// The name of a program or library in `archive`, if the directory is mounted so that none can be used there.
+    pub fn unusable_binary<'a>(&self, archive: &'a Files) -> Option<&'a str> {
+        if archive.is_empty() || !mounts::is_noexec(&self.path) {
+            return None;
+        }
+        for (name, file) in archive {
+            if let Ok(Content::Regular(bytes)) = file.content()
+                && bytes.starts_with(b"\x7fELF")
+            {
+                return Some(name);
+            }
+        }
+        None
     }
 
     fn extract(&self, archive: &Files, name: &str) -> io::Result<()> {

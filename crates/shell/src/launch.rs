@@ -127,7 +127,16 @@ impl LaunchResult {
                 .map_err(|error| StepFailure::on_path(FaultOf::Either, "enter the directory", directory, &error))?;
         }
         if !plan.runs_job_shell() {
-            request.directory.create(&plan.jobspec.attributes.system.files)?;
+            let files = &plan.jobspec.attributes.system.files;
+            request.directory.create(files)?;
+            // The job's script would get only "Permission denied". One node's warning is enough.
+            if plan.position == 0
+                && let Some(name) = request.directory.unusable_binary(files)
+            {
+                self.notes.warn(format!(
+                    "{name:?} can't be run or loaded from FLUX_JOB_TMPDIR, whose file system is mounted noexec"
+                ));
+            }
         }
         plan.prepare_tmpdir(&mut self.notes);
         plan.take_address(&request.directory.address, &mut self.notes);

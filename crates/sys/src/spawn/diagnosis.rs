@@ -19,19 +19,24 @@ pub(super) const MARKED_SCRIPT: &[u8; 5] = b"\xef\xbb\xbf#!";
 
 /// The cause of exec's `error`, if there is more to say than the error does.
 pub(super) fn explain(command: &Command, error: &io::Error) -> Option<String> {
-    let errno = error
-        .raw_os_error()
-        .filter(|errno| [libc::ENOENT, libc::EACCES, libc::ENOEXEC].contains(errno))?;
+    if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES | libc::ENOEXEC)) {
+        return None;
+    }
     let program = command.find_program()?;
     if mounts::is_noexec(&program) {
         return Some("its file system is mounted noexec".into());
     }
     access(&program, Access::EXEC_OK).ok()?;
-    let header = script::read_header(&program)?;
+    explain_by_header(&program, error)
+}
+
+/// The cause of exec's `error`, as far as the start of the program's file tells it.
+pub(super) fn explain_by_header(program: &Path, error: &io::Error) -> Option<String> {
+    let header = script::read_header(program)?;
     if header.starts_with(MARKED_SCRIPT) {
         return Some("a byte order mark hides its #! line; save it as UTF-8 without one".into());
     }
-    if header.starts_with(b"\x7fELF") && errno == libc::ENOENT {
+    if header.starts_with(b"\x7fELF") && error.raw_os_error() == Some(libc::ENOENT) {
         return Some("its ELF interpreter (the dynamic loader) is missing; it may be built for another system".into());
     }
     let (interpreter, _) = script::interpreter_in(&header)?;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Command, Strings};
 use crate::mounts;
@@ -39,9 +39,9 @@ fn trim_blanks(text: &[u8]) -> &[u8] {
     &text[start..end]
 }
 
-/// The arguments that run the program through its interpreter, if it is an executable script in
+/// The program's path, and the arguments that run it through its interpreter, if it is an executable script in
 /// [`Command::own_scripts`] and that directory is mounted `noexec`.
-pub(super) fn through_interpreter(command: &Command) -> Option<Strings> {
+pub(super) fn through_interpreter(command: &Command) -> Option<(PathBuf, Strings)> {
     let directory = command.own_scripts?.canonicalize().ok()?;
     let script = command.find_program()?;
     let is_own = script.canonicalize().ok()?.starts_with(directory);
@@ -59,7 +59,8 @@ pub(super) fn through_interpreter(command: &Command) -> Option<Strings> {
     };
     words.push(script.as_os_str().as_bytes());
     words.extend(command.arguments.iter().skip(1));
-    Some(words.into_iter().collect())
+    let arguments = words.into_iter().collect();
+    Some((script, arguments))
 }
 
 #[cfg(test)]

@@ -121,21 +121,29 @@ impl Spawner {
         };
         // This fails only if another thread, which collects every child, was first.
         let _ = child.wait();
+        let cannot_run = |cause: Option<String>, error: io::Error| {
+            let cause = cause.unwrap_or_else(|| describe(&error));
+            SpawnError::Program(String::from_utf8_lossy(program).into_owned(), error, cause)
+        };
         if matches!((step, errno), (SetupStep::Program, libc::EACCES))
-            && let Some(arguments) = script::through_interpreter(command)
+            && let Some((script, arguments)) = script::through_interpreter(command)
         {
-            return self.spawn(&Command {
+            let interpreted = Command {
                 arguments: &arguments,
                 own_scripts: None,
                 ..*command
-            });
+            };
+            return match self.spawn(&interpreted) {
+                // The user named the script, so the message is about that, as it is where the kernel runs it.
+                Err(SpawnError::Program(_, error, _)) => {
+                    Err(cannot_run(diagnosis::explain_by_header(&script, &error), error))
+                }
+                outcome => outcome,
+            };
         }
         let error = io::Error::from_raw_os_error(errno);
         Err(match step {
-            SetupStep::Program => {
-                let cause = diagnosis::explain(command, &error).unwrap_or_else(|| describe(&error));
-                SpawnError::Program(String::from_utf8_lossy(program).into_owned(), error, cause)
-            }
+            SetupStep::Program => cannot_run(diagnosis::explain(command, &error), error),
             SetupStep::Directory => SpawnError::Directory(command.directory.map(Into::into).unwrap_or_default(), error),
             SetupStep::Limit(kind) => SpawnError::Limit(kind, error),
             SetupStep::Setup(what) => SpawnError::Setup(what, error),

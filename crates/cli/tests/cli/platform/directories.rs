@@ -48,6 +48,14 @@ fn a_run_directory_is_locked_against_cleaners_while_a_broker_or_a_job_uses_it() 
 }
 
 #[test]
+fn a_statedir_outside_tmp_is_not_guarded_against_cleaners() {
+    let script = r#"
+        state=$(mktemp -d -p /dev/shm); trap "rm -rf $state" EXIT
+        flux start -Sstatedir=$state flock -nx $state echo free"#;
+    assert_eq!(outside(script), "free");
+}
+
+#[test]
 #[ignore = "needs systemd-tmpfiles"]
 fn systemd_tmpfiles_leaves_an_instance_alone() {
     let script = r#"
@@ -67,6 +75,7 @@ fn scripts_and_the_pmi_libraries_work_where_the_run_directory_is_noexec() {
     let script = r#"
         printf '#!/bin/sh -e\necho "script $1"; flux run ./loads; false; echo went on\n' >job.sh
         printf 'echo plain\n' >plain; chmod +x plain
+        printf '#!/bin/sh\r\n' >crlf; chmod +x crlf
         cat >loads.c <<'END'
 #include <dlfcn.h>
 #include <stdio.h>
@@ -81,6 +90,8 @@ END
 flux run -N2 ./loads
 flux job status $(flux batch -n1 --output=out job.sh 'a b') 2>/dev/null || echo $?; cat out
 flux run --add-file=plain {{tmpdir}}/plain
+flux run --add-file=crlf {{tmpdir}}/crlf 2>&1 || true
+flux run --add-file=loads sh -c '$FLUX_JOB_TMPDIR/loads' 2>&1 || true
 cp plain tmp; flux run tmp/plain 2>&1 || echo $?
 END
         mkdir tmp
@@ -90,7 +101,9 @@ END
         &[
             "loaded\nloaded\n1\nscript a b\nloaded\n",
             "plain\n",
-            "mounted noexec",
+            "it has CRLF line ends",
+            "\"loads\" can't be run or loaded from FLUX_JOB_TMPDIR",
+            "tmp/plain: its file system is mounted noexec",
             "126",
         ],
     );
