@@ -171,6 +171,18 @@ fn output_is_whole_if_a_node_comes_back_twice_over_a_slow_link() {
 }
 
 #[test]
+fn a_late_hello_from_a_dead_broker_does_not_displace_its_successor() {
+    // The second broker of rank 1 says hello over a slow link, and is killed. The third finds the link fast again.
+    let millis = Duration::from_millis;
+    let faults = [
+        (millis(2000), Fault::Kill(Rank(1)), millis(100)),
+        (millis(2050), Fault::SlowLink(Rank(1)), millis(60)),
+        (millis(2115), Fault::Kill(Rank(1)), INSTANT),
+    ];
+    play(2, |job| job, &faults, "hello from a broker whose successor has joined");
+}
+
+#[test]
 fn output_has_no_gap_if_the_disk_fails_for_a_part_of_a_shutdown() {
     let faults = [
         (2 * SECOND, Fault::Shutdown, INSTANT),

@@ -191,6 +191,9 @@ impl World {
         if is_hello && self.stage(rank) == Some(Stage::Cleanup) {
             self.history.mark("hello to a broker that is ending");
         }
+        if is_hello && self.has_joined_successor(id) {
+            self.history.mark("hello from a broker whose successor has joined");
+        }
         let Some(process) = &mut self.node(rank).process else {
             return;
         };
@@ -211,6 +214,12 @@ impl World {
             self.dial(rank, number, REDIAL.0);
         }
         self.wake(rank);
+    }
+
+    /// Whether a later broker than the child of this connection has joined under the same rank.
+    fn has_joined_successor(&mut self, id: ConnectionId) -> bool {
+        let rank = self.network.end(id, Side::Child).rank;
+        !self.network.end(id, Side::Child).is_open && self.stage(rank).is_some_and(|stage| stage != Stage::Join)
     }
 
     /// Closes the connections of a broker that has gone.

@@ -91,6 +91,10 @@ pub enum Signal {
     Goodbye,
     /// Another broker has joined under the child's rank.
     Replaced,
+    /// A parent asks whether the sender of a hello still runs, since another broker has its rank.
+    Challenge,
+    /// A child answers a [`Signal::Challenge`].
+    Confirm,
 }
 
 impl Signal {
@@ -100,7 +104,14 @@ impl Signal {
             return None;
         };
         let healths = [Health::Full, Health::Partial, Health::Degraded].map(Signal::Health);
-        let others = [Signal::Heartbeat, Signal::Disconnect, Signal::Goodbye, Signal::Replaced];
+        let others = [
+            Signal::Heartbeat,
+            Signal::Disconnect,
+            Signal::Goodbye,
+            Signal::Replaced,
+            Signal::Challenge,
+            Signal::Confirm,
+        ];
         let mut all = others
             .into_iter()
             .chain(healths)
@@ -116,6 +127,8 @@ impl Signal {
             Signal::Stage(stage) => (3, stage as u32),
             Signal::Goodbye => (4, 0),
             Signal::Replaced => (5, 0),
+            Signal::Challenge => (6, 0),
+            Signal::Confirm => (7, 0),
         }
     }
 }

@@ -29,6 +29,8 @@ const SHARED_ATTRIBUTES: [&str; 4] = ["broker.mapping", "broker.critical-ranks",
 
 pub struct ChildBroker {
     pub link: Option<(Identity, OverlayLink)>,
+    /// A broker that wants this rank while another has it, and its hello. It has been sent a challenge.
+    contender: Option<(Identity, Message)>,
     pub subtree: Idset,
     pub health: (Health, Timestamp),
     /// Why it was lost.
@@ -43,6 +45,7 @@ impl ChildBroker {
         let (link, subtree, error, is_torpid, torpid_below) = Default::default();
         ChildBroker {
             link,
+            contender: None,
             subtree,
             health: (Health::Offline, now),
             error,
@@ -58,6 +61,35 @@ impl Overlay {
             .iter()
             .filter(|(_, child)| child.link.is_some())
             .map(|(rank, _)| *rank)
+    }
+
+    /// Makes a broker the contender for `rank`, and asks whether it still runs.
+    ///
+    /// A hello does not show that: it may have been delayed until its sender had died and a successor had joined. An
+    /// answer to the challenge shows that the contender ran after the present child had joined.
+    fn challenge(&mut self, rank: Rank, identity: Identity, hello: Message) {
+        self.dismiss_contender(rank, &identity);
+        self.transmit(Some(&identity), &Signal::Challenge.into());
+        if let Some(child) = self.children.get_mut(&rank) {
+            child.contender = Some((identity, hello));
+        }
+    }
+
+    /// Forgets the contender for `rank`. Unless it is `chosen`, it is dropped, so that it starts again if it still runs.
+    fn dismiss_contender(&mut self, rank: Rank, chosen: &Identity) {
+        if let Some((identity, _)) = self.children.get_mut(&rank).and_then(|child| child.contender.take())
+            && identity != *chosen
+        {
+            self.transmit(Some(&identity), &Signal::Disconnect.into());
+        }
+    }
+
+    /// If a broker is a contender, takes its rank and its hello.
+    fn take_contender(&mut self, identity: &Identity) -> Option<(Rank, Message)> {
+        self.children.iter_mut().find_map(|(&rank, child)| {
+            let (_, hello) = child.contender.take_if(|(contender, _)| contender == identity)?;
+            Some((rank, hello))
+        })
     }
 
     /// Notes a child's report on its groups, and returns the ranks of its subtree.
@@ -91,6 +123,9 @@ impl Broker {
             (Some(&rank), Ok(message)) => (rank, message),
             (Some(_), Err(error)) => return self.lose_child(&identity, error, cx),
             (None, Ok(message)) if is_hello(&message) => return self.on_hello(identity, message, cx),
+            (None, Ok(message)) if Signal::of(&message) == Some(Signal::Confirm) => {
+                return self.on_confirm(identity, cx);
+            }
             (None, Ok(_)) => return self.overlay.transmit(Some(&identity), &Signal::Disconnect.into()),
             (None, Err(error)) => {
                 cx.log(
@@ -120,7 +155,24 @@ impl Broker {
         if self.may_come_back() {
             return;
         }
-        let checked = request.body().and_then(|hello| self.check_hello(&hello));
+        match request.body().and_then(|hello| self.check_hello(&hello)) {
+            Ok(rank) if self.overlay.link(rank).is_some() => self.overlay.challenge(rank, identity, request),
+            checked => self.answer_hello(identity, request, checked, cx),
+        }
+    }
+
+    fn on_confirm(&mut self, identity: Identity, cx: &mut Cx) {
+        if self.may_come_back() {
+            return;
+        }
+        match self.overlay.take_contender(&identity) {
+            Some((rank, hello)) => self.answer_hello(identity, hello, Ok(rank), cx),
+            None => self.overlay.transmit(Some(&identity), &Signal::Disconnect.into()),
+        }
+    }
+
+    /// Admits a broker under the rank that `checked` has, or tells it why it is refused.
+    fn answer_hello(&mut self, identity: Identity, request: Message, checked: Result<Rank, Error>, cx: &mut Cx) {
         match &checked {
             Ok(rank) => self.open_link(*rank, identity.clone(), cx),
             Err(error) => cx.log(Level::Error, format_args!("refused a broker: {error}")),
@@ -174,6 +226,8 @@ impl Broker {
     }
 
     fn open_link(&mut self, rank: Rank, identity: Identity, cx: &mut Cx) {
+        // An answer to an earlier challenge would not show that the contender has outlived this broker's joining.
+        self.overlay.dismiss_contender(rank, &identity);
         // If the earlier broker still lives, it must stop, or the two would take the rank from each other for ever.
         self.send_to_peer(rank, Signal::Replaced.into(), cx);
         self.drop_child(rank, "it has started again", cx);

@@ -103,6 +103,7 @@ impl Broker {
             (Some(Signal::Disconnect), _) if self.life.keeps_jobs => self.lose_parent("it has been stopped", cx),
             (Some(Signal::Disconnect), _) => self.lose_parent("it has dropped this broker", cx),
             (Some(Signal::Replaced), _) => self.leave_parent("another broker has joined as this host", false, cx),
+            (Some(Signal::Challenge), _) => self.overlay.transmit(None, &Signal::Confirm.into()),
             (_, Kind::Control { .. }) => {}
             (_, Kind::Response { .. }) if self.life.stage == Stage::Join && message.topic == Hello::TOPIC => {
                 if let Err(error) = message.into_result().and_then(|greeting| self.join(greeting, cx)) {
