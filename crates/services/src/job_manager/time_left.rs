@@ -111,6 +111,7 @@ pub(super) fn set_end(manager: &mut JobManager, end: Option<Timestamp>, cx: &mut
 }
 
 fn replace_end(manager: &mut JobManager, end: Option<Timestamp>, cx: &mut Cx) {
+    manager.arrays.set_instance_end(end);
     let time_left = &mut manager.time_left;
     time_left.end = end;
     time_left.has_kept_jobs = false;

@@ -21,3 +21,13 @@ fn an_array_keeps_its_tallies_its_bound_and_its_dependents() {
     let shown = "5:true 5\n7:true 7\n4 2\n";
     assert_eq!(instances(script), format!("{}gathered\n1", shown.repeat(3)));
 }
+
+#[test]
+fn a_job_that_dies_with_the_instance_does_not_count_towards_max_fails() {
+    let script = r#"
+        start -s1 'flux submit --quiet --cc=1-3%1 --max-fails=0 sh -c "[ {cc} != 1 ] || { echo \$PPID \$\$ >pids; exec sleep inf; }"
+            eventually "[ -s pids ]"; crash' 2>log
+        kill -9 $(cat pids) 2>/dev/null || true
+        start -s1 'flux queue drain; flux jobs --arrays -ano "{ncompleted} {nfailed} {ncanceled}"' 2>log"#;
+    assert_eq!(instances(script), "2 1 0");
+}

@@ -9,11 +9,15 @@
 //! | [`single`], [`members`], [`throttle`] | The state of one array |
 //! | [`intake`], [`submissions`] | Adding and replacing jobs, and when an array is open |
 //! | [`steps`] | Admitting jobs, canceling them for `max-fails`, and releasing dependents |
+//! | [`lifetime`] | Which failures are due to the end of the instance |
+//! | [`purged`] | How long an array is remembered after its jobs are purged |
 //! | [`rows`] | The stored form, and the restart |
 //! | [`topics`] | Requests |
 
 mod intake;
+mod lifetime;
 mod members;
+mod purged;
 mod rows;
 mod runs;
 mod single;
@@ -24,10 +28,11 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferroflux_format::{ArrayId, JobId};
+use ferroflux_format::{ArrayId, JobId, Timestamp};
 use ferroflux_job::{Event, State};
 use ferroflux_wire::proto::job_manager::{Hold, MemberStatus};
 pub(super) use intake::place;
+use lifetime::Lifetime;
 use members::{Member, Progress, Slot};
 pub(super) use rows::KEY;
 use runs::RunMap;
@@ -41,8 +46,6 @@ use super::check_count;
 use super::history::{FurthestStage, History};
 use super::jobs::{Job, JobChange, Jobs};
 
-/// Arrays whose jobs are all purged are remembered until they have this many jobs together, at 16 bytes each.
-const MOST_PURGED_JOBS: u64 = if cfg!(test) { 200 } else { 1 << 21 };
 /// The size of an array besides its jobs, counted in jobs.
 const ARRAY_OVERHEAD: u64 = 64;
 
@@ -64,6 +67,9 @@ pub(super) struct Arrays {
     unsaved: BTreeSet<ArrayId>,
     /// The arrays for which [`flush`] may have something to do.
     unreviewed: BTreeSet<ArrayId>,
+    /// How much more may be remembered of purged arrays, counted in jobs. It is zero until they are first counted.
+    room_for_purged: u64,
+    lifetime: Lifetime,
 }
 
 #[derive(Clone, Copy)]
@@ -90,13 +96,19 @@ impl Arrays {
 
     fn follow(&mut self, job: &Job) {
         let Some(element) = job.element() else { return };
+        let is_cut_off = self.lifetime.has_cut_off(job);
         let Some((array, slot)) = self.slot_mut(job.id()) else {
             return;
         };
-        if array.follow(slot, job) {
+        if array.follow(slot, job, is_cut_off) {
             self.unsaved.insert(element.array);
         }
         self.unreviewed.insert(element.array);
+    }
+
+    /// Follows a change of the time at which the instance is expected to end.
+    pub fn set_instance_end(&mut self, end: Option<Timestamp>) {
+        self.lifetime.set_end(end);
     }
 
     pub fn get(&self, id: ArrayId) -> Option<&Array> {
@@ -140,41 +152,6 @@ impl Arrays {
             if array.can_admit() {
                 self.unreviewed.insert(element.array);
             }
-        }
-    }
-
-    /// Notes that the records of jobs have been removed, and forgets the arrays that have long been without any.
-    pub fn on_purged(&mut self, ids: &[JobId]) {
-        let mut has_emptied_one = false;
-        for id in ids {
-            self.successors.remove(id);
-            // The header is saved for the time of the array's last end, which the history no longer has.
-            if let Some(array) = self.places.get(id.0).and_then(|(array, _)| self.change(array)) {
-                array.records = array.records.saturating_sub(1);
-                has_emptied_one |= array.records == 0;
-            }
-        }
-        if has_emptied_one {
-            self.forget_oldest_purged();
-        }
-    }
-
-    fn forget_oldest_purged(&mut self) {
-        let (mut size, mut forgotten) = (0, Vec::new());
-        for (&id, array) in self.by_id.iter().rev() {
-            if array.records == 0 && !array.is_open() {
-                size += ARRAY_OVERHEAD + array.counts().tallies.total();
-                if size > MOST_PURGED_JOBS {
-                    forgotten.push(id);
-                }
-            }
-        }
-        if !forgotten.is_empty() {
-            for id in forgotten {
-                self.unsaved.insert(id);
-                self.remove(id);
-            }
-            self.places.retain_groups(|id| self.by_id.contains_key(&id));
         }
     }
 

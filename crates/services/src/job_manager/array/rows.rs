@@ -190,7 +190,10 @@ impl Arrays {
             }
             ArrayRow::Former(array, jobs) => {
                 for (id, index) in jobs {
-                    if let Some(slot) = self.get(array).and_then(|array| array.members.slot_of(index)) {
+                    if let Some(known) = self.by_id.get_mut(&array)
+                        && let Some(slot) = known.members.slot_of(index)
+                    {
+                        known.replaced += 1;
                         self.places.insert(id.0, array, slot);
                     }
                 }
@@ -204,6 +207,7 @@ impl Arrays {
     /// clock.
     pub fn finish_restart(&mut self, jobs: &Jobs, history: &History, now: Timestamp) {
         self.places.retain_groups(|id| self.by_id.contains_key(&id));
+        self.lifetime.on_restart(jobs);
         self.successors.retain(|&old, _| history.get(old).is_some());
         for array in self.by_id.values_mut() {
             array.records = 0;

@@ -12,6 +12,9 @@ use super::members::{Counts, Member, Members, Progress, Slot};
 use super::throttle::Throttle;
 use crate::job_manager::jobs::Job;
 
+/// A longer name is cut, since a header is stored again at each failure and outlasts a purge.
+const MOST_NAME_BYTES: usize = 256;
+
 /// The facts about an array that its jobs do not tell. They are stored whenever they change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
@@ -36,7 +39,7 @@ impl Header {
     pub fn new(userid: UserId, creator: SubmissionKey, name: String, t_submit: Timestamp) -> Header {
         Header {
             userid,
-            name,
+            name: name[..name.floor_char_boundary(MOST_NAME_BYTES)].to_owned(),
             creator,
             bounds: ArrayBounds::default(),
             open: BTreeSet::new(),
@@ -62,6 +65,8 @@ pub struct Array {
     pub(super) members: Members,
     /// How many of its jobs, replaced ones included, are not purged.
     pub(super) records: u64,
+    /// How many jobs have lost their index to another. They keep their places.
+    pub(super) replaced: u64,
     throttle: Option<Throttle>,
     /// Whether its active jobs are being canceled for `max-fails`, or have been.
     is_canceling: bool,
@@ -77,6 +82,7 @@ impl Array {
             header,
             members: Members::default(),
             records: 0,
+            replaced: 0,
             throttle: throttle.map(|limit| Throttle::new(limit, std::iter::empty())),
             is_canceling: false,
             unvisited: None,
@@ -147,6 +153,7 @@ impl Array {
     pub(super) fn add(&mut self, member: Member) -> (Slot, Option<Member>) {
         let (slot, former) = self.members.put(member);
         self.records += 1;
+        self.replaced += u64::from(former.is_some());
         if self.is_canceling {
             self.unvisited = Some(self.unvisited.unwrap_or(usize::MAX).min(slot as usize));
         }
@@ -160,6 +167,7 @@ impl Array {
             None => self.members.pop(),
         }
         self.records -= 1;
+        self.replaced -= u64::from(former.is_some());
         if Progress::of(job).is_failure() {
             self.header.failures = self.header.failures.saturating_sub(1);
         }
@@ -168,8 +176,9 @@ impl Array {
         }
     }
 
-    /// Brings the array up to date with one of its jobs. Returns whether the header has changed.
-    pub(super) fn follow(&mut self, slot: Slot, job: &Job) -> bool {
+    /// Brings the array up to date with one of its jobs. Returns whether the header has changed. The failure of a job
+    /// that `is_cut_off` by the instance's end does not count towards `max-fails`.
+    pub(super) fn follow(&mut self, slot: Slot, job: &Job, is_cut_off: bool) -> bool {
         let progress = Progress::of(job);
         self.members.set_progress(slot, progress);
         let mut has_changed = false;
@@ -192,8 +201,10 @@ impl Array {
         }
         if let Some(end) = job.t_inactive() {
             self.header.t_last_end = end;
-            self.header.failures += u64::from(progress.is_failure());
-            has_changed |= progress.is_failure();
+            if progress.is_failure() && !is_cut_off {
+                self.header.failures += 1;
+                has_changed = true;
+            }
             if let (Some(pace), Some(attempt)) = (&mut self.pace, job.attempt()) {
                 pace.ended += 1;
                 pace.seconds += end.since(attempt.t_run).as_secs_f64();

@@ -15,6 +15,8 @@ use crate::job_manager::{Cx, JobManager, control, depend};
 const SLICE: usize = if cfg!(test) { 3 } else { 4096 };
 
 pub fn flush(manager: &mut JobManager, cx: &mut Cx) {
+    let left = manager.arrays.submissions.take_left();
+    manager.arrays.abandon(left);
     set_timer(manager, cx);
     // Steps that post events wait for the transaction that is under way. Otherwise all slices would end up in the next
     // one, which would hold the broker. The end of the transaction brings another flush.

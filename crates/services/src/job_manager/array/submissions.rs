@@ -33,31 +33,37 @@ struct Submission {
 }
 
 #[derive(Default)]
-pub struct Submissions(BTreeMap<SubmissionId, Submission>);
+pub struct Submissions {
+    by_id: BTreeMap<SubmissionId, Submission>,
+    /// The arrays that submissions have left since the last flush. A submitter may use its key for another array, or
+    /// name another when it closes, and the first must not then stay open for ever.
+    left: Vec<(SubmissionId, ArrayId)>,
+}
 
 impl Submissions {
     pub fn count_of(&self, user: UserId) -> usize {
-        self.0
+        self.by_id
             .range((user, SubmissionKey(0))..=(user, SubmissionKey(u64::MAX)))
             .count()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_id.is_empty()
     }
 
     pub fn contains(&self, id: SubmissionId) -> bool {
-        self.0.contains_key(&id)
+        self.by_id.contains_key(&id)
     }
 
     pub fn open(&mut self, id: SubmissionId, sender: Sender, array: Option<ArrayId>) {
         let presence = Presence::Connected(sender);
-        self.0.insert(id, Submission { presence, array });
+        self.close(id);
+        self.by_id.insert(id, Submission { presence, array });
     }
 
     /// Notes that a submission has added to `array`, and returns whether it keeps that open.
     pub fn note_activity(&mut self, id: SubmissionId, array: ArrayId, now: Timestamp) -> bool {
-        let submission = self.0.entry(id).or_insert(Submission {
+        let submission = self.by_id.entry(id).or_insert(Submission {
             presence: Presence::Assumed(now),
             array: None,
         });
@@ -66,18 +72,37 @@ impl Submissions {
             Presence::Assumed(until) => *until = now + GRACE,
             Presence::Gone(_) => return false,
         }
-        submission.array = Some(array);
+        if let Some(former) = submission.array.replace(array).filter(|&former| former != array) {
+            self.left.push((id, former));
+        }
         true
     }
 
     pub fn close(&mut self, id: SubmissionId) {
-        self.0.remove(&id);
+        if let Some(array) = self.by_id.remove(&id).and_then(|submission| submission.array) {
+            self.left.push((id, array));
+        }
+    }
+
+    /// Takes the arrays that submissions have left, and have not come back to.
+    pub fn take_left(&mut self) -> Vec<(SubmissionKey, ArrayId)> {
+        let mut left = Vec::new();
+        for (id @ (_, key), array) in self.left.drain(..) {
+            if self
+                .by_id
+                .get(&id)
+                .is_none_or(|submission| submission.array != Some(array))
+            {
+                left.push((key, array));
+            }
+        }
+        left
     }
 
     /// Ends the submissions of a client that has gone. Returns those that kept an array open.
     pub fn disconnect(&mut self, sender: &Sender, now: Timestamp) -> Vec<(SubmissionKey, ArrayId)> {
         let mut ended = Vec::new();
-        for (&(_, key), submission) in &mut self.0 {
+        for (&(_, key), submission) in &mut self.by_id {
             if matches!(&submission.presence, Presence::Connected(own) if own == sender) {
                 submission.presence = Presence::Gone(now + GRACE);
                 ended.extend(submission.array.take().map(|array| (key, array)));
@@ -88,7 +113,7 @@ impl Submissions {
 
     /// Forgets the submissions whose time is up. Returns those that kept an array open.
     pub fn expire(&mut self, now: Timestamp) -> Vec<(SubmissionKey, ArrayId)> {
-        let expired = self.0.extract_if(.., |_, submission| match submission.presence {
+        let expired = self.by_id.extract_if(.., |_, submission| match submission.presence {
             Presence::Connected(_) => false,
             Presence::Assumed(until) | Presence::Gone(until) => until <= now,
         });

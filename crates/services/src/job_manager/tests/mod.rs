@@ -2,6 +2,7 @@
 //! The job manager alone. The test plays an outside scheduler and an execution service, so that it can choose the order
 //! of their messages, fail the disk, and crash at any point. Every payload passes through JSON.
 
+mod array_upkeep;
 mod arrays;
 mod attempts;
 mod crossings;

@@ -15,7 +15,7 @@ fn lasting(id: u64, seconds: u64) -> NewJob {
 }
 
 /// A job manager whose instance has `seconds` left, and its request for the resource service's journal.
-fn ending_in(seconds: u64, setup: Setup) -> (Rig, Request<Journal>) {
+pub(super) fn ending_in(seconds: u64, setup: Setup) -> (Rig, Request<Journal>) {
     let attributes = std::sync::Arc::new([(TIME_LIMIT.to_owned(), "1h".to_owned())].into());
     let mut rig = Rig::with_setup(Setup { attributes, ..setup }).ignoring_protocols();
     rig.ignore("sched.expiration");
