@@ -129,12 +129,16 @@ fn purged_jobs_leave_every_listing_and_the_store() {
         flux job purge -f $(tail -1 ids); flux job purge -f --batch=2 --num-limit=1
         flux jobs -ano {id} | wc -l; flux job last 9 | wc -l
         fails flux kvs ls $(flux job id --to=kvs $(head -1 ids)) >/dev/null
-        fails flux submit --dependency=afterany:$(head -1 ids) true"#;
+        # An array remembers how its purged jobs ended. Nothing is left of any other job.
+        flux run --dependency=afterok:$(head -1 ids) echo remembered
+        flux cancel $held; flux queue drain; flux job purge -f $held
+        fails flux submit --dependency=afterany:$held true"#;
     let expected = [
         "history is empty",
         "is active",
         "use --force to purge 3 of 5 inactive jobs\npurged 0 inactive jobs, 5 remaining\n",
         "purged 1 inactive jobs, 4 remaining\npurged 3 inactive jobs, 1 remaining\n2\n2\n",
+        "remembered\n",
         "unknown job id",
     ];
     assert_mentions(&on_nodes(1, "", script), &expected);

@@ -49,3 +49,27 @@ fn a_job_is_scheduled_on_the_hosts_that_its_signature_allows() {
         FLUX_SIGN_HOSTS=$(hostname) as alice flux run true; as alice flux jobs -ano {ranks}"#;
     assert_eq!(on_site(script), "1");
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guests_array_keeps_its_bounds_and_is_hidden_in_private_mode() {
+    let script = r#"
+        echo 'access.private-mode = true' >>instance.toml; start -s2
+        FLUX_URI=$(as owner flux exec -r1 flux getattr local-uri)
+        id=$(as alice flux submit --cc=1-20%1 --max-fails=1 sh -c 'echo {cc} $FLUX_JOB_CC $(id -un) >>log; [ {cc} = 1 ]' | tail -1)
+        fails as alice flux job status @$id >/dev/null; cat home/alice/log
+        as alice flux jobs --arrays -ano '{njobs} {ncompleted} {nfailed} {ncanceled}'
+        as bob flux jobs --arrays -Aano {id}
+        for target in $id f11; do
+            for words in jobs 'jobs --arrays' cancel 'job status' 'job usage' 'job id' watch; do
+                fails as bob flux $words @$target
+            done >messages
+            fails as bob flux update @$target max-running=9 >>messages
+            for scheme in afterany aftercorr; do
+                fails as bob flux submit --cc=1 --dependency=$scheme:@$target true
+            done >>messages
+            sed -E 's/(ƒ|f)[1-9A-Za-z]+$/ID/' messages >said.$target
+        done
+        diff said.$id said.f11"#;
+    assert_eq!(on_site(script), "1 1 alice\n2 2 alice\n3 3 alice\n20 1 2 17");
+}
