@@ -47,6 +47,8 @@ impl Sinks {
 pub struct Console {
     sink: ConsoleSink,
     buffer: Vec<u8>,
+    /// Whether the buffer has more than the lines of [`Console::say`].
+    has_output: bool,
     created: BTreeSet<Rc<Path>>,
     progress: Option<ProgressBar>,
     /// The terminal is raw, so a message has to return the carriage itself.
@@ -58,6 +60,7 @@ impl Console {
         Console {
             sink: ConsoleSink::Stdout,
             buffer: Vec::new(),
+            has_output: false,
             created: BTreeSet::new(),
             progress: None,
             is_raw: false,
@@ -115,21 +118,34 @@ impl Console {
 
     /// Writes bytes as they are.
     pub fn write(&mut self, sink: &ConsoleSink, bytes: &[u8]) -> Result<()> {
-        if *sink != self.sink || self.buffer.len() + bytes.len() > BUFFER_BYTES {
-            self.flush()?;
-            self.sink = sink.clone();
-        }
+        self.make_room(sink, bytes.len())?;
         if bytes.len() >= BUFFER_BYTES {
             return self.write_through(bytes);
         }
         self.buffer.extend_from_slice(bytes);
+        self.has_output = true;
         Ok(())
     }
 
     /// Writes a line of ours. Control characters in it, which can only be from a user's text, are made visible.
+    ///
+    /// It is no error if standard output has no reader for it. The lines there are job ids, and a pipe into `head -1`
+    /// must not cut a submission short.
     pub fn say(&mut self, sink: &ConsoleSink, message: impl Display) -> Result<()> {
         let end = if self.is_raw { "\r\n" } else { "\n" };
-        self.write(sink, format!("{}{end}", text::escape(&message.to_string())).as_bytes())
+        let line = format!("{}{end}", text::escape(&message.to_string()));
+        self.make_room(sink, line.len())?;
+        self.buffer.extend_from_slice(line.as_bytes());
+        Ok(())
+    }
+
+    /// Prepares the buffer for `length` more bytes to `sink`.
+    fn make_room(&mut self, sink: &ConsoleSink, length: usize) -> Result<()> {
+        if *sink != self.sink || self.buffer.len() + length > BUFFER_BYTES {
+            self.flush()?;
+            self.sink = sink.clone();
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -139,7 +155,11 @@ impl Console {
             self.write_through(&self.buffer)
         };
         self.buffer.clear();
-        written
+        let has_only_ids = !std::mem::take(&mut self.has_output) && self.sink == ConsoleSink::Stdout;
+        match written {
+            Err(error) if has_only_ids && is_closed_pipe(&error) => Ok(()),
+            written => written,
+        }
     }
 
     fn write_through(&self, bytes: &[u8]) -> Result<()> {
@@ -162,6 +182,11 @@ impl Console {
             None => write(),
         }
     }
+}
+
+/// Whether a write has failed because nobody reads its pipe any more.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
 
 impl Drop for Console {

@@ -10,7 +10,6 @@ mod status;
 mod tail;
 pub mod terminal;
 
-use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -19,6 +18,7 @@ use ferroflux_client::job::AttemptNumber;
 use ferroflux_format::{Idset, JobId};
 
 use self::session::Session;
+use super::console::is_closed_pipe;
 use super::describe::JobOptions;
 use crate::command::Run;
 use crate::output::warning;
@@ -113,12 +113,7 @@ impl AttachOptions {
             warning!("jobid: {id}");
         }
         let result = Session::open(flux, id, self).and_then(Session::run);
-        let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-        if self.owns_job
-            && result
-                .as_ref()
-                .is_err_and(|error| error.downcast_ref().is_some_and(is_closed_pipe))
-        {
+        if self.owns_job && result.as_ref().is_err_and(is_closed_pipe) {
             // The job may be over already, and nobody is left to tell.
             let _ = flux.cancel_job(id, "its output was closed");
         }

@@ -76,3 +76,14 @@ fn output_directories_are_made_with_the_submitters_mask() {
     );
     assert_eq!(output, "8\n8\n750 750");
 }
+
+#[test]
+fn a_sweep_is_submitted_whole_although_its_ids_have_no_reader() {
+    let output = inside(
+        "flux queue stop --quiet; mkfifo pipe; exec 4<>pipe 3>pipe 4<&-
+         flux submit --cc=1-2000 true >&3
+         flux jobs --arrays -no {njobs}; flux cancel --all 2>/dev/null; flux queue drain
+         flux jobs --arrays -ano {status}",
+    );
+    assert_eq!(output, "2000\nCANCELED");
+}
