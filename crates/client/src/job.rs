@@ -52,7 +52,7 @@ pub use ferroflux_wire::proto::job_list::{
     StateCounts, Wanted,
 };
 pub use ferroflux_wire::proto::job_manager::{
-    ArrayInfo, ArrayMember, ArrayTarget, ListArrays, MemberFilter, MemberStatus, Placement, Tallies,
+    ArrayInfo, ArrayMember, ArrayTarget, EarlierJob, ListArrays, MemberFilter, MemberStatus, Placement, Tallies,
 };
 
 pub use crate::job_log::LogReader;

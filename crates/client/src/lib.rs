@@ -14,6 +14,7 @@
 //! | Submit, follow, list and cancel jobs | [`job`] |
 //! | Submit and follow very many jobs | [`Submitter`], [`JobSet`] |
 //! | Submit, list and bound arrays | [`Submitter::open_array`], [`Client::arrays`], [`Client::resolve_jobs`] |
+//! | Run again what failed, or submit only what is left | [`Rerun`], [`Resumption`] |
 //! | Read the parameters of many jobs, and explain their failures | [`Copies`], [`Table`], [`Failures`] |
 //! | Read and write keys | [`kvs`] |
 //! | Call a service | [`Client::call_json`], or with types [`Client::call`] |
@@ -45,7 +46,9 @@ pub mod kvs;
 mod module;
 mod parent_check;
 mod reconnect;
+mod rerun;
 mod resolve;
+mod resume;
 mod rpc;
 mod service;
 mod sign;
@@ -64,7 +67,9 @@ pub use ferroflux_wire::{json_body, proto, rpc};
 pub use job_set::{JobInterest, JobSet, JobUpdate};
 pub use module::Module;
 pub use parent_check::{AWAITED_PARENT, explain_waits};
+pub use rerun::{Rerun, RerunAnswer, RerunJob};
 pub use resolve::{Form, Locator, PROXY_REMOTE};
+pub use resume::{ResumeStep, Resumption, WantedJob};
 pub use rpc::{Pending, Untyped};
 pub use sign::Signer;
 pub use submit::{Batch, SentBatch, SubmitOptions};

@@ -4,8 +4,9 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Union
 
 from flux import _json, _native, constants
@@ -44,6 +45,43 @@ def prepare(
     # Text that has no UTF-8 form fails here, alone, and not among the others of its batch.
     text = (jobspec if isinstance(jobspec, bytes) else jobspec.encode()).decode()
     return Submission(text, int(urgency), flags, bool(pre_signed))
+
+
+def parse_dependencies(dependencies: str | Iterable[str]) -> list[dict[str, Any]]:
+    """Read dependencies as `--dependency` takes them, such as `afterok:@ID`, into the form that a jobspec has."""
+    texts = [dependencies] if isinstance(dependencies, str) else dependencies
+    return [dependency for text in texts for dependency in _native.call("parse-dependency", text)]
+
+
+def with_dependencies(job: Submission, dependencies: str | Iterable[str]) -> Submission:
+    """Give a job that also waits for `dependencies`."""
+    parsed = parse_dependencies(dependencies)
+    if not parsed:
+        return job
+    if job.is_signed:
+        raise ValueError("a job that is signed already cannot be given dependencies")
+    document = json.loads(job.text)
+    document["attributes"].setdefault("system", {}).setdefault("dependencies", []).extend(parsed)
+    return job._replace(text=_json.encode(document).decode())
+
+
+def submit_sweep(flux_handle: Flux, job: Submission, **options: Any) -> dict[str, Any]:
+    """Have the Rust code submit the copies of a job, or resume it. The options are fields of its `SweepRequest`."""
+    document = json.loads(job.text)
+    environment = ((document.get("attributes") or {}).get("system") or {}).get("environment") or {}
+    # A variable that this process has too is taken to be inherited.
+    inherited = json.loads(_json.encode(os.environ))
+    request = {
+        "uri": flux_handle.uri,
+        "jobspec": document,
+        "variables": {name: value for name, value in environment.items() if inherited.get(name) != value},
+        "lists": [],
+        "bounds": {},
+        "urgency": job.urgency,
+        "flags": job.flags,
+        **options,
+    }
+    return dict(_native.call_in_new_helper("submit-sweep", request))
 
 
 def _sign(flux_handle: Flux, jobspec: str) -> str:
@@ -92,6 +130,21 @@ def submit(
     debug: bool = False,
     pre_signed: bool = False,
     novalidate: bool = False,
+    *,
+    dependencies: str | Iterable[str] = (),
+    resume: bool = False,
 ) -> JobID:
-    """Submit a job, and give its id once it is recorded. Only a `waitable` job can be given to `wait`."""
-    return submit_async(flux_handle, jobspec, urgency, waitable, debug, pre_signed, novalidate).get_id()
+    """Submit a job, and give its id once it is recorded. Only a `waitable` job can be given to `wait`.
+
+    `dependencies` are those of `--dependency`, such as `afterok:@ID`. With `resume`, a job that is active or has
+    completed already is not submitted again, and its id is given.
+    """
+    job = with_dependencies(prepare(jobspec, urgency, waitable, debug, pre_signed, novalidate), dependencies)
+    if not resume:
+        return submit_async(flux_handle, job.text, urgency, waitable, debug, pre_signed, novalidate).get_id()
+    if pre_signed:
+        raise ValueError("a job that is signed already cannot be resumed")
+    [result] = submit_sweep(flux_handle, job, resume=True)["jobs"]
+    if not isinstance(result, int):
+        raise OSError(*result)
+    return JobID(result)

@@ -5,11 +5,13 @@ use anyhow::{Result, ensure};
 use ferroflux_client::job::{OutputDecoder, OutputItem};
 use ferroflux_client::{Client, Signer};
 use ferroflux_format::{Hostlist, Idset, JobId, UserId, duration, size};
-use ferroflux_jobspec::{ByteString, JobRequest, Jobspec};
+use ferroflux_jobspec::{ByteString, Dependency, JobRequest, Jobspec};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Config;
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use super::campaign::{RerunRequest, SweepRequest};
 
 /// The most output that is gathered into one answer.
 const MAX_OUTPUT_BYTES: u64 = 1 << 30;
@@ -40,10 +42,13 @@ pub enum HelperCall {
     BuildJobspec(Box<JobRequest>),
     CheckJobspec(Value),
     ParseJobspec(ByteString),
+    ParseDependency(String),
     ReadConfig(String),
     ReadJobKey { uri: String, id: JobId, key: String },
     ReadOutput(Vec<Value>),
     SignJob { jobspec: String, owner: UserId },
+    SubmitSweep(Box<SweepRequest>),
+    Rerun(Box<RerunRequest>),
 }
 
 impl HelperCall {
@@ -80,6 +85,9 @@ impl HelperCall {
                 Jobspec::from_value(&document)?;
                 document
             }
+            HelperCall::ParseDependency(text) => json!(text.parse::<Dependency>()?.split_list()),
+            HelperCall::SubmitSweep(request) => json!(request.submit()?),
+            HelperCall::Rerun(request) => json!(request.submit()?),
             HelperCall::ReadConfig(option) => Config::from_option(&option)?.to_json(),
             HelperCall::ReadJobKey { uri, id, key } => {
                 json!(String::from_utf8_lossy(

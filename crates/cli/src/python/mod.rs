@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The Rust side of the Python package, whose source is in `python/flux`.
 
+mod campaign;
 mod executor;
 mod functions;
 mod helper;

@@ -6,17 +6,18 @@ pub mod attach;
 mod batch;
 mod bulksubmit;
 pub mod console;
-mod describe;
+pub mod describe;
 mod hostlist;
 mod job_id;
 mod job_sign;
 mod job_submit;
 mod output;
 pub mod report;
+mod rerun;
 mod result_counts;
 mod run;
 mod submit_command;
-mod sweep;
+pub mod sweep;
 mod taskmap;
 pub mod watcher;
 
@@ -30,6 +31,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<batch::SubmitScript>("batch"),
     Command::new::<alloc::AllocCommand>("alloc"),
     Command::new::<attach::Attach>("job attach"),
+    Command::new::<rerun::RerunJobs>("job rerun"),
     Command::new::<job_submit::JobSubmit>("job submit"),
     Command::new::<job_sign::JobSign>("job sign"),
     Command::new::<job_id::ConvertIds>("job id"),

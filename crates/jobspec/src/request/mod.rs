@@ -2,7 +2,7 @@
 //! A job as its submitter describes it, from which the jobspec is built.
 //!
 //! The commands, the Python package and Rust programs all fill a [`JobRequest`], so each option has one meaning. A new
-//! option is a field here and a line in [`JobRequest::build`].
+//! option is a field here and a line in [`JobRequest::amend`].
 
 mod instance;
 mod shell;
@@ -112,35 +112,49 @@ impl JobRequest {
 
     /// Builds and validates the jobspec.
     pub fn build(mut self) -> Result<Jobspec, RequestError> {
-        let mut jobspec = match self.instance {
-            None => self.size.jobspec(self.command)?,
+        let (size, command) = (std::mem::take(&mut self.size), std::mem::take(&mut self.command));
+        let mut jobspec = match self.instance.take() {
+            None => size.jobspec(command)?,
             Some(instance) => {
                 instance.add_files(&mut self.files);
-                let mut jobspec = self.size.jobspec(instance.broker_command(self.command))?;
+                let mut jobspec = size.jobspec(instance.broker_command(command))?;
                 NestedInstance::run_one_broker_per_node(&mut jobspec);
                 jobspec
             }
         };
+        self.amend(&mut jobspec)?;
+        Ok(jobspec)
+    }
+
+    /// Writes the fields that do not have their default into a jobspec, and validates it. Variables, files and shell
+    /// options are added to those that it has. `command`, `size` and `instance` are not used.
+    pub fn amend(mut self, jobspec: &mut Jobspec) -> Result<(), RequestError> {
         let system = &mut jobspec.attributes.system;
-        system.job.name = self.name;
-        system.duration = Some(if self.duration == f64::INFINITY {
-            0.0
-        } else {
-            self.duration
-        });
-        system.queue = self.queue;
-        system.bank = self.bank;
-        system.constraints = self.constraints;
-        // flux-core takes only one job in a dependency.
-        system.dependencies = self.dependencies.iter().flat_map(Dependency::split_list).collect();
-        system.retry = self.retry;
-        system.retry_delay = self.retry_delay;
-        system.retry_on = self.retry_on;
-        system.retry_grow = self.retry_grow;
-        system.requeue = self.requeue;
-        system.cwd = self.cwd;
-        system.environment = self.environment;
-        system.files = self.files;
+        system.job.name = self.name.or(system.job.name.take());
+        if self.duration == f64::INFINITY {
+            system.duration = Some(0.0);
+        } else if self.duration != 0.0 {
+            system.duration = Some(self.duration);
+        }
+        system.queue = self.queue.or(system.queue.take());
+        system.bank = self.bank.or(system.bank.take());
+        if !self.constraints.is_any() {
+            system.constraints = self.constraints;
+        }
+        if !self.dependencies.is_empty() {
+            // flux-core takes only one job in a dependency.
+            system.dependencies = self.dependencies.iter().flat_map(Dependency::split_list).collect();
+        }
+        system.retry = self.retry.or(system.retry);
+        system.retry_delay = self.retry_delay.or(system.retry_delay);
+        system.retry_on = self.retry_on.or(system.retry_on.take());
+        system.retry_grow = self.retry_grow.or(system.retry_grow);
+        system.requeue = self.requeue.or(system.requeue);
+        system.cwd = self.cwd.or(system.cwd.take());
+        if let Some(mut variables) = self.environment {
+            system.environment.get_or_insert_default().append(&mut variables);
+        }
+        system.files.append(&mut self.files);
         self.shell.write_options(&mut system.shell.options);
         for (key, value) in self.shell_options {
             set(&mut system.shell.options, &key, value);
@@ -158,12 +172,33 @@ impl JobRequest {
             }
             jobspec.attributes = json::from_value(&attributes.into()).map_err(RequestError::Attribute)?;
         }
-        jobspec.validate()?;
-        Ok(jobspec)
+        Ok(jobspec.validate()?)
     }
 }
 
 impl JobSize {
+    /// Gives this size to a jobspec that runs one command.
+    pub fn apply(self, jobspec: &mut Jobspec) -> Result<(), RequestError> {
+        let Some(first) = jobspec.tasks.first().cloned() else {
+            return Ok(());
+        };
+        if jobspec.tasks.iter().any(|task| task.command != first.command) {
+            return Err(RequestError::Size(
+                "a job with several commands cannot be given another size".into(),
+            ));
+        }
+        let mut sized = self.jobspec(first.command.clone())?;
+        if first.is_broker() {
+            sized.tasks.truncate(1);
+        }
+        for task in &mut sized.tasks {
+            task.attributes.clone_from(&first.attributes);
+        }
+        (jobspec.resources, jobspec.tasks, jobspec.version) = (sized.resources, sized.tasks, sized.version);
+        jobspec.attributes.system.duration.get_or_insert(0.0);
+        Ok(())
+    }
+
     /// A jobspec with these resources, whose tasks run `command`.
     fn jobspec(self, command: Vec<ByteString>) -> Result<Jobspec, RequestError> {
         let fail = |why: &str| Err(RequestError::Size(why.to_owned()));

@@ -183,6 +183,12 @@ impl History {
         }
     }
 
+    /// The jobs of one user, by id.
+    pub fn ids_of(&self, user: UserId) -> impl Iterator<Item = JobId> {
+        let own = self.by_id.iter().filter(move |(_, end)| end.userid == user);
+        own.map(|(&id, _)| id)
+    }
+
     pub fn ids(&self) -> Vec<JobId> {
         self.oldest_first().map(|(id, _)| id).collect()
     }

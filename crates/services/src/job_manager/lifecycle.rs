@@ -42,6 +42,7 @@ impl JobManager {
         if let Some(job) = self.jobs.get(id) {
             self.limits.on_transition(job, change);
             self.arrays.on_transition(job, change);
+            self.resumable.on_transition(job, change);
             self.dependencies.on_transition(job, change, &mut actions);
             self.scheduler.on_transition(job, change);
             self.allocations.on_transition(job, change);

@@ -50,6 +50,7 @@ mod receipt;
 mod resize;
 mod restart;
 mod restored;
+mod resume;
 mod scheduler;
 mod settings;
 mod shutdown;
@@ -107,6 +108,7 @@ struct JobManager {
     // These parts follow every job through `on_transition`.
     limits: limits::UserLimits,
     arrays: array::Arrays,
+    resumable: resume::ResumableJobs,
     dependencies: depend::Dependencies,
     scheduler: scheduler::SchedulerLink,
     allocations: allocation::Allocations,
@@ -147,6 +149,7 @@ impl JobManager {
             shutdown: shutdown::ShutdownState::new(setup),
             limits: limits::UserLimits::new(setup.owner, &settings),
             arrays: Default::default(),
+            resumable: Default::default(),
             dependencies: Default::default(),
             scheduler: Default::default(),
             allocations: Default::default(),
@@ -193,11 +196,14 @@ impl JobManager {
         }
     }
 
-    /// Like [`JobManager::user_of`], but it also knows a purged job that an array remembers.
+    /// Like [`JobManager::user_of`], but it also knows a purged job that an array or `--resume` remembers.
     fn user_of_purged_too(&self, id: JobId) -> Result<UserId, Error> {
         match self.arrays.locate(id) {
             Some((_, array, _)) => Ok(array.userid()),
-            None => self.user_of(id),
+            None => self
+                .resumable
+                .user_of_completed(id)
+                .map_or_else(|| self.user_of(id), Ok),
         }
     }
 
@@ -213,6 +219,7 @@ impl Service for JobManager {
         submit::methods(topics);
         receipt::methods(topics);
         array::methods(topics);
+        resume::methods(topics);
         control::methods(topics);
         attempts::methods(topics);
         update::methods(topics);
@@ -273,6 +280,7 @@ impl Service for JobManager {
         }
         plugin::disconnect(self, sender, cx);
         self.arrays.disconnect(sender, cx.now());
+        self.resumable.turns.disconnect(sender);
         self.waiters.disconnect(sender);
         self.queues.disconnect(sender);
         self.journal.disconnect(sender);
@@ -319,6 +327,7 @@ impl Service for JobManager {
         jobs.check_invariants()?;
         self.limits.check_invariants(jobs)?;
         self.arrays.check_invariants(jobs, &self.history)?;
+        self.resumable.index.check_invariants()?;
         self.dependencies.check_invariants(jobs)?;
         self.scheduler.check_invariants(jobs)?;
         self.allocations.check_invariants(jobs, &self.hooks)?;

@@ -9,7 +9,7 @@ use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_manager::{Purge, PurgeId, Purged};
 
 use super::history::History;
-use super::{Cx, JobManager, ManagerSettings, Topics, jobs, queue};
+use super::{Cx, JobManager, ManagerSettings, Topics, jobs, queue, resume};
 
 /// The configured limits spare a job for this long, so that whoever waited for it can still read its record.
 const GRACE: Duration = Duration::from_secs(2);
@@ -118,6 +118,7 @@ fn surplus(
 fn purge(manager: &mut JobManager, ids: Vec<JobId>) -> Purged {
     let count = ids.len();
     if count > 0 {
+        resume::before_purge(manager, &ids);
         for &id in &ids {
             manager.history.remove(id);
         }

@@ -28,7 +28,7 @@ use super::jobs::{Arrival, Job};
 use super::ledger::{self, Row};
 use super::lifecycle::Actions;
 use super::queue::{CHECKPOINT_KEY, ManagerCheckpoint};
-use super::{Cx, JobManager, array, expiration, plugin, queue_hosts, restored, stored};
+use super::{Cx, JobManager, array, expiration, plugin, queue_hosts, restored, resume, stored};
 
 /// How many levels below `job` a job's directory is.
 pub(super) const DIRECTORY_DEPTH: usize = 4;
@@ -88,7 +88,7 @@ pub(super) fn begin(cx: &mut Cx) {
             restart.restored_from = Some(DumpSource::named(source));
         }
         match optional(values[0].clone()).and_then(|checkpoint| restore_checkpoint(manager, checkpoint)) {
-            Ok(()) => read_arrays(cx),
+            Ok(()) => read_resumed(cx),
             Err(error) => cx.fail(error.context("cannot read the job manager's state")),
         }
     });
@@ -132,6 +132,29 @@ fn read_rows(key: &'static str, offset: u64, mut unread: Vec<u8>, each: RowReade
             result => then(manager, result, cx),
         }
     });
+}
+
+fn read_resumed(cx: &mut Cx) {
+    fn report_damage(result: Result<(), Error>, cx: &mut Cx) {
+        if let Err(cause) = optional(result) {
+            cx.log(
+                Level::Error,
+                format_args!(
+                    "{} is damaged, so --resume may run purged jobs again: {cause}",
+                    resume::KEY
+                ),
+            );
+        }
+    }
+    let each: RowReader = |manager, rows, cx| {
+        report_damage(manager.resumable.index.restore(rows), cx);
+        Ok(())
+    };
+    let then: AfterRows = |_, result, cx| {
+        report_damage(result, cx);
+        read_arrays(cx);
+    };
+    read_rows(resume::KEY, 0, Vec::new(), each, then, cx);
 }
 
 fn read_arrays(cx: &mut Cx) {

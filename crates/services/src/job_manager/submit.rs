@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 use super::commit::{self, NewRecord};
 use super::jobs::Job;
 use super::plugin::{self, Refusals};
-use super::{Cx, JobManager, Topics, access, array, depend, stored};
+use super::{Cx, JobManager, Topics, access, array, depend, resume, stored};
 
 /// The batches that are waiting for their turn.
 #[derive(Default)]
@@ -130,6 +130,7 @@ fn admit(manager: &mut JobManager, batch: IncomingBatch, mut refusals: Refusals,
             refused.push(Refusal::new(id, error));
         }
     }
+    resume::save(manager);
     let refused_ids: FxHashSet<_> = refused.iter().map(|refusal| refusal.id).collect();
     for (user, ticket, mut receipt) in tickets {
         for id in &mut receipt.ids {
@@ -146,6 +147,9 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
     if id <= manager.jobs.max_id() && (manager.jobs.get(id).is_some() || manager.history.get(id).is_some()) {
         return Err(Error::new(Errno::EEXIST, format_args!("job {id} exists already")));
     }
+    if let Some(tag) = new.placement.resume {
+        manager.resumable.turns.check(new.userid, tag.turn, cx.now())?;
+    }
     access::check_queue(manager, new.userid, new.demand.queue.as_deref())?;
     manager.limits.check_submission(&manager.settings.policies, &new)?;
     let membership = array::place(manager, &new)?;
@@ -153,6 +157,7 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
     if let Some(membership) = membership {
         manager.arrays.enter(&new, membership, t_submit, cx.now());
     }
+    manager.resumable.enter(id, new.userid, new.placement);
 
     // The job enters the table with the events that precede `validate`, just as a restart could find it.
     let NewJob {

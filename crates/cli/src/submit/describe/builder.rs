@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use ferroflux_client::{Client, SubmitOptions};
+use ferroflux_client::{Client, RerunJob, SubmitOptions};
 use ferroflux_format::{JobId, Timestamp, duration, text};
 use ferroflux_job::Flags;
 use ferroflux_jobspec::shell_options::{Seconds, WarningSignal};
@@ -57,6 +57,8 @@ struct Derived {
     variables: Arc<Environment>,
     /// The variables whose values the shell expands.
     templates: Environment,
+    /// The variables that the rules name.
+    explicit: Environment,
 }
 
 /// Builds any number of jobs from the same options.
@@ -89,6 +91,7 @@ impl<'a> Builder<'a> {
                 rules: Vec::new(),
                 variables: Arc::clone(&inherited),
                 templates: Environment::default(),
+                explicit: Environment::default(),
             },
             inherited,
             warned: BTreeSet::new(),
@@ -103,6 +106,68 @@ impl<'a> Builder<'a> {
         self.read_scheduling(&mut request, fill)?;
         self.read_process_settings(&mut request, fill)?;
         self.read_streams(&mut request.shell, fill)?;
+        self.read_settings(&mut request, fill)?;
+        let mut jobspec = request.build()?;
+        self.warn_about(&jobspec);
+        let mut environment = Arc::clone(&self.derived.variables);
+        let mut explicit = self.derived.explicit.clone();
+        if let Some(mut set_by_attribute) = jobspec.attributes.system.environment.take() {
+            explicit.append(&mut set_by_attribute.clone());
+            Arc::make_mut(&mut environment).append(&mut set_by_attribute);
+        }
+        jobspec.note_explicit_variables(&explicit);
+        Ok(PreparedJob {
+            jobspec,
+            environment,
+            options: self.submit_options(fill)?,
+        })
+    }
+
+    /// Changes a job that is run again as the options and `request` say, and leaves the rest of it as it is.
+    pub fn amend(&mut self, job: &mut RerunJob, mut request: JobRequest, fill: &Fill) -> Result<()> {
+        let options = self.options;
+        self.read_scheduling(&mut request, fill)?;
+        if options.time_limit.is_some() && request.duration == 0.0 {
+            request.duration = f64::INFINITY;
+        }
+        // The directory, limits and mask of this process are not those of the job.
+        self.read_process_settings(&mut request, fill)?;
+        request.cwd = request.cwd.filter(|_| options.cwd.is_some());
+        request.shell.umask = None;
+        if options.rlimit.is_empty() {
+            request.shell.rlimits.clear();
+        }
+        self.read_streams(&mut request.shell, fill)?;
+        let rules = options.environment.filled(fill)?;
+        if !rules.is_empty() {
+            let system = &mut job.jobspec.attributes.system;
+            let own = system.environment.take().unwrap_or_default();
+            // `$NAME` is the job's variable, or else this process's.
+            let mut known = Environment::clone(&self.inherited);
+            known.append(&mut own.clone());
+            let edited = Editor::new(&known, &self.files).starting_with(own).finish(&rules)?;
+            let earlier = system.shell.options.remove("env-expand").map(serde_json::from_value);
+            request.shell.env_expand = earlier.transpose()?.unwrap_or_default();
+            request
+                .shell
+                .env_expand
+                .retain(|name, _| !edited.explicit.contains_key(name));
+            request.shell.env_expand.append(&mut edited.templates.clone());
+            system.environment = Some(edited.variables);
+        }
+        self.read_settings(&mut request, fill)?;
+        request.amend(&mut job.jobspec)?;
+        self.warn_about(&job.jobspec);
+        let given = self.submit_options(fill)?;
+        job.options.flags |= given.flags;
+        if options.urgency.is_some() {
+            job.options.urgency = given.urgency;
+        }
+        Ok(())
+    }
+
+    /// Reads `-o` and `-S`.
+    fn read_settings(&self, request: &mut JobRequest, fill: &Fill) -> Result<()> {
         for option in &self.options.setopt {
             let (key, value) = fill.read("-o", option, |text| setting::parse(text, &self.files))?;
             if key == "output.stdout.type" && value == "kvs" && self.options.output.is_none() {
@@ -120,7 +185,10 @@ impl<'a> Builder<'a> {
             // This comes last, since no `-o` may let one job erase the output of the others.
             request.shell_options.push(("output.mode".to_owned(), "append".into()));
         }
-        let mut jobspec = request.build()?;
+        Ok(())
+    }
+
+    fn warn_about(&mut self, jobspec: &Jobspec) {
         for warning in jobspec
             .warnings()
             .into_iter()
@@ -128,25 +196,17 @@ impl<'a> Builder<'a> {
         {
             warning!("flux: warning: {}", text::escape(&warning));
         }
-        let mut environment = Arc::clone(&self.derived.variables);
-        if let Some(mut set_by_attribute) = jobspec.attributes.system.environment.take() {
-            Arc::make_mut(&mut environment).append(&mut set_by_attribute);
-        }
-        Ok(PreparedJob {
-            jobspec,
-            environment,
-            options: self.submit_options(fill)?,
-        })
     }
 
     fn derive_environment(&mut self, fill: &Fill) -> Result<()> {
         let rules = self.options.environment.filled(fill)?;
         if rules != self.derived.rules {
-            let (variables, templates) = Editor::new(&self.inherited, &self.files).finish(&rules)?;
+            let edited = Editor::new(&self.inherited, &self.files).finish(&rules)?;
             self.derived = Derived {
                 rules,
-                variables: Arc::new(variables),
-                templates,
+                variables: Arc::new(edited.variables),
+                templates: edited.templates,
+                explicit: edited.explicit,
             };
         }
         Ok(())

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A job's environment: the submitter's, changed by the rules of `--env`, `--env-remove` and `--env-file` in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
@@ -99,6 +99,18 @@ pub struct Editor<'a> {
     inherited: &'a Environment,
     files: &'a FileReader,
     variables: Environment,
+    /// The variables that a rule has set, or has passed on by their whole name.
+    named: BTreeSet<ByteString>,
+}
+
+/// An environment after its rules.
+#[derive(Debug, Default)]
+pub struct EditedEnvironment {
+    pub variables: Environment,
+    /// The variables that a rule gave a `{{tag}}`, for the shell to expand.
+    pub templates: Environment,
+    /// Those of `variables` that a rule has named.
+    pub explicit: Environment,
 }
 
 impl<'a> Editor<'a> {
@@ -107,11 +119,17 @@ impl<'a> Editor<'a> {
             inherited,
             files,
             variables: inherited.clone(),
+            named: BTreeSet::new(),
         }
     }
 
-    /// Applies the rules. Variables that a rule gave a `{{tag}}` are returned apart, for the shell to expand.
-    pub fn finish(mut self, rules: &[String]) -> Result<(Environment, Environment)> {
+    /// Applies the rules to a part of the inherited variables. A pattern can add the others.
+    pub fn starting_with(self, variables: Environment) -> Editor<'a> {
+        Editor { variables, ..self }
+    }
+
+    /// Applies the rules.
+    pub fn finish(mut self, rules: &[String]) -> Result<EditedEnvironment> {
         for rule in rules {
             self.apply(rule, 0).with_context(|| format!("--env={rule}"))?;
         }
@@ -120,7 +138,15 @@ impl<'a> Editor<'a> {
         };
         let mut templates = Environment::default();
         templates.extend(self.variables.extract_if(.., has_tags));
-        Ok((self.variables, templates))
+        let mut explicit = Environment::default();
+        for name in self.named {
+            explicit.extend(self.variables.get(&name).cloned().map(|value| (name, value)));
+        }
+        Ok(EditedEnvironment {
+            variables: self.variables,
+            templates,
+            explicit,
+        })
     }
 
     fn apply(&mut self, rule: &str, depth: usize) -> Result<()> {
@@ -142,7 +168,9 @@ impl<'a> Editor<'a> {
             );
             let value = ByteString::from_encoded(self.substitute(value)?);
             self.variables.set(ByteString::from_encoded(name), value);
+            self.named.insert(ByteString::from_encoded(name));
         } else {
+            self.named.insert(ByteString::from_encoded(rule));
             let matches = matcher(rule)?;
             for (name, value) in self.inherited.iter().filter(|(name, _)| matches(name.as_str())) {
                 self.variables.entry(name.clone()).or_insert_with(|| value.clone());
@@ -206,7 +234,8 @@ mod tests {
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
         let rules: Vec<_> = rules.iter().map(|&rule| rule.to_owned()).collect();
-        let both = Editor::new(&inherited, &FileReader::default()).finish(&rules)?;
+        let edited = Editor::new(&inherited, &FileReader::default()).finish(&rules)?;
+        let both = (edited.variables, edited.templates);
         Ok(serde_json::to_string(&both)?.replace('"', ""))
     }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The options that every submission command has.
 
-use super::Template;
 use super::environment::EnvironmentRules;
+use super::{Fill, Template};
 
 /// The options of a job, apart from its size and its command.
 #[derive(clap::Args)]
@@ -102,4 +102,23 @@ pub struct JobOptions {
     /// Pass output on at once, without waiting for the end of a line
     #[arg(short, long, help_heading = "Input and output")]
     pub(super) unbuffered: bool,
+}
+
+impl JobOptions {
+    /// The values of `--output` and `--error`, as they were typed.
+    fn output_paths(&self) -> impl Iterator<Item = String> {
+        let paths = [&self.output, &self.error].into_iter().flatten();
+        paths.filter_map(|path| Fill::default().read("--output", path, |text| Ok(text.to_owned())).ok())
+    }
+
+    /// Whether the name of an output file depends on the position of a job's inputs.
+    pub fn numbers_output_by_position(&self) -> bool {
+        self.output_paths().any(|path| path.contains("{seq"))
+    }
+
+    /// Whether jobs of several arrays, or of none, could have the same output file.
+    pub fn names_shared_output(&self) -> bool {
+        self.output_paths()
+            .any(|path| !path.contains("{{id") && !path.contains("{{jobid"))
+    }
 }

@@ -43,7 +43,7 @@ impl ArrayLayout {
                 counts[row.map_or(0, |row| row.sequence())] = copies.numbers.len() as u32;
             }
         }
-        let mut bounds = sweep.options.bounds();
+        let mut bounds = sweep.options.bounds.bounds();
         bounds.max_running = bounds.max_running.or(throttle.flatten().map(NonZeroU32::get));
         let is_array = sweep.options.has_copies() || sweep.inputs.is_some();
         ensure!(
@@ -71,7 +71,7 @@ impl ArrayLayout {
         Some(Placement {
             index: Some(index),
             cc: copy,
-            replaces: None,
+            ..Placement::default()
         })
     }
 }

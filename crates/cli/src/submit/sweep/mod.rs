@@ -7,6 +7,7 @@
 mod layout;
 mod options;
 mod output_files;
+mod resume;
 mod sender;
 mod stencil;
 
@@ -14,13 +15,15 @@ use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use ferroflux_client::Client;
+use ferroflux_client::{Client, ResumeStep};
 use ferroflux_format::Idset;
 use ferroflux_jobspec::{ByteString, JobRequest};
 
 use self::layout::ArrayLayout;
-pub use self::options::SweepOptions;
-use self::output_files::{FilesToEmpty, SharedFileDetector};
+pub use self::options::{BoundOptions, SweepOptions};
+use self::output_files::FilesToEmpty;
+pub use self::output_files::SharedFileDetector;
+pub use self::sender::copy_variable;
 use self::sender::{NextJob, SweepSender, SweepSettings};
 use self::stencil::Stencil;
 use super::console::{Console, ConsoleSink};
@@ -57,6 +60,16 @@ struct SweepJob<'a> {
     filled_options: Vec<String>,
 }
 
+impl SweepJob<'_> {
+    /// Records the row's inputs in the jobspec, for `{input}` in listings.
+    fn note_input(&mut self) {
+        if let (Some(job), Some(row)) = (&mut self.job, self.row) {
+            let labels = &mut job.jobspec.attributes.system.job.other;
+            labels.insert("input".into(), row.text().into());
+        }
+    }
+}
+
 impl Sweep<'_> {
     /// Checks the jobs, submits them, and waits for them if that was asked.
     pub fn run(&self) -> Result<ExitCode> {
@@ -70,7 +83,8 @@ impl Sweep<'_> {
         })?;
         let layout = ArrayLayout::of(self)?;
         let mut builder = Builder::new(self.job);
-        let stencil = if self.inputs.is_none() && layout.total >= COPIES_FOR_STENCIL && !self.job.dry_run {
+        let needs_each_job = self.job.dry_run || self.options.resume;
+        let stencil = if self.inputs.is_none() && layout.total >= COPIES_FOR_STENCIL && !needs_each_job {
             Stencil::new(|fill| self.build(&mut builder, fill, None))
         } else {
             None
@@ -90,6 +104,13 @@ impl Sweep<'_> {
             return self.print(&mut builder).map(|()| ExitCode::SUCCESS);
         }
         let mut sender = self.connect(&layout)?;
+        if self.options.resume {
+            let steps = sender.resume(&self.wanted_jobs(&mut builder, &layout)?)?;
+            self.protect_output(steps, &mut builder, &mut shared_files);
+        }
+        if let Some(bounds) = layout.bounds {
+            sender.open_array(bounds)?;
+        }
         let sent = self.send(&mut sender, &mut builder, &layout, stencil.as_ref(), &shared_files);
         // The jobs that were added before an error are still submitted, and their ids printed.
         let is_complete = sent.is_ok();
@@ -117,7 +138,7 @@ impl Sweep<'_> {
         Ok(detector)
     }
 
-    /// Connects to the instance, and opens the array.
+    /// Connects to the instance.
     fn connect(&self, layout: &ArrayLayout) -> Result<SweepSender> {
         let mut console = Console::new();
         if self.options.progress {
@@ -135,11 +156,7 @@ impl Sweep<'_> {
         } else {
             Client::connect()?
         };
-        let mut sender = SweepSender::new(flux, console, settings, goal);
-        if let Some(bounds) = layout.bounds {
-            sender.open_array(bounds)?;
-        }
-        Ok(sender)
+        Ok(SweepSender::new(flux, console, settings, goal))
     }
 
     /// Gives every job to `sender`.
@@ -153,25 +170,30 @@ impl Sweep<'_> {
     ) -> Result<()> {
         // Old output is erased only once a job has been accepted. Until then, jobs are submitted one at a time.
         let mut has_old_output = shared_files.has_old_output();
-        // The last of those, as it was before it was put on hold. The next copy is made from it.
+        // The last job that was skipped, or as it was before it was put on hold. The next copy is made from it.
         let mut unheld = None;
         let mut json = String::new();
-        self.each_job(builder, stencil.is_some(), |member| {
+        self.each_job(builder, stencil.is_some(), |mut member| {
+            member.note_input();
             let SweepJob {
-                mut job,
+                job,
                 row,
                 copy,
                 position,
                 ..
             } = member;
-            if let (Some(job), Some(row)) = (&mut job, row) {
-                let labels = &mut job.jobspec.attributes.system.job.other;
-                labels.insert("input".into(), row.text().into());
-            }
             let fill = Fill::new(row, copy);
             let sinks = self.options.sinks(&fill, sender.console())?;
             sender.wait_for(self.options.awaited_event(&fill)?)?;
-            let placement = layout.placement(row, copy, position);
+            let placement = match sender.next_step() {
+                None => layout.placement(row, copy, position),
+                Some(ResumeStep::Submit(placement)) => Some(placement),
+                Some(ResumeStep::Skip(earlier)) => {
+                    unheld = job.or(unheld.take());
+                    sender.skip(earlier, sinks);
+                    return Ok(ControlFlow::Continue(()));
+                }
+            };
             match (job.or(unheld.take()), stencil.zip(copy)) {
                 (Some(job), _) if has_old_output => {
                     unheld = Some(job.clone());

@@ -19,12 +19,11 @@ pub struct SweepOptions {
     /// The same, without FLUX_JOB_CC
     #[arg(long, value_name = "IDSET", conflicts_with = "cc")]
     bcc: Option<Template>,
-    /// Run no more than N of the jobs at a time; --cc=IDSET%N does the same
-    #[arg(long, value_name = "N")]
-    max_running: Option<u32>,
-    /// Cancel the rest of the jobs once more than N of them, or P percent, have failed
-    #[arg(long, value_name = "N|P%")]
-    max_fails: Option<MaxFails>,
+    #[command(flatten)]
+    pub(super) bounds: BoundOptions,
+    /// Do not submit a job that is active or has completed already, but print its id
+    #[arg(long)]
+    pub(super) resume: bool,
     /// Wait until the jobs are over, report the failures, and exit with the largest exit code
     #[arg(long)]
     wait: bool,
@@ -48,6 +47,27 @@ pub struct SweepOptions {
     log_stderr: Option<Template>,
 }
 
+/// The bounds of an array.
+#[derive(clap::Args)]
+pub struct BoundOptions {
+    /// Run no more than N of the jobs at a time; --cc=IDSET%N does the same
+    #[arg(long, value_name = "N")]
+    max_running: Option<u32>,
+    /// Cancel the rest of the jobs once more than N of them, or P percent, have failed
+    #[arg(long, value_name = "N|P%")]
+    max_fails: Option<MaxFails>,
+}
+
+impl BoundOptions {
+    /// The bounds that the options give, apart from a `%N` after the copies.
+    pub fn bounds(&self) -> ArrayBounds {
+        ArrayBounds {
+            max_running: self.max_running,
+            max_fails: self.max_fails,
+        }
+    }
+}
+
 impl SweepOptions {
     /// Whether `--cc` or `--bcc` is given.
     pub fn has_copies(&self) -> bool {
@@ -63,14 +83,6 @@ impl SweepOptions {
     pub(super) fn copies(&self, row: Option<&InputRow>) -> Result<Option<Copies>> {
         let fill = Fill::new(row, None);
         Ok(fill.parse("--cc", &self.cc)?.or(fill.parse("--bcc", &self.bcc)?))
-    }
-
-    /// The bounds that the options give, apart from a `%N` after the copies.
-    pub(super) fn bounds(&self) -> ArrayBounds {
-        ArrayBounds {
-            max_running: self.max_running,
-            max_fails: self.max_fails,
-        }
     }
 
     /// What the jobs are waited for, if they are.

@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::Result;
-use ferroflux_client::proto::job_manager::{ArrayTarget, Placement};
-use ferroflux_client::{Client, SubmitAnswer, Submitter};
+use ferroflux_client::proto::job_manager::{ArrayTarget, EarlierJob, MemberStatus, Placement};
+use ferroflux_client::{Client, ResumeStep, Resumption, SubmitAnswer, Submitter, WantedJob};
 use ferroflux_format::JobId;
 use ferroflux_job::{ArrayBounds, Urgency};
 use ferroflux_jobspec::Environment;
 
-use crate::submit::console::{Console, Sinks};
+use crate::submit::console::{Console, ConsoleSink, Sinks};
 use crate::submit::describe::PreparedJob;
 use crate::submit::watcher::{Goal, Watcher};
 
@@ -49,8 +49,14 @@ pub struct SweepSender {
     console: Console,
     settings: SweepSettings,
     submitter: Submitter,
-    /// Where to report each job that has no answer yet.
-    sinks: VecDeque<Sinks>,
+    /// Where to report each job that is not reported yet, with the earlier job if it is skipped.
+    unreported: VecDeque<(Option<EarlierJob>, Sinks)>,
+    resumption: Option<Resumption>,
+    /// How many of its steps have been taken.
+    steps_taken: usize,
+    /// The ids that are printed once the resumption has ended. Whoever reads them may resume jobs too, and would wait
+    /// for this command while it waits for them to read.
+    unprinted: Vec<(JobId, ConsoleSink)>,
     waits: bool,
     last_accepted: Option<JobId>,
     watcher: Watcher,
@@ -64,7 +70,10 @@ impl SweepSender {
             console,
             settings,
             submitter: Submitter::default(),
-            sinks: VecDeque::new(),
+            unreported: VecDeque::new(),
+            resumption: None,
+            steps_taken: 0,
+            unprinted: Vec::new(),
             waits: goal.is_some(),
             last_accepted: None,
             watcher: Watcher::new(goal.unwrap_or_default()),
@@ -84,9 +93,31 @@ impl SweepSender {
         Ok(())
     }
 
-    /// Makes the jobs that follow an array.
+    /// Looks for earlier jobs that do the work of the sweep's, and gives the step for each.
+    pub fn resume(&mut self, jobs: &[WantedJob]) -> Result<&[ResumeStep]> {
+        let resumption = Resumption::begin(&mut self.flux, jobs)?;
+        Ok(&self.resumption.insert(resumption).steps)
+    }
+
+    /// The step for the next job, if the sweep is resumed.
+    pub fn next_step(&mut self) -> Option<ResumeStep> {
+        let step = self.resumption.as_ref()?.steps.get(self.steps_taken).copied();
+        self.steps_taken += 1;
+        step
+    }
+
+    /// Makes the jobs that follow an array, or adds them to the one that is resumed.
     pub fn open_array(&mut self, bounds: ArrayBounds) -> Result<()> {
-        Ok(self.submitter.open_array(&mut self.flux, ArrayTarget::New, bounds)?)
+        let target = self
+            .resumption
+            .as_ref()
+            .map_or(ArrayTarget::New, |resumption| resumption.target);
+        Ok(self.submitter.open_array(&mut self.flux, target, bounds)?)
+    }
+
+    /// Reports an earlier job in the place of the next one. Its turn comes with the next answers.
+    pub fn skip(&mut self, earlier: EarlierJob, sinks: Sinks) {
+        self.unreported.push_back((Some(earlier), sinks));
     }
 
     /// Adds a job. One that is in no array has no placement.
@@ -108,8 +139,13 @@ impl SweepSender {
             NextJob::Same => self.submitter.repeat(&mut self.flux, variables),
             NextJob::Json(json) => self.submitter.repeat_with(&mut self.flux, json.as_bytes(), variables),
         }
-        self.sinks.push_back(sinks);
-        self.report_answers()
+        self.unreported.push_back((None, sinks));
+        let answers = self.submitter.take_answers();
+        if answers.is_empty() {
+            Ok(())
+        } else {
+            self.report(answers)
+        }
     }
 
     /// Submits a job by itself, and tells whether the instance has accepted it. Only then is `prepare` called, and the
@@ -144,15 +180,24 @@ impl SweepSender {
         } else {
             self.submitter.abandon_array(&mut self.flux)
         };
+        let ended = self
+            .resumption
+            .take()
+            .map_or(Ok(()), |resumption| resumption.end(&mut self.flux));
+        for (id, sink) in std::mem::take(&mut self.unprinted) {
+            self.console.say(&sink, id)?;
+        }
+        self.console.flush()?;
         flushed?;
         self.watcher.counts.array = array?;
-        Ok(())
+        Ok(ended?)
     }
 
     /// Submits every job that was added, and reports its id.
     fn flush(&mut self) -> Result<()> {
         self.submitter.flush(&mut self.flux);
-        self.report_answers()
+        let answers = self.submitter.take_answers();
+        self.report(answers)
     }
 
     /// Waits for the jobs if that was asked, and gives the command's exit code.
@@ -162,21 +207,27 @@ impl SweepSender {
 
     /// Prints the ids and refusals that have come. The failure of a whole batch is an error, but only after the ids of
     /// the other batches have been printed.
-    fn report_answers(&mut self) -> Result<()> {
-        let answers = self.submitter.take_answers();
-        if answers.is_empty() {
-            return Ok(());
-        }
+    fn report(&mut self, answers: Vec<SubmitAnswer>) -> Result<()> {
         let (mut accepted, mut failure) = (BTreeMap::new(), None);
-        let answered_sinks = self.sinks.drain(..answers.len());
-        for (answer, sinks) in answers.into_iter().zip(answered_sinks) {
+        let mut answers = answers.into_iter();
+        while let Some(&(skipped, _)) = self.unreported.front()
+            && let Some(answer) = skipped
+                .map(|job| SubmitAnswer::Accepted(job.id))
+                .or_else(|| answers.next())
+            && let Some((_, sinks)) = self.unreported.pop_front()
+        {
             match answer {
                 SubmitAnswer::Accepted(id) => {
-                    self.last_accepted = Some(id);
-                    if !self.settings.quiet {
-                        self.console.say(&sinks.out, id)?;
+                    if skipped.is_none() {
+                        self.last_accepted = Some(id);
                     }
-                    if self.waits {
+                    match self.resumption {
+                        _ if self.settings.quiet => {}
+                        Some(_) => self.unprinted.push((id, sinks.out.clone())),
+                        None => self.console.say(&sinks.out, id)?,
+                    }
+                    // A job that has completed may be purged, and its output has been seen.
+                    if self.waits && skipped.is_none_or(|job| job.status != MemberStatus::Completed) {
                         accepted.insert(id, sinks);
                     } else {
                         if self.settings.verbose {

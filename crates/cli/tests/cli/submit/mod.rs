@@ -9,6 +9,8 @@ mod instances;
 mod library;
 mod mistakes;
 mod options;
+mod rerun;
+mod resume;
 mod retry;
 mod shared_output;
 mod sweeps;

@@ -20,7 +20,9 @@ use crate::job_manager::jobs::{self, Job};
 /// Works out a new job's array and index, and checks that it may replace the job that it names. An ordinary job has no
 /// membership.
 pub fn place(manager: &JobManager, job: &NewJob) -> Result<Option<Membership>, Error> {
-    let Placement { index, cc, replaces } = job.placement;
+    let Placement {
+        index, cc, replaces, ..
+    } = job.placement;
     let arrays = &manager.arrays;
     if let Some(old) = replaces {
         check_replaceable(manager, old, job)?;
@@ -60,6 +62,7 @@ fn check_replaceable(manager: &JobManager, old: JobId, new: &NewJob) -> Result<(
         (Some(job), _) if job.state() != State::Inactive => return refuse("is still active"),
         (Some(job), _) => job.outcome().is_success(),
         (_, Some(end)) => end.outcome.is_success(),
+        _ if manager.resumable.user_of_completed(old).is_some() => true,
         _ => matches!(manager.arrays.end_of(old), Some((MemberStatus::Completed, _))),
     };
     if has_completed { refuse("has completed") } else { Ok(()) }

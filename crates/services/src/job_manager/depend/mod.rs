@@ -287,9 +287,15 @@ fn evaluate(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result
     }
 }
 
-/// An array remembers whether a purged job of its own completed, but not whether it had an exception.
+/// Arrays and `--resume` remember whether a purged job of theirs completed, but not whether it had an exception.
 fn evaluate_purged(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result<bool, Error> {
-    let end = manager.arrays.end_of(target).filter(|_| trigger != AwaitedStep::Except);
+    let resumed = manager.resumable.user_of_completed(target);
+    let resumed = resumed.and(Some((MemberStatus::Completed, FurthestStage::Started)));
+    let end = manager
+        .arrays
+        .end_of(target)
+        .or(resumed)
+        .filter(|_| trigger != AwaitedStep::Except);
     let (status, reach) = end.ok_or_else(|| jobs::unknown(target))?;
     let outcome = Outcome {
         status: (status == MemberStatus::Completed).then_some(WaitStatus::SUCCESS),

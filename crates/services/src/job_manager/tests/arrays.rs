@@ -150,7 +150,7 @@ fn members_are_found_by_index_and_status_from_any_of_them() {
         placement: Placement {
             index: number,
             cc: number,
-            replaces: None,
+            ..Placement::default()
         },
         ..plain(id)
     };

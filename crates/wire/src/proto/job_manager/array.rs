@@ -8,6 +8,7 @@ use ferroflux_format::{ArrayId, Idset, JobId, Timestamp, UserId};
 use ferroflux_job::{ArrayBounds, JobResult};
 use serde::{Deserialize, Serialize};
 
+use super::ResumeTag;
 use crate::{Empty, json_body, rpc};
 
 /// Names one submission among all of a user's. The submitter picks it at random, so that it can send batches before it
@@ -50,7 +51,7 @@ pub struct ArraySubmission {
     pub bounds: ArrayBounds,
 }
 
-/// Where a new job goes. In JSON it is the list of its three fields, since a batch has one for each job.
+/// Where a new job goes. In JSON it is the list of its fields, since a batch has one for each job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "PlacementFields", into = "PlacementFields")]
 pub struct Placement {
@@ -61,19 +62,32 @@ pub struct Placement {
     /// The job that it replaces. If that job is in an array, the new one takes its array and index, whatever the batch
     /// says. The new job is refused with `EALREADY` if the old one is active, has completed, or has been replaced.
     pub replaces: Option<JobId>,
+    /// Its fingerprint, if it is submitted with `--resume`.
+    pub resume: Option<ResumeTag>,
 }
 
-type PlacementFields = (Option<u32>, Option<u32>, Option<JobId>);
+#[derive(Serialize, Deserialize)]
+struct PlacementFields(
+    Option<u32>,
+    Option<u32>,
+    Option<JobId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<ResumeTag>,
+);
 
 impl From<PlacementFields> for Placement {
-    fn from((index, cc, replaces): PlacementFields) -> Placement {
-        Placement { index, cc, replaces }
+    fn from(PlacementFields(index, cc, replaces, resume): PlacementFields) -> Placement {
+        Placement {
+            index,
+            cc,
+            replaces,
+            resume,
+        }
     }
 }
 
 impl From<Placement> for PlacementFields {
-    fn from(Placement { index, cc, replaces }: Placement) -> PlacementFields {
-        (index, cc, replaces)
+    fn from(placement: Placement) -> PlacementFields {
+        PlacementFields(placement.index, placement.cc, placement.replaces, placement.resume)
     }
 }
 

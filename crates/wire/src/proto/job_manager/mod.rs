@@ -11,6 +11,7 @@ mod journal;
 mod plugin;
 mod query;
 mod queue;
+mod resume;
 mod submit;
 mod wait;
 
@@ -22,5 +23,6 @@ pub use journal::*;
 pub use plugin::*;
 pub use query::*;
 pub use queue::*;
+pub use resume::*;
 pub use submit::*;
 pub use wait::*;

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Finds a user's jobs by their fingerprints, for `--resume`. The client decides what to submit.
+//!
+//! Nothing is kept here for a user who has never resumed a job.
+//!
+//! | File | Job |
+//! |---|---|
+//! | [`index`] | The known fingerprints, and their stored form |
+//! | [`backlog`] | The fingerprints of jobs that came without one |
+//! | [`turns`] | Keeping two commands from submitting the same job |
+
+mod backlog;
+mod index;
+mod turns;
+
+use std::collections::BTreeMap;
+
+use backlog::Backlog;
+use ferroflux_format::{JobId, UserId};
+use ferroflux_job::State;
+use ferroflux_service::{Access, Caller};
+use ferroflux_wire::proto::job_manager::{
+    EarlierJob, EndTurn, FindJobs, FoundJobs, MemberStatus, Placement, TakeTurn, TurnStatus,
+};
+use ferroflux_wire::{Empty, Errno, Error};
+pub(super) use index::KEY;
+use index::{Entry, FingerprintIndex, Retention};
+use turns::Turns;
+
+use super::jobs::{Job, JobChange};
+use super::{Cx, JobManager, Topics};
+
+/// How many fingerprints and jobs one page looks at.
+const PAGE_STEPS: usize = if cfg!(test) { 4 } else { 8192 };
+
+#[derive(Default)]
+pub(super) struct ResumableJobs {
+    pub index: FingerprintIndex,
+    pub turns: Turns,
+    /// There is one for each user who has asked for a turn since the job manager started.
+    backlogs: BTreeMap<UserId, Backlog>,
+}
+
+impl ResumableJobs {
+    /// Notes a new job. One that replaces another stands for the same work.
+    pub fn enter(&mut self, id: JobId, user: UserId, placement: Placement) {
+        let tagged = placement.resume.map(|tag| Entry {
+            user,
+            fingerprint: tag.fingerprint,
+            retention: Retention::Kept,
+        });
+        if let Some(entry) = tagged.or_else(|| self.index.get(placement.replaces?)) {
+            self.index.put(id, entry);
+        } else if let Some(backlog) = self.backlogs.get_mut(&user) {
+            backlog.ids.insert(id);
+        }
+    }
+
+    pub fn on_transition(&mut self, job: &Job, change: JobChange) {
+        if let JobChange::RolledBack = change {
+            self.forget(job.id(), job.userid());
+        }
+    }
+
+    fn forget(&mut self, id: JobId, user: UserId) {
+        self.index.remove(id);
+        if let Some(backlog) = self.backlogs.get_mut(&user) {
+            backlog.ids.remove(&id);
+        }
+    }
+
+    /// The user of a purged job that is remembered to have completed.
+    pub fn user_of_completed(&self, id: JobId) -> Option<UserId> {
+        let entry = self.index.get(id)?;
+        (entry.retention == Retention::Completed).then_some(entry.user)
+    }
+}
+
+/// Adds the changes of the index to the next transaction.
+pub(super) fn save(manager: &mut JobManager) {
+    if let Some(write) = manager.resumable.index.take_write() {
+        manager.commits.add_op(write);
+    }
+}
+
+/// Keeps what `--resume` needs of jobs that are about to leave the history, and forgets the rest.
+pub(super) fn before_purge(manager: &mut JobManager, ids: &[JobId]) {
+    let JobManager {
+        resumable,
+        history,
+        arrays,
+        ..
+    } = manager;
+    for &id in ids {
+        let Some(end) = history.get(id) else { continue };
+        let kept = resumable
+            .index
+            .get(id)
+            .filter(|entry| entry.retention == Retention::Kept);
+        match kept {
+            Some(entry) if end.outcome.is_success() => {
+                let retention = Retention::Completed;
+                resumable.index.put(id, Entry { retention, ..entry });
+            }
+            // It still has its place in an array, which the job that does its work must take.
+            Some(_) if arrays.end_of(id).is_some() => {}
+            _ => resumable.forget(id, end.userid),
+        }
+    }
+    save(manager);
+}
+
+pub(super) fn methods(topics: &mut Topics) {
+    topics.query(Access::Anyone, take_turn);
+    topics.command(Access::Anyone, find);
+    topics.query(Access::Anyone, |manager, EndTurn { turn }, caller, _| {
+        manager.resumable.turns.end(caller.cred().userid, turn);
+        Ok(Empty)
+    });
+}
+
+fn take_turn(
+    manager: &mut JobManager,
+    TakeTurn { turn }: TakeTurn,
+    caller: &Caller<TakeTurn>,
+    cx: &mut Cx,
+) -> Result<TurnStatus, Error> {
+    let user = caller.cred().userid;
+    let is_granted = manager.resumable.turns.take(user, turn, caller.sender(), cx.now())
+        && backlog::catch_up(manager, user, turn.0, cx)?;
+    Ok(TurnStatus { is_granted })
+}
+
+/// A job that is found is remembered from then on, just as if `--resume` had submitted it.
+fn find(
+    manager: &mut JobManager,
+    request: FindJobs,
+    caller: &Caller<FindJobs>,
+    cx: &mut Cx,
+) -> Result<FoundJobs, Error> {
+    let user = caller.cred().userid;
+    manager.resumable.turns.check(user, request.turn, cx.now())?;
+    if !manager.resumable.backlogs.contains_key(&user) {
+        let cause = "the instance has restarted during the search for earlier jobs: run the command again";
+        return Err(Error::new(Errno::EAGAIN, cause));
+    }
+    let found = search(manager, user, &request);
+    let index = &mut manager.resumable.index;
+    for (_, job) in &found.jobs {
+        if let Some(entry) = index
+            .get(job.id)
+            .filter(|entry| entry.retention == Retention::UntilPurged)
+        {
+            let retention = Retention::Kept;
+            index.put(job.id, Entry { retention, ..entry });
+        }
+    }
+    save(manager);
+    Ok(found)
+}
+
+fn search(manager: &JobManager, user: UserId, request: &FindJobs) -> FoundJobs {
+    let (mut jobs, mut steps) = (Vec::new(), 0);
+    for (position, &fingerprint) in request.fingerprints.iter().enumerate() {
+        let from = if position == 0 { request.from } else { JobId(0) };
+        if steps >= PAGE_STEPS {
+            return FoundJobs {
+                jobs,
+                next: Some((position, from)),
+            };
+        }
+        for id in manager.resumable.index.find(user, fingerprint, from) {
+            if steps >= PAGE_STEPS {
+                return FoundJobs {
+                    jobs,
+                    next: Some((position, id)),
+                };
+            }
+            steps += 1;
+            jobs.extend(describe(manager, id).map(|job| (position, job)));
+        }
+        steps += 1;
+    }
+    FoundJobs { jobs, next: None }
+}
+
+/// A job of the index, unless it has been replaced or nothing is known of it any more.
+fn describe(manager: &JobManager, id: JobId) -> Option<EarlierJob> {
+    if manager.arrays.latest(id) != id {
+        return None;
+    }
+    let element = manager.arrays.locate(id);
+    let status = match (element, manager.jobs.get(id), manager.history.get(id)) {
+        (Some((.., member)), ..) => member.status(),
+        (_, Some(job), _) if job.state() == State::Inactive => job.outcome().result().into(),
+        (_, Some(job), _) if job.attempt().is_some() => MemberStatus::Running,
+        (_, Some(_), _) => MemberStatus::Pending,
+        (_, _, Some(end)) => end.outcome.result().into(),
+        _ => manager
+            .resumable
+            .user_of_completed(id)
+            .and(Some(MemberStatus::Completed))?,
+    };
+    let place = element.map(|(array, _, member)| (array, member.index));
+    Some(EarlierJob { id, status, place })
+}
