@@ -10,6 +10,7 @@ use ferroflux_format::JobId;
 use ferroflux_job::{ArrayBounds, Urgency};
 use ferroflux_jobspec::Environment;
 
+use super::resume::warn_of_other_arrays;
 use crate::submit::console::{Console, ConsoleSink, Sinks};
 use crate::submit::describe::PreparedJob;
 use crate::submit::watcher::{Goal, Watcher};
@@ -96,6 +97,9 @@ impl SweepSender {
     /// Looks for earlier jobs that do the work of the sweep's, and gives the step for each.
     pub fn resume(&mut self, jobs: &[WantedJob]) -> Result<&[ResumeStep]> {
         let resumption = Resumption::begin(&mut self.flux, jobs)?;
+        if jobs.iter().any(|job| job.index.is_some()) {
+            warn_of_other_arrays(self.settings.program, &resumption);
+        }
         Ok(&self.resumption.insert(resumption).steps)
     }
 

@@ -57,3 +57,17 @@ fn a_guests_signed_job_gets_the_memory_that_it_has_grown_to() {
         as alice flux job wait-event -q $id clean; as alice flux jobs -no '{result} {attempts}' $id; leftovers"#;
     assert_eq!(on_site(script), "COMPLETED 2");
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guest_reruns_and_resumes_only_their_own_jobs() {
+    let script = r#"
+        start
+        sweep() { as $1 flux submit --resume --wait --cwd=/ --cc=1-2 sh -c '[ {cc} = 1 ] || echo $MENDED $(id -un) | grep yes'; }
+        fails sweep alice >/dev/null; id=$(as alice flux job last)
+        fails as bob flux job rerun $id | grep -c 'another user'
+        as alice flux job rerun --quiet --watch --env=MENDED=yes @$id
+        sweep alice >/dev/null; fails sweep bob >/dev/null
+        as owner flux jobs -Aano '{username}' | sort | xargs"#;
+    assert_eq!(on_site(script), "1\nyes alice\nalice alice alice bob bob");
+}

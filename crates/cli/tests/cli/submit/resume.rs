@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `--resume`.
 
-use crate::harness::{Sandbox, inside};
+use ferroflux_client::jobspec::{Fingerprint, JobRequest};
+use ferroflux_client::{Errno, ResumeStep, Resumption, SubmitAnswer, Submitter, WantedJob};
+
+use crate::harness::{Instance, Sandbox, inside};
 
 #[test]
 fn a_sweep_continues_its_array_though_it_was_first_submitted_plainly() {
@@ -69,4 +72,44 @@ fn the_output_of_skipped_jobs_is_kept() {
          sweep each.{seq} a; sweep each.{seq} b a; xargs <each.0"#,
     );
     assert_eq!(output, "a b c\na b");
+}
+
+#[test]
+fn jobs_of_another_array_are_skipped_with_a_warning() {
+    let output = inside(
+        "flux bulksubmit --quiet --wait echo {} ::: a; flux bulksubmit --quiet --wait echo {} ::: b c
+         flux bulksubmit --quiet --wait --resume echo {} ::: a b c d 2>&1 | grep -c '1 of the 4 jobs'
+         flux jobs --arrays -a -no {njobs} | sort | xargs",
+    );
+    assert_eq!(output, "1\n1 3");
+}
+
+#[test]
+fn a_command_that_has_lost_its_turn_submits_nothing() {
+    let instance = Instance::start("");
+    let jobspec = JobRequest::new(["/bin/true"]).build().unwrap();
+    let wanted = [WantedJob {
+        fingerprint: Fingerprint::of(&jobspec),
+        index: None,
+        cc: None,
+    }];
+    // Each connection closes at once, as that of a killed command does, while its job is still to arrive.
+    let plan = || Resumption::begin(&mut instance.client(), &wanted).unwrap().steps[0];
+    let (mut flux, mut submitter) = (instance.client(), Submitter::default());
+    for step in [plan(), plan()] {
+        let ResumeStep::Submit(placement) = step else {
+            panic!("no job has been submitted yet");
+        };
+        submitter.place_next(placement);
+        submitter.add(&mut flux, jobspec.clone(), &Default::default(), Default::default());
+    }
+    submitter.flush(&mut flux);
+    let results: Vec<_> = submitter
+        .take_answers()
+        .into_iter()
+        .map(SubmitAnswer::into_result)
+        .collect();
+    assert_eq!(results[0].as_ref().unwrap_err().errno, Errno::EAGAIN);
+    assert!(matches!(plan(), ResumeStep::Skip(job) if Ok(job.id) == results[1]));
+    flux.job_outcome(results[1].clone().unwrap()).unwrap();
 }

@@ -18,6 +18,8 @@ use crate::job_manager::{Cx, JobManager, stored};
 const RECORDS_AT_A_TIME: usize = if cfg!(test) { 2 } else { 32 };
 /// How many jobs are looked at to find those.
 const JOBS_AT_A_TIME: usize = 8192;
+/// The errors for a key that a job lacks. After any other, it is not known whether the job has done its work.
+const MISSING: [Errno; 3] = [Errno::ENOENT, Errno::ENOTDIR, Errno::EISDIR];
 
 /// One user's jobs that may be missing from the index.
 pub struct Backlog {
@@ -98,7 +100,9 @@ fn read_next(manager: &mut JobManager, user: UserId, cx: &mut Cx) {
         for (id, record) in ids.into_iter().zip(values.as_chunks().0) {
             match record {
                 [Ok(jobspec), Ok(eventlog)] => add(manager, user, id, jobspec, eventlog),
-                [Err(error), _] | [_, Err(error)] if error.errno == Errno::EIO => failed.push((id, error.clone())),
+                [Err(error), _] | [_, Err(error)] if !MISSING.contains(&error.errno) => {
+                    failed.push((id, error.clone().context(format_args!("job {id}"))));
+                }
                 // The job is purged, or its record is damaged.
                 _ => {}
             }
