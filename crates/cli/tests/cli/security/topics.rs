@@ -140,6 +140,21 @@ pub(super) fn ask_about(instance: &Instance, id: JobId) -> Vec<(String, Result<(
 }
 
 #[test]
+fn a_guest_cannot_open_or_close_the_array_of_another_user() {
+    let instance = Instance::start("-s1");
+    let id: JobId = instance.run("flux submit --cc=1 --urgency=hold true").parse().unwrap();
+    let submission = json!({"key": 1, "target": {"resume": id}});
+    let closing = json!({"submission": submission, "is_complete": true});
+    for (topic, payload) in [
+        ("job-manager.array-open", submission),
+        ("job-manager.array-close", closing),
+    ] {
+        let error = ask(instance.client(), GUEST, topic, Payload::of(payload)).unwrap_err();
+        assert!(error.text.contains("has no array"), "{topic}: {error}");
+    }
+}
+
+#[test]
 fn each_topic_treats_a_guest_as_the_manual_says() {
     let (instance, table) = (Instance::start("-s2"), documented());
     let id: JobId = instance
