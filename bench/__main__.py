@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import everyday, hq, mpi, scale
+from . import arrays, everyday, hq, mpi, scale
 from .figures import Figure, rounded, spawn_floor
 from .instance import scratch
 
@@ -31,6 +31,10 @@ def plain(figure: Figure | None) -> str:
 def relative(figure: Figure, floor: float) -> str:
     ratio, unit = figure.against(floor)
     return f"{rounded(ratio)} {unit}" if unit != figure.unit else ""
+
+
+def goal_of(figure: Figure, floor: float) -> str:
+    return "" if figure.goal is None else f"{rounded(figure.goal)} {figure.against(floor)[1]}"
 
 
 def compare(names: list[str], options: argparse.Namespace, floor: float) -> None:
@@ -57,11 +61,9 @@ def grow(names: list[str], options: argparse.Namespace, floor: float) -> bool:
             with scratch(options.bin.absolute()) as shell:
                 runs.append(list(scale.WORKLOADS[name](shell, factor)))
         for small, large in zip(*runs, strict=True):
-            goal, is_met = "", large.meets_goal(floor)
+            goal, is_met = goal_of(large, floor), large.meets_goal(floor)
             if large.unit == scale.COST:
                 goal, is_met = f"{MOST_GROWTH} times a tenth's", large.value <= MOST_GROWTH * small.value
-            elif large.goal is not None:
-                goal = f"{rounded(large.goal)} {large.against(floor)[1]}"
             row(
                 [
                     name,
@@ -76,6 +78,33 @@ def grow(names: list[str], options: argparse.Namespace, floor: float) -> bool:
     return all_met
 
 
+def sweep(name: str, options: argparse.Namespace, floor: float) -> bool:
+    count = int(arrays.JOBS * options.factor)
+    runs = []
+    for size in count // 10, count:
+        with scratch(options.bin.absolute()) as shell:
+            runs.append(list(arrays.WORKLOADS[name](shell, size)))
+    sizes = f"{count // 10:,} jobs", f"{count:,} jobs"
+    heading(name, *sizes, "Growth for a job", *(f"Longest wait, {size}" for size in sizes), "Goal", "Missed")
+    all_met = True
+    for small, large in zip(*runs, strict=True):
+        if isinstance(small, arrays.Step) and isinstance(large, arrays.Step):
+            figure, growth = large.time, large.time.value / small.time.value / 10
+            cells = [relative(small.time, floor), relative(large.time, floor), rounded(growth)]
+            cells += [relative(small.wait, floor), relative(large.wait, floor)]
+            met = {"time": figure.meets_goal(floor), "growth": growth <= MOST_GROWTH}
+            met["wait"] = small.wait.meets_goal(floor) and large.wait.meets_goal(floor)
+        else:
+            assert isinstance(small, Figure)
+            assert isinstance(large, Figure)
+            figure, cells = large, [plain(small), plain(large), "", "", ""]
+            met = {"memory": figure.meets_goal(floor)}
+        missed = [goal for goal, is_met in met.items() if not is_met]
+        row([figure.name, *cells, goal_of(figure, floor), ", ".join(missed)])
+        all_met &= not missed
+    return all_met
+
+
 def race_mpirun(options: argparse.Namespace) -> bool:
     with scratch(options.bin.absolute()) as shell:
         ours, theirs = mpi.measure(shell, options.openmpi5.absolute())
@@ -86,10 +115,10 @@ def race_mpirun(options: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    known = [*everyday.WORKLOADS, *scale.WORKLOADS, "mpi"]
+    known = [*everyday.WORKLOADS, *scale.WORKLOADS, *arrays.WORKLOADS, "mpi"]
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", help=f"all by default; 'everyday', 'scale', or any of {', '.join(known)}"
+        "workloads", nargs="*", help=f"all by default; 'everyday', 'scale', 'arrays', or any of {', '.join(known)}"
     )
     parser.add_argument("--bin", type=Path, help="the directory of the flux to measure, in place of a release build")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=DIR", help="also measure this flux")
@@ -98,7 +127,7 @@ def main() -> None:
     parser.add_argument("--factor", type=float, default=1, help="multiply each workload's size")
     options = parser.parse_args()
     wanted = set(options.workloads or known)
-    if unknown := wanted - {*known, "everyday", "scale"}:
+    if unknown := wanted - {*known, "everyday", "scale", "arrays"}:
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
     if "mpi" in options.workloads and not options.openmpi5:
         parser.error("the workload mpi needs --openmpi5")
@@ -116,6 +145,9 @@ def main() -> None:
         all_met &= race_mpirun(options)
     if names := [name for name in scale.WORKLOADS if wanted & {name, "scale"}]:
         all_met &= grow(names, options, floor)
+    for name in arrays.WORKLOADS:
+        if wanted & {name, "arrays"}:
+            all_met &= sweep(name, options, floor)
     if not all_met:
         sys.exit("a goal was missed")
 
