@@ -12,14 +12,14 @@ import flux
 import flux.job
 
 
-def waiting_job(*arguments: str) -> flux.job.JobspecV1:
-    return flux.job.JobspecV1.from_command(["true", *arguments], num_tasks=32)
+def waiting_job(*arguments: str, name: str | None = None) -> flux.job.JobspecV1:
+    return flux.job.JobspecV1.from_command(["true", *arguments], num_tasks=32, name=name)
 
 
 def main() -> None:
     name, count, array = sys.argv[1], int(sys.argv[2]), "".join(sys.argv[3:])
     handle, copies = flux.Flux(), range(1, count + 1)
-    plain, seeded, from_row = waiting_job(), waiting_job("--seed={cc}"), waiting_job("--case={case}", "--rate={rate}")
+    plain, seeded, from_row = waiting_job(), waiting_job("--seed={cc}"), waiting_job("--rate={rate}", name="{case}")
     calls: dict[str, Callable[[], object]] = {
         "copies": lambda: flux.job.submit_array(handle, plain, cc=copies),
         "cc": lambda: flux.job.submit_array(handle, seeded, cc=copies),

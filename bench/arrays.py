@@ -27,14 +27,14 @@ MOST_SUBMISSION = 4000
 MOST_LINE = 20
 MOST_MEMORY = 200
 
-BULKSUBMIT = "flux bulksubmit --quiet -n32 --table=table.csv"
+BULKSUBMIT = "flux bulksubmit --quiet -n32 --table=table.csv --job-name={case}"
 
 # The command for each action. array_calls.py has the calls of Python, under the same names.
 COMMANDS = {
     "copies": "flux submit --quiet -n32 --cc=1-COUNT true",
     "cc": "flux submit --quiet -n32 --cc=1-COUNT true --seed={cc}",
-    "table": f"{BULKSUBMIT} true --case={{case}} --rate={{rate}}",
-    "resume": f"{BULKSUBMIT} --resume true --case={{case}} --rate={{rate}}",
+    "table": f"{BULKSUBMIT} true --rate={{rate}}",
+    "resume": f"{BULKSUBMIT} --resume true --rate={{rate}}",
     "line": "flux jobs --arrays",
     "page": "flux jobs @ID",
     "jobs": "flux jobs --count=0 @ID",
