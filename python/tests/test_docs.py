@@ -46,7 +46,9 @@ def steps(language, text):
         yield f"printf %s {shlex.quote(text)} | flux python -c '{check}'", ""
     else:
         assert language == "sh"
-        stand_ins = "".join(f"ln -sf /bin/true {name}\n" for name in re.findall(r"(?<= )\./[\w-]+", text))
+        # A stand-in is a file of its own. An example that writes its program would write through a link.
+        programs = re.findall(r"(?<= )\./[\w-]+", text)
+        stand_ins = "".join(f"echo '#!/bin/sh' >{name}; chmod +x {name}\n" for name in programs)
         yield f"{stand_ins}bash -ec {shlex.quote(text)} {MUST_SUCCEED}", ""
 
 
