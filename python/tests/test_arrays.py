@@ -80,3 +80,16 @@ def test_bad_input_submits_nothing_and_refusals_are_named(own):
     with pytest.raises(flux.job.JobsRefused, match="2 of 2") as refused:
         flux.job.submit_array(own, shell("true", num_nodes=9, num_tasks=9), cc=range(2))
     assert list(refused.value.errors) == [0, 1]
+
+
+def test_a_resumed_sweep_warns_of_jobs_outside_its_array_and_outdates_its_dependents(own):
+    def campaign(*inputs):
+        array = flux.job.submit_array(own, shell("echo {}"), inputs=inputs, resume=True)
+        gather = flux.job.submit(own, shell("true"), dependencies=f"afterok:@{array.id}", resume=True)
+        assert results(own, [gather]) == ["COMPLETED"]
+        return gather
+
+    assert campaign("a", "b") == campaign("b", "a") != campaign("a", "b", "c")
+    campaign("d")
+    with pytest.warns(UserWarning, match="1 of the 4 jobs were found outside"):
+        campaign("a", "b", "c", "d")

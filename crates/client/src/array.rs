@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, HashSet};
 use ferroflux_format::{JobId, JobSelector};
 use ferroflux_job::ArrayBounds;
 use ferroflux_wire::proto::job_manager::{
-    ArrayInfo, ArrayMember, GetMembers, GetReplacements, ListArrays, MemberFilter, SetArrayBounds,
+    ArrayInfo, ArrayMember, GetMembers, GetReplacements, ListArrays, MemberFilter, Replacements, SetArrayBounds,
 };
 use ferroflux_wire::{Errno, Error};
 
 use crate::Client;
 
 /// The most jobs that one request asks about, so that it does not delay the broker's other clients.
-const IDS_PER_REQUEST: usize = 16_384;
+pub(crate) const IDS_PER_REQUEST: usize = 16_384;
 
 impl Client {
     /// The jobs that `selectors` name, in that order and each once.
@@ -73,10 +73,23 @@ impl Client {
 
     /// For each of `ids` that has been replaced, the latest job in its place. flux-core replaces none.
     pub fn replacements(&mut self, ids: &[JobId]) -> Result<BTreeMap<JobId, JobId>, Error> {
-        let mut replacements = BTreeMap::new();
+        Ok(self.ask_for_replacements(ids)?.jobs.into_iter().collect())
+    }
+
+    /// Those of `ids` whose failure no longer counts: they have been replaced, or their sweep has left them out.
+    pub(crate) fn superseded(&mut self, ids: &[JobId]) -> Result<HashSet<JobId>, Error> {
+        let Replacements { jobs, left_out } = self.ask_for_replacements(ids)?;
+        Ok(jobs.into_iter().map(|(old, _)| old).chain(left_out).collect())
+    }
+
+    fn ask_for_replacements(&mut self, ids: &[JobId]) -> Result<Replacements, Error> {
+        let mut replacements = Replacements::default();
         for ids in ids.chunks(IDS_PER_REQUEST) {
             match self.call(&GetReplacements { ids: ids.to_vec() }) {
-                Ok(found) => replacements.extend(found.jobs),
+                Ok(found) => {
+                    replacements.jobs.extend(found.jobs);
+                    replacements.left_out.extend(found.left_out);
+                }
                 Err(error) if error.errno == Errno::ENOSYS => break,
                 Err(error) => return Err(error),
             }

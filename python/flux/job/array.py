@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Union
 
@@ -116,6 +117,8 @@ def submit_array(
         bounds=bounds(max_running, max_fails),
         resume=bool(resume),
     )
+    for text in answer["warnings"]:
+        warnings.warn(text, stacklevel=2)
     jobids, errors = split_results(enumerate(answer["jobs"]))
     if errors:
         raise JobsRefused(errors, list(jobids.values()))

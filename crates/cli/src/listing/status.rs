@@ -14,7 +14,7 @@ use ferroflux_wire::proto::job_list::{AttributeSet, JobInfo};
 use crate::command::Run;
 use crate::control::selection::{ENDED, IndexOption, JobSelection};
 use crate::output::progress::Meter;
-use crate::output::{counted, ending, safe, warning};
+use crate::output::{ending, safe, warning};
 use ferroflux_client::job::MemberStatus;
 
 /// The keys of `--json`, which are flux-core's.
@@ -98,12 +98,10 @@ impl StatusArgs {
         } else {
             &MemberStatus::UNSUCCESSFUL
         };
-        let (mut ids, mut purged_failures, mut largest) = (Vec::new(), 0, 0);
+        let (mut ids, mut largest) = (Vec::new(), 0);
         let plain = HashSet::<JobId>::from_iter(selection.plain_ids());
         for member in selection.members(flux, wanted)? {
-            if member.is_purged {
-                purged_failures += usize::from(member.status != MemberStatus::Completed);
-            } else if !plain.contains(&member.id) {
+            if !member.is_purged && !plain.contains(&member.id) {
                 ids.push(member.id);
             }
         }
@@ -117,17 +115,8 @@ impl StatusArgs {
                 Ok(())
             })?;
         }
-        if purged_failures > 0 {
-            warning!("flux-job: {} did not complete", counted(purged_failures, "purged job"));
-            largest = largest.max(1);
-        }
-        for array in selection.arrays(flux)? {
-            if !array.is_complete && !selection.is_narrowed() {
-                warning!("flux-job: not all jobs of {} were submitted", array.id);
-                largest = largest.max(1);
-            }
-        }
-        Ok(largest)
+        let has_failures = selection.warn_of_unrecorded_failures(flux, "flux-job")?;
+        Ok(largest.max(has_failures.into()))
     }
 }
 

@@ -82,7 +82,9 @@ impl Run for WatchArgs {
             events: self.verbose > 1,
         });
         watcher.add(&mut flux, ids.into_iter().map(|id| (id, Sinks::STANDARD)).collect())?;
-        Ok(watcher.finish(&mut flux, &mut console)?.into())
+        let code = watcher.finish(&mut flux, &mut console)?;
+        let has_failures = selection.has_arrays() && selection.warn_of_unrecorded_failures(&mut flux, "flux-watch")?;
+        Ok(code.max(has_failures.into()).into())
     }
 }
 

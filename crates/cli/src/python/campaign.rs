@@ -12,7 +12,7 @@ use ferroflux_client::{
     Client, Copies, Rerun, RerunJob, ResumeStep, Resumption, SubmitOptions, Submitter, Table, WantedJob,
 };
 use ferroflux_format::{ArrayId, Idset, JobId, JobSelector};
-use ferroflux_jobspec::{ByteString, Environment, Fingerprint, JobRequest, Jobspec, SizeChange};
+use ferroflux_jobspec::{ByteString, Environment, JobRequest, Jobspec, SizeChange};
 use ferroflux_wire::proto::ingest::SubmitResult;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -60,6 +60,7 @@ pub struct SubmittedSweep {
     jobs: Vec<SubmitResult>,
     /// The jobs that were found, and not submitted again.
     skipped: Vec<JobId>,
+    warnings: Vec<String>,
 }
 
 /// The jobs of a [`SweepRequest`].
@@ -90,8 +91,7 @@ impl SweepRequest {
             jobspec.validate()?;
             files.add(&jobspec);
             if self.resume {
-                let fingerprint = Fingerprint::of(&jobspec);
-                wanted.push(WantedJob { fingerprint, index, cc });
+                wanted.push(WantedJob::new(&jobspec).at(index, cc));
             }
             Ok(())
         })?;
@@ -141,6 +141,7 @@ impl SweepRequest {
             array,
             jobs: results,
             skipped,
+            warnings: resumption.map(|resumption| resumption.warnings).unwrap_or_default(),
         })
     }
 }
@@ -291,6 +292,7 @@ impl RerunRequest {
             indices: self.indices,
             statuses: Some(MemberStatus::UNSUCCESSFUL.to_vec()),
             with_purged: true,
+            with_left_out: false,
         };
         let ids = flux.resolve_jobs(&selectors, &filter)?;
         let mut rerun = Rerun::plan(flux, &ids)?;

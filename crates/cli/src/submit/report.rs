@@ -26,6 +26,8 @@ pub struct FailureReport<'a> {
     pub other_failures: u64,
     /// The array that the jobs make up, if they can be run again through it.
     pub array: Option<ArrayId>,
+    /// Whether some have no record, so that a rerun would miss them.
+    pub has_unrecorded: bool,
 }
 
 impl FailureReport<'_> {
@@ -64,7 +66,9 @@ impl FailureReport<'_> {
             _ => format!("{failed} of {total} failed, and {canceled} {were} canceled"),
         };
         let rerunnable = self.failures.failed() + canceled;
-        if let Some(array) = self.array.filter(|_| rerunnable > 0) {
+        if self.has_unrecorded && self.array.is_some() {
+            summary += "; to run what is left, submit the sweep again with --resume";
+        } else if let Some(array) = self.array.filter(|_| rerunnable > 0) {
             let them = if rerunnable == 1 { "it" } else { "them" };
             summary += &format!("; to run {them} again: flux job rerun {array}");
         }

@@ -111,6 +111,7 @@ impl RerunJobs {
                     accepted.push(id);
                 }
                 Err(error) => {
+                    watcher.counts.has_unrecorded |= error.errno == Errno::ENOENT;
                     let advice = match error.errno {
                         Errno::ENOENT => "; if it is purged, repeat the command that submitted it, with --resume",
                         _ => "",

@@ -21,6 +21,8 @@ const FAILURES_SHOWN: u64 = 10;
 pub struct ResultCounts {
     /// The array that the jobs make up, which the report then offers to run again.
     pub array: Option<ArrayId>,
+    /// Whether there are jobs without a record, refused or purged, which a rerun cannot bring back.
+    pub has_unrecorded: bool,
     /// How many ran when they were last counted for a bar.
     running: Option<u64>,
     done: u64,
@@ -89,6 +91,7 @@ impl ResultCounts {
                 total: self.done,
                 other_failures: self.other_failures,
                 array: self.array,
+                has_unrecorded: self.has_unrecorded,
             };
             if self.done > 1 {
                 report.print(flux, sink, console)?;

@@ -24,8 +24,8 @@ pub struct InstanceFailures {
 }
 
 impl Client {
-    /// The jobs of the instance that have ended so far without completing. Jobs that are purged, or that a rerun has
-    /// replaced, do not count.
+    /// The jobs of the instance that have ended so far without completing. Jobs that are purged, replaced, or left out
+    /// of their array do not count.
     pub fn failures(&mut self) -> Result<InstanceFailures, Error> {
         // `flux run` returns while its job is still in CLEANUP, so that state counts as ended too.
         let results = [JobResult::Failed, JobResult::Timeout, JobResult::Canceled];
@@ -42,11 +42,11 @@ impl Client {
             Ok::<_, Error>(())
         })?;
         let ids: Vec<_> = candidates.iter().map(|&(id, ..)| id).collect();
-        let replaced = self.replacements(&ids)?;
+        let superseded = self.superseded(&ids)?;
         let (mut failures, mut arrays) = (Failures::default(), BTreeSet::new());
         for (id, array, outcome) in candidates {
             let outcome = match outcome {
-                _ if replaced.contains_key(&id) => continue,
+                _ if superseded.contains(&id) => continue,
                 Some(outcome) => outcome,
                 None => {
                     let job = self.job_record(id)?;
@@ -68,7 +68,7 @@ impl Client {
                 .all
                 .job_states
                 .total
-                .saturating_sub(replaced.len() as u64),
+                .saturating_sub(superseded.len() as u64),
             array: arrays.pop_first().flatten().filter(|_| arrays.is_empty()),
         })
     }

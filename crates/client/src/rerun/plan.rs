@@ -75,8 +75,8 @@ impl Rerun {
         if rerun.named > 0 {
             let unsuccessful = Unsuccessful::list(flux)?;
             let mut others: Vec<_> = unsuccessful.dependents.difference(&named).copied().collect();
-            let replaced = flux.replacements(&others)?;
-            others.retain(|id| !replaced.contains_key(id));
+            let superseded = flux.superseded(&others)?;
+            others.retain(|id| !superseded.contains(id));
             // One of these may be purged meanwhile, which is no failure of the rerun.
             rerun.jobs.extend(read_jobs(flux, &others, &mut Vec::new())?);
             rerun.look_up_replaced_targets(flux)?;

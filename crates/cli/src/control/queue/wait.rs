@@ -79,6 +79,7 @@ impl Run for QueueWaitDrainArgs {
             failures: &failures,
             total,
             other_failures: 0,
+            has_unrecorded: false,
             // A batch job's instance is about to end.
             array: array.filter(|_| !self.batch_report),
         };

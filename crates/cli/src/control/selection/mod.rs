@@ -17,6 +17,7 @@ use ferroflux_client::{Client, Copies, Error};
 use ferroflux_format::{ArrayId, Idset, JobId, JobSelector};
 
 pub use self::requests::{ChosenJobs, request_each, send_each};
+use crate::output::{counted, warning};
 
 /// The statuses of a job that has ended.
 pub const ENDED: [MemberStatus; 4] = [
@@ -118,6 +119,7 @@ impl JobSelection {
             indices: self.indices.clone(),
             statuses: Some(statuses.to_vec()),
             with_purged,
+            with_left_out: false,
         }
     }
 
@@ -171,6 +173,24 @@ impl JobSelection {
             ids: Some(self.array_jobs().collect()),
             ..ListArrays::default()
         })
+    }
+
+    /// Warns of the failures that no record shows: purged jobs that did not complete, and jobs that were never submitted.
+    /// Returns whether there are any.
+    pub fn warn_of_unrecorded_failures(&self, flux: &mut Client, program: &str) -> Result<bool> {
+        let failures = self.members(flux, &MemberStatus::UNSUCCESSFUL)?;
+        let purged = failures.iter().filter(|member| member.is_purged).count();
+        let mut has_failures = purged > 0;
+        if has_failures {
+            warning!("{program}: {} did not complete", counted(purged, "purged job"));
+        }
+        for array in self.arrays(flux)? {
+            if !array.is_complete && !self.is_narrowed() {
+                warning!("{program}: not all jobs of {} were submitted", array.id);
+                has_failures = true;
+            }
+        }
+        Ok(has_failures)
     }
 
     /// Waits until no more jobs are being submitted to the arrays, so that a part is not taken for the whole.

@@ -4,45 +4,28 @@
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
-use ferroflux_client::{ResumeStep, Resumption, WantedJob};
-use ferroflux_jobspec::Fingerprint;
+use ferroflux_client::{ResumeStep, WantedJob};
 
 use super::Sweep;
 use super::layout::ArrayLayout;
 use super::output_files::FilesToEmpty;
-use crate::output::warning;
 use crate::submit::describe::Builder;
-
-/// Tells the user if the ids that will be printed are not all of one array, since `@ID` then names only a part.
-pub fn warn_of_other_arrays(program: &str, resumption: &Resumption) {
-    let array = resumption.target.existing();
-    let is_outside = |step: &&ResumeStep| match step {
-        ResumeStep::Skip(job) => job.place.is_none_or(|(own, _)| Some(own) != array),
-        ResumeStep::Submit(_) => false,
-    };
-    let (outside, total) = (
-        resumption.steps.iter().filter(is_outside).count(),
-        resumption.steps.len(),
-    );
-    if 0 < outside && outside < total {
-        let array = array.map_or("the new array".to_owned(), |array| array.to_string());
-        warning!("{program}: warning: {outside} of the {total} jobs were found outside {array}, and are no part of it");
-    }
-}
 
 impl Sweep<'_> {
     /// Each job of the sweep, in the order of submission.
     pub(super) fn wanted_jobs(&self, builder: &mut Builder, layout: &ArrayLayout) -> Result<Vec<WantedJob>> {
-        let (mut wanted, mut fingerprint) = (Vec::new(), None);
+        let mut wanted = Vec::new();
         self.each_job(builder, false, |mut member| {
             member.note_input();
-            fingerprint = member.job.map(|job| Fingerprint::of(&job.jobspec)).or(fingerprint);
+            let job = match &member.job {
+                Some(job) => WantedJob::new(&job.jobspec),
+                None => wanted
+                    .last()
+                    .cloned()
+                    .context("the first copy of a job is always built")?,
+            };
             let placement = layout.placement(member.row, member.copy, member.position);
-            wanted.push(WantedJob {
-                fingerprint: fingerprint.context("the first copy of a job is always built")?,
-                index: placement.and_then(|placement| placement.index),
-                cc: member.copy,
-            });
+            wanted.push(job.at(placement.and_then(|placement| placement.index), member.copy));
             Ok(ControlFlow::Continue(()))
         })?;
         Ok(wanted)

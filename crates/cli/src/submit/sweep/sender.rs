@@ -10,7 +10,7 @@ use ferroflux_format::JobId;
 use ferroflux_job::{ArrayBounds, Urgency};
 use ferroflux_jobspec::Environment;
 
-use super::resume::warn_of_other_arrays;
+use crate::output::warning;
 use crate::submit::console::{Console, ConsoleSink, Sinks};
 use crate::submit::describe::PreparedJob;
 use crate::submit::watcher::{Goal, Watcher};
@@ -97,8 +97,8 @@ impl SweepSender {
     /// Looks for earlier jobs that do the work of the sweep's, and gives the step for each.
     pub fn resume(&mut self, jobs: &[WantedJob]) -> Result<&[ResumeStep]> {
         let resumption = Resumption::begin(&mut self.flux, jobs)?;
-        if jobs.iter().any(|job| job.index.is_some()) {
-            warn_of_other_arrays(self.settings.program, &resumption);
+        for text in &resumption.warnings {
+            warning!("{}: warning: {text}", self.settings.program);
         }
         Ok(&self.resumption.insert(resumption).steps)
     }
@@ -241,6 +241,7 @@ impl SweepSender {
                     }
                 }
                 SubmitAnswer::Refused(error) => {
+                    self.watcher.counts.has_unrecorded = true;
                     let why = format_args!("{}: {error}", self.settings.program);
                     self.watcher.counts.fail_with(1, why, &sinks.err, &mut self.console)?;
                 }

@@ -42,11 +42,15 @@ pub fn place(manager: &JobManager, job: &NewJob) -> Result<Option<Membership>, E
         }
         (None, None) => None,
     };
+    if element.is_some() && job.userid != manager.owner {
+        arrays.check_guest_memory(job.userid)?;
+    }
     Ok((element.is_some() || replaces.is_some()).then_some(Membership { element, replaces }))
 }
 
 /// Only a job that has ended without completing can be replaced, and only once. So no work runs again twice, even if
-/// two commands try at the same time.
+/// two commands try at the same time. The exception is a completed job of an array that `--resume` has found to be out
+/// of date.
 fn check_replaceable(manager: &JobManager, old: JobId, new: &NewJob) -> Result<(), Error> {
     match manager.user_of_purged_too(old)? {
         user if user == new.userid => {}
@@ -65,7 +69,12 @@ fn check_replaceable(manager: &JobManager, old: JobId, new: &NewJob) -> Result<(
         _ if manager.resumable.user_of_completed(old).is_some() => true,
         _ => matches!(manager.arrays.end_of(old), Some((MemberStatus::Completed, _))),
     };
-    if has_completed { refuse("has completed") } else { Ok(()) }
+    let is_outdated = new.placement.resume.is_some() && manager.arrays.locate(old).is_some();
+    if has_completed && !is_outdated {
+        refuse("has completed")
+    } else {
+        Ok(())
+    }
 }
 
 impl Arrays {
@@ -132,10 +141,8 @@ impl Arrays {
 
     /// Gives a job its place, and returns the job that has lost that.
     fn record(&mut self, id: JobId, Membership { element, replaces }: Membership) -> Option<Displaced> {
-        let former = element.and_then(|Element { array, index, .. }| {
-            let progress = Progress::NEW;
-            self.add_member(array, Member { id, index, progress })
-        });
+        let former = element
+            .and_then(|Element { array, index, .. }| self.add_member(array, Member::new(id, index, Progress::NEW)));
         if let Some(former) = former {
             return Some(Displaced::Member(former));
         }
@@ -170,6 +177,22 @@ impl Arrays {
                 self.remove(id);
             }
         }
+    }
+
+    /// Stops counting a job of `user`, if it has a place in an array and ended without completing. Returns whether it did.
+    pub(super) fn leave_out(&mut self, id: JobId, user: UserId) -> bool {
+        let Some((array, slot)) = self.slot_mut(id) else {
+            return false;
+        };
+        let member = array.members.at(slot);
+        let applies = member.id == id
+            && !member.is_left_out
+            && MemberStatus::UNSUCCESSFUL.contains(&member.status())
+            && user == array.userid();
+        if applies {
+            array.members.leave_out(slot);
+        }
+        applies
     }
 
     fn restart_failure_count(&mut self, id: ArrayId) {

@@ -45,11 +45,22 @@ pub struct Member {
     pub id: JobId,
     pub index: u32,
     pub progress: Progress,
+    /// Whether it did not complete and its sweep no longer has it. It then keeps its index, but is not counted.
+    pub is_left_out: bool,
 }
 
 const _: () = assert!(size_of::<Member>() <= 16);
 
 impl Member {
+    pub fn new(id: JobId, index: u32, progress: Progress) -> Member {
+        Member {
+            id,
+            index,
+            progress,
+            is_left_out: false,
+        }
+    }
+
     pub fn status(self) -> MemberStatus {
         self.progress.0
     }
@@ -68,7 +79,11 @@ pub struct Counts {
 }
 
 impl Counts {
-    fn adjust(&mut self, Progress(status, reach): Progress, by: i64) {
+    fn adjust(&mut self, member: Member, by: i64) {
+        if member.is_left_out {
+            return;
+        }
+        let Progress(status, reach) = member.progress;
         let adjust = |count: &mut u64| *count = count.wrapping_add_signed(by);
         adjust(match status {
             MemberStatus::Pending => &mut self.tallies.pending,
@@ -131,12 +146,10 @@ impl Members {
 
     /// Gives a job its index. Returns its slot, and the job that had the index.
     pub fn put(&mut self, member: Member) -> (Slot, Option<Member>) {
-        self.counts.adjust(member.progress, 1);
         if let Some(slot) = self.slot_of(member.index) {
-            let former = std::mem::replace(&mut self.slots[slot as usize], member);
-            self.counts.adjust(former.progress, -1);
-            return (slot, Some(former));
+            return (slot, Some(self.set(slot, member)));
         }
+        self.counts.adjust(member, 1);
         let slot = self.slots.len() as Slot;
         self.slots.push(member);
         self.by_index.insert(member.index.into(), (), slot);
@@ -146,21 +159,43 @@ impl Members {
     /// Removes the last slot.
     pub fn pop(&mut self) {
         if let Some(member) = self.slots.pop() {
-            self.counts.adjust(member.progress, -1);
+            self.counts.adjust(member, -1);
             self.by_index.remove(member.index.into());
         }
     }
 
     pub fn set_progress(&mut self, slot: Slot, progress: Progress) {
-        let former = std::mem::replace(&mut self.slots[slot as usize].progress, progress);
+        self.set(
+            slot,
+            Member {
+                progress,
+                ..self.at(slot)
+            },
+        );
+    }
+
+    pub fn leave_out(&mut self, slot: Slot) {
+        self.set(
+            slot,
+            Member {
+                is_left_out: true,
+                ..self.at(slot)
+            },
+        );
+    }
+
+    /// Returns what the slot had.
+    fn set(&mut self, slot: Slot, member: Member) -> Member {
+        let former = std::mem::replace(&mut self.slots[slot as usize], member);
         self.counts.adjust(former, -1);
-        self.counts.adjust(progress, 1);
+        self.counts.adjust(member, 1);
+        former
     }
 
     pub fn check_invariants(&self) -> Result<(), String> {
         let mut counts = Counts::default();
         for (slot, member) in (0..).zip(&self.slots) {
-            counts.adjust(member.progress, 1);
+            counts.adjust(*member, 1);
             check_count("the slot of an index", self.slot_of(member.index), Some(slot))?;
         }
         check_count("indices", self.iter_from(0).count(), self.slots.len())?;

@@ -26,9 +26,10 @@ mod submissions;
 mod throttle;
 mod topics;
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferroflux_format::{ArrayId, JobId, Timestamp};
+use ferroflux_format::{ArrayId, JobId, Timestamp, UserId};
 use ferroflux_job::{Event, State};
 use ferroflux_wire::proto::job_manager::{Hold, MemberStatus};
 pub(super) use intake::place;
@@ -69,6 +70,8 @@ pub(super) struct Arrays {
     unreviewed: BTreeSet<ArrayId>,
     /// How much more may be remembered of purged arrays, counted in jobs. It is zero until they are first counted.
     room_for_purged: u64,
+    /// For each user, the purged jobs of the arrays that still have a record. It is counted anew after a purge, on demand.
+    purged_of_live_arrays: OnceCell<FxHashMap<UserId, u64>>,
     lifetime: Lifetime,
 }
 

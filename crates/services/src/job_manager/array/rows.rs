@@ -36,6 +36,8 @@ enum ArrayRow {
     Members(ArrayId, Vec<MemberRun>),
     /// These jobs had these indices, before other jobs replaced them.
     Former(ArrayId, Vec<(JobId, u32)>),
+    /// These jobs no longer count in their arrays.
+    LeftOut(Vec<JobId>),
     /// The first job, which is in no array, was replaced by the second.
     Replaced(JobId, JobId),
     /// This array is forgotten.
@@ -71,6 +73,11 @@ fn to_text(rows: Vec<ArrayRow>) -> Vec<u8> {
         text.push(b'\n');
     }
     text
+}
+
+/// The write for jobs that have been left out of their arrays.
+pub fn write_left_out(ids: Vec<JobId>) -> Op {
+    Op::append(KEY, to_text(vec![ArrayRow::LeftOut(ids)]))
 }
 
 impl Arrays {
@@ -116,15 +123,7 @@ impl Arrays {
 
     fn push_new_job(&self, rows: &mut Vec<ArrayRow>, id: JobId, membership: Membership) {
         if let Some(element) = membership.element {
-            push_member(
-                rows,
-                element.array,
-                Member {
-                    id,
-                    index: element.index,
-                    progress: Progress::NEW,
-                },
-            );
+            push_member(rows, element.array, Member::new(id, element.index, Progress::NEW));
         }
         if let Some(old) = membership.replaces.filter(|old| self.successors.contains_key(old)) {
             rows.push(ArrayRow::Replaced(old, id));
@@ -141,13 +140,17 @@ impl Arrays {
 
     /// The rows that describe all arrays, for a value that is rewritten.
     fn all_rows(&self) -> Vec<ArrayRow> {
-        let mut rows = Vec::new();
+        let (mut rows, mut left_out) = (Vec::new(), Vec::new());
         for (&id, array) in &self.by_id {
             rows.push(ArrayRow::Header(id, Box::new(array.header.clone())));
             for &member in array.members.all() {
                 push_member(&mut rows, id, member);
+                if member.is_left_out {
+                    left_out.push(member.id);
+                }
             }
         }
+        rows.extend(left_out.chunks(ROW_RUNS).map(|ids| ArrayRow::LeftOut(ids.to_vec())));
         let mut former = BTreeMap::<ArrayId, Vec<_>>::new();
         for (id, array, slot) in self.places.iter() {
             let member = self.by_id[&array].members.at(slot);
@@ -183,7 +186,7 @@ impl Arrays {
                     for (id, index) in ids.zip(index..=u32::MAX).take(len as usize) {
                         match self.slot_mut(id) {
                             Some((array, slot)) => array.members.set_progress(slot, progress),
-                            None => _ = self.add_member(array, Member { id, index, progress }),
+                            None => _ = self.add_member(array, Member::new(id, index, progress)),
                         }
                     }
                 }
@@ -195,6 +198,15 @@ impl Arrays {
                     {
                         known.replaced += 1;
                         self.places.insert(id.0, array, slot);
+                    }
+                }
+            }
+            ArrayRow::LeftOut(ids) => {
+                for id in ids {
+                    if let Some((array, slot)) = self.slot_mut(id)
+                        && array.members.at(slot).id == id
+                    {
+                        array.members.leave_out(slot);
                     }
                 }
             }

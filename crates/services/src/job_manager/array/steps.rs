@@ -9,7 +9,7 @@ use ferroflux_format::{ArrayId, JobId};
 use ferroflux_job::{Exception, State};
 
 use super::submissions::GRACE;
-use crate::job_manager::{Cx, JobManager, control, depend};
+use crate::job_manager::{Cx, JobManager, control, depend, resume};
 
 /// How many jobs each step visits in one flush, so that a large array does not delay other requests.
 const SLICE: usize = if cfg!(test) { 3 } else { 4096 };
@@ -28,6 +28,7 @@ pub fn flush(manager: &mut JobManager, cx: &mut Cx) {
             manager.arrays.unreviewed.insert(id);
         }
     }
+    resume::save(manager);
     if may_post && !(manager.arrays.unreviewed.is_empty() && manager.to_advance.is_empty()) {
         cx.wake();
     }

@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use ferroflux_format::{ArrayId, JobId};
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{
-    ArrayList, ArrayMember, CloseArray, ClosedArray, GetMembers, GetReplacements, ListArrays, MemberFilter, MemberPage,
-    OpenArray, Replacements, SetArrayBounds,
+    ArrayList, ArrayMember, CloseArray, ClosedArray, GetMembers, GetReplacements, LeaveOut, ListArrays, MemberFilter,
+    MemberPage, OpenArray, Replacements, SetArrayBounds,
 };
 use ferroflux_wire::{Cred, Empty, Errno, Error};
 
 use super::members::{Member, Progress};
+use super::rows;
 use super::single::Array;
 use crate::common::check_job_access;
 use crate::job_manager::{Cx, JobManager, Topics, jobs};
@@ -26,6 +27,7 @@ pub fn methods(topics: &mut Topics) {
     topics.query(Access::Anyone, open);
     topics.cancellation(Access::Anyone, close);
     topics.command(Access::Anyone, set_bounds);
+    topics.command(Access::Anyone, leave_out);
     topics.query(Access::Anyone, list);
     topics.query(Access::Anyone, members);
     topics.query(Access::Anyone, replacements);
@@ -71,6 +73,19 @@ fn set_bounds(
         return Err(Error::invalid(format_args!("job {id} is not in an array")));
     };
     array.set_bounds(array.header.bounds.changed_by(bounds));
+    Ok(Empty)
+}
+
+fn leave_out(
+    manager: &mut JobManager,
+    LeaveOut { mut ids }: LeaveOut,
+    caller: &Caller<LeaveOut>,
+    _: &mut Cx,
+) -> Result<Empty, Error> {
+    ids.retain(|&id| manager.arrays.leave_out(id, caller.cred().userid));
+    if !ids.is_empty() {
+        manager.commits.add_op(rows::write_left_out(ids));
+    }
     Ok(Empty)
 }
 
@@ -128,7 +143,7 @@ fn members(
             (_, Some(end)) => Progress::ended(end.reach, &end.outcome),
             _ => return Err(jobs::unknown(id)),
         };
-        let members = Vec::from_iter(choose(manager, Member { id, index: 0, progress }, &filter));
+        let members = Vec::from_iter(choose(manager, Member::new(id, 0, progress), &filter));
         return Ok(MemberPage {
             array: None,
             members,
@@ -155,7 +170,8 @@ fn members(
 /// knows of it.
 fn choose(manager: &JobManager, member: Member, filter: &MemberFilter) -> Option<ArrayMember> {
     let (Member { id, index, .. }, status) = (member, member.status());
-    if filter.indices.as_ref().is_some_and(|indices| !indices.contains(index))
+    if (member.is_left_out && !filter.with_left_out)
+        || filter.indices.as_ref().is_some_and(|indices| !indices.contains(index))
         || filter
             .statuses
             .as_ref()
@@ -182,12 +198,17 @@ fn replacements(
     caller: &Caller<GetReplacements>,
     _: &mut Cx,
 ) -> Result<Replacements, Error> {
-    let mut jobs = Vec::new();
+    let mut found = Replacements::default();
     for id in ids {
+        if check_visible(manager, id, caller.cred()).is_err() {
+            continue;
+        }
         let latest = manager.arrays.latest(id);
-        if latest != id && check_visible(manager, id, caller.cred()).is_ok() {
-            jobs.push((id, latest));
+        if latest != id {
+            found.jobs.push((id, latest));
+        } else if manager.arrays.locate(id).is_some_and(|(.., member)| member.is_left_out) {
+            found.left_out.push(id);
         }
     }
-    Ok(Replacements { jobs })
+    Ok(found)
 }

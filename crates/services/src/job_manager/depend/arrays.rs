@@ -14,7 +14,7 @@ use ferroflux_wire::Error;
 use super::condition::{AwaitedStep, Condition};
 use super::{Dependent, end_wait};
 use crate::job_manager::array::{Array, Arrays};
-use crate::job_manager::{Cx, JobManager};
+use crate::job_manager::{Cx, JobManager, resume};
 
 /// The jobs that wait for each array. Those that wait for its start are apart from those that wait for its end, so that
 /// a whole list becomes due at once.
@@ -123,6 +123,9 @@ pub fn release_array_dependents(manager: &mut JobManager, id: ArrayId, budget: &
             };
             *budget -= 1;
             let verdict = evaluate(&manager.arrays, dependent.trigger, id).map(drop);
+            if verdict.is_ok() && !awaits_start {
+                resume::note_release(manager, dependent.id);
+            }
             end_wait(manager, dependent.id, dependent.description, verdict, cx);
         }
     }

@@ -52,6 +52,12 @@ pub(super) fn is_on_jobs(description: &str) -> bool {
     !matches!(Condition::parse(description), None | Some(Condition::BeginTime(_)))
 }
 
+/// Whether a job still waits for an array.
+pub(super) fn awaits_array(job: &Job) -> bool {
+    let is_on_array = |description: &Arc<str>| matches!(Condition::parse(description), Some(Condition::AfterArray(..)));
+    job.state() == State::Depend && job.dependencies().into_iter().any(is_on_array)
+}
+
 /// The user and the name by which `singleton` groups jobs.
 fn name_key(user: UserId, summary: &Summary) -> Option<(UserId, String)> {
     summary.named.then(|| (user, summary.name.clone()))

@@ -126,11 +126,7 @@ fn add(manager: &mut JobManager, user: UserId, id: JobId, jobspec: &Bytes, event
         return;
     };
     let cc = membership.and_then(|membership| membership.element?.cc);
-    let entry = Entry {
-        user,
-        fingerprint: Fingerprint::of(&jobspec).with_copy(cc),
-        retention: Retention::UntilPurged,
-    };
+    let entry = Entry::new(user, Fingerprint::of(&jobspec).with_copy(cc), Retention::UntilPurged);
     let latest = manager.arrays.latest(id);
     if manager.user_of(latest).is_ok() && manager.resumable.index.get(latest).is_none() {
         manager.resumable.index.put(latest, entry);

@@ -20,7 +20,7 @@ use ferroflux_format::{JobId, UserId};
 use ferroflux_job::State;
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{
-    EarlierJob, EndTurn, FindJobs, FoundJobs, MemberStatus, Placement, TakeTurn, TurnStatus,
+    EarlierJob, EndTurn, FindJobs, FoundJobs, MemberStatus, Placement, ResumedJobs, SelectResumed, TakeTurn, TurnStatus,
 };
 use ferroflux_wire::{Empty, Errno, Error};
 pub(super) use index::KEY;
@@ -28,10 +28,12 @@ use index::{Entry, FingerprintIndex, Retention};
 use turns::Turns;
 
 use super::jobs::{Job, JobChange};
-use super::{Cx, JobManager, Topics};
+use super::{Cx, JobManager, Topics, depend};
 
 /// How many fingerprints and jobs one page looks at.
 const PAGE_STEPS: usize = if cfg!(test) { 4 } else { 8192 };
+/// How many of a guest's jobs are remembered after a purge.
+const MOST_GUEST_JOBS: usize = 1_000_000;
 
 #[derive(Default)]
 pub(super) struct ResumableJobs {
@@ -44,13 +46,11 @@ pub(super) struct ResumableJobs {
 impl ResumableJobs {
     /// Notes a new job. One that replaces another stands for the same work.
     pub fn enter(&mut self, id: JobId, user: UserId, placement: Placement) {
-        let tagged = placement.resume.map(|tag| Entry {
-            user,
-            fingerprint: tag.fingerprint,
-            retention: Retention::Kept,
-        });
+        let tagged = placement
+            .resume
+            .map(|tag| Entry::new(user, tag.fingerprint, Retention::Kept));
         if let Some(entry) = tagged.or_else(|| self.index.get(placement.replaces?)) {
-            self.index.put(id, entry);
+            self.index.put(id, Entry::new(user, entry.fingerprint, entry.retention));
         } else if let Some(backlog) = self.backlogs.get_mut(&user) {
             backlog.ids.insert(id);
         }
@@ -83,14 +83,28 @@ pub(super) fn save(manager: &mut JobManager) {
     }
 }
 
+/// Notes that a job has stopped waiting for the end of an array. The jobs that the array gains from now on make its result
+/// out of date, and those that it has gained since the job's submission do not.
+pub(super) fn note_release(manager: &mut JobManager, id: JobId) {
+    let index = &mut manager.resumable.index;
+    if let Some(entry) = index.get(id).filter(|entry| entry.released_at.is_none()) {
+        let released_at = Some(manager.jobs.max_id());
+        index.put(id, Entry { released_at, ..entry });
+    }
+}
+
 /// Keeps what `--resume` needs of jobs that are about to leave the history, and forgets the rest.
 pub(super) fn before_purge(manager: &mut JobManager, ids: &[JobId]) {
     let JobManager {
         resumable,
         history,
         arrays,
+        jobs,
+        owner,
         ..
     } = manager;
+    let has_record = |id| jobs.get(id).is_some() || history.get(id).is_some();
+    resumable.index.limit_guests(*owner, MOST_GUEST_JOBS, has_record);
     for &id in ids {
         let Some(end) = history.get(id) else { continue };
         let kept = resumable
@@ -113,6 +127,11 @@ pub(super) fn before_purge(manager: &mut JobManager, ids: &[JobId]) {
 pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Anyone, take_turn);
     topics.command(Access::Anyone, find);
+    topics.query(Access::Anyone, |manager, SelectResumed { mut ids }, caller, _| {
+        let is_resumed = |entry: Entry| entry.user == caller.cred().userid && entry.retention != Retention::UntilPurged;
+        ids.retain(|&id| manager.resumable.index.get(id).is_some_and(is_resumed));
+        Ok(ResumedJobs { ids })
+    });
     topics.query(Access::Anyone, |manager, EndTurn { turn }, caller, _| {
         manager.resumable.turns.end(caller.cred().userid, turn);
         Ok(Empty)
@@ -202,5 +221,15 @@ fn describe(manager: &JobManager, id: JobId) -> Option<EarlierJob> {
             .and(Some(MemberStatus::Completed))?,
     };
     let place = element.map(|(array, _, member)| (array, member.index));
-    Some(EarlierJob { id, status, place })
+    let awaited_up_to = match manager.resumable.index.get(id)?.released_at {
+        Some(highest) => highest,
+        None if manager.jobs.get(id).is_some_and(depend::awaits_array) => JobId(u64::MAX),
+        None => id,
+    };
+    Some(EarlierJob {
+        id,
+        status,
+        place,
+        awaited_up_to,
+    })
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use ferroflux_format::ArrayId;
 use ferroflux_wire::proto::job_manager::{
-    ArrayInfo, ArraySubmission, ArrayTarget, CloseArray, ListArrays, OpenArray, Purge, SubmissionKey,
+    ArrayInfo, ArraySubmission, ArrayTarget, CloseArray, LeaveOut, ListArrays, OpenArray, Purge, SubmissionKey,
 };
 
 use super::time_left::ending_in;
@@ -119,4 +119,47 @@ fn a_key_that_is_used_for_another_array_leaves_none_open() {
     assert_eq!(open(&mut rig), [false, false, true, false]);
     close(&mut rig, resume(4));
     assert_eq!(open(&mut rig), [false; 4]);
+}
+
+#[test]
+fn a_guest_cannot_keep_any_number_of_purged_jobs_in_memory() {
+    let mut rig = Rig::new("").ignoring_protocols();
+    let submission = submission(1, json!({}));
+    let of_guest = |id| NewJob {
+        userid: UserId(2000),
+        array: Some(submission.into()),
+        ..plain(id)
+    };
+    assert_eq!(rig.submit((1..=226).map(of_guest)), [""; 0]);
+    for id in 2..=225 {
+        rig.complete(id);
+    }
+    purge_all(&mut rig);
+    assert_eq!(rig.submit([of_guest(227)]), [""; 0]);
+    rig.complete(226);
+    purge_all(&mut rig);
+    assert!(rig.submit([of_guest(228)])[0].contains("may have 224 purged jobs"));
+    sweep(&mut rig, 229..=229, json!({}));
+}
+
+#[test]
+fn only_its_user_can_leave_a_job_out_and_only_if_it_has_failed() {
+    let mut rig = Rig::new("").ignoring_protocols();
+    sweep(&mut rig, 1..=3, json!({}));
+    let of_guest = NewJob {
+        userid: UserId(2000),
+        ..plain(4)
+    };
+    add(&mut rig, submission(4, json!({})), [of_guest]);
+    rig.complete(1);
+    for id in [2, 4] {
+        rig.grant(id, "0");
+        rig.finish(id, FAILURE);
+    }
+    rig.call(LeaveOut {
+        ids: (1..=5).map(JobId).collect(),
+    })
+    .unwrap();
+    let [own, other] = [1, 4].map(|id| find(&mut rig, id).unwrap().tallies);
+    assert_eq!([own.completed, own.failed, own.pending, other.failed], [1, 0, 1, 1]);
 }

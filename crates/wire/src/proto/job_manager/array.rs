@@ -61,6 +61,7 @@ pub struct Placement {
     pub cc: Option<u32>,
     /// The job that it replaces. If that job is in an array, the new one takes its array and index, whatever the batch
     /// says. The new job is refused with `EALREADY` if the old one is active, has completed, or has been replaced.
+    /// Only a resumed job may replace a completed one of an array, whose result is out of date.
     pub replaces: Option<JobId>,
     /// Its fingerprint, if it is submitted with `--resume`.
     pub resume: Option<ResumeTag>,
@@ -258,6 +259,8 @@ pub struct MemberFilter {
     pub statuses: Option<Vec<MemberStatus>>,
     /// Also the jobs whose records are purged.
     pub with_purged: bool,
+    /// Also the jobs that were [left out](LeaveOut), whose indices are still taken.
+    pub with_left_out: bool,
 }
 
 /// Asks for a page of the jobs of the array that has or had the job `id`. A job in no array is answered as an array of
@@ -299,6 +302,14 @@ pub struct ArrayMember {
     pub is_purged: bool,
 }
 
+/// Takes jobs of the caller's that ended without completing out of their arrays' tallies and pages, since their sweep no
+/// longer has them. Other jobs are passed over. A job that replaces one of them counts again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeaveOut {
+    /// The jobs.
+    pub ids: Vec<JobId>,
+}
+
 /// Asks which of some jobs have been replaced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetReplacements {
@@ -307,10 +318,12 @@ pub struct GetReplacements {
 }
 
 /// The answer to [`GetReplacements`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Replacements {
     /// Each job that has been replaced, and the latest job in its place.
     pub jobs: Vec<(JobId, JobId)>,
+    /// The jobs that have been [left out](LeaveOut), with none in their place.
+    pub left_out: Vec<JobId>,
 }
 
 json_body!(
@@ -321,10 +334,11 @@ json_body!(
     ListArrays,
     ArrayList
 );
-json_body!(GetMembers, MemberPage, GetReplacements, Replacements);
+json_body!(GetMembers, MemberPage, LeaveOut, GetReplacements, Replacements);
 rpc!(OpenArray => Empty, "job-manager.array-open");
 rpc!(CloseArray => ClosedArray, "job-manager.array-close");
 rpc!(SetArrayBounds => Empty, "job-manager.array-bounds");
+rpc!(LeaveOut => Empty, "job-manager.array-leave-out");
 rpc!(ListArrays => ArrayList, "job-manager.array-list");
 rpc!(GetMembers => MemberPage, "job-manager.array-members");
 rpc!(GetReplacements => Replacements, "job-manager.replacements");

@@ -72,9 +72,34 @@ pub struct EarlierJob {
     pub status: MemberStatus,
     /// Its array and its index there.
     pub place: Option<(ArrayId, u32)>,
+    /// If it depends on an array, it has waited or will wait for that array's jobs up to this id.
+    pub awaited_up_to: JobId,
 }
 
-json_body!(TakeTurn, TurnStatus, EndTurn, FindJobs, FoundJobs);
+/// Asks which of some jobs of the caller's were submitted or found by `--resume`, or have replaced such a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SelectResumed {
+    /// The jobs.
+    pub ids: Vec<JobId>,
+}
+
+/// The answer to [`SelectResumed`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResumedJobs {
+    /// Those jobs.
+    pub ids: Vec<JobId>,
+}
+
+json_body!(
+    TakeTurn,
+    TurnStatus,
+    EndTurn,
+    FindJobs,
+    FoundJobs,
+    SelectResumed,
+    ResumedJobs
+);
 rpc!(TakeTurn => TurnStatus, "job-manager.resume-begin");
 rpc!(FindJobs => FoundJobs, "job-manager.resume-find");
+rpc!(SelectResumed => ResumedJobs, "job-manager.resume-select");
 rpc!(EndTurn => Empty, "job-manager.resume-end");
