@@ -108,7 +108,9 @@ fn read_next(manager: &mut JobManager, user: UserId, cx: &mut Cx) {
             }
         }
         if failed.is_empty() {
-            read_next(manager, user, cx);
+            // The broker routes its own messages before it reads from clients, so a read that followed at once would
+            // keep them waiting.
+            cx.soon(move |manager, cx| read_next(manager, user, cx));
         } else if let Some(backlog) = manager.resumable.backlogs.get_mut(&user) {
             backlog.ids.extend(failed.iter().map(|(id, _)| *id));
             backlog.failure = failed.pop().map(|(_, error)| error);
