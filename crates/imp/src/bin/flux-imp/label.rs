@@ -14,6 +14,9 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::system;
 
+/// The group `nogroup`, which is given no rights.
+const NO_GROUP: u32 = 65534;
+
 /// The parts of the name of a job's cgroup. Only the IMP makes cgroups that belong to root and are named so.
 pub struct CgroupName {
     pub owner: UserId,
@@ -59,8 +62,8 @@ impl CgroupName {
             && status.is_dir()
             && status.uid() == self.user.0
         {
-            // The group is the directory's own, so that this works while the user database is away.
-            let _ = system::acting_as(self.user, status.gid(), || directory::remove(&path));
+            // The owner's rights are enough, so this works while the user database is away.
+            let _ = system::acting_as(self.user, NO_GROUP, || directory::remove(&path));
         }
     }
 }
