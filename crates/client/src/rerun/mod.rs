@@ -197,12 +197,14 @@ impl Rerun {
         let mut rewritten = Vec::new();
         for mut dependency in dependencies.iter().flat_map(Dependency::split_list) {
             let selector = dependency.value.parse::<JobSelector>().ok();
+            // `aftercorr` names an array by any of its jobs, and each copy has its own counterpart there.
+            let is_aftercorr = dependency.scheme == "aftercorr";
             match selector.filter(|_| dependency.scheme.starts_with("after")) {
                 Some(JobSelector::Job(id)) if met.contains(&Awaited::Job(id)) && !runs_again(id) => {
-                    // `aftercorr` names an array by any of its jobs, and each copy has its own counterpart there.
-                    if dependency.scheme != "aftercorr" {
-                        continue;
+                    if is_aftercorr {
+                        rewritten.push(dependency);
                     }
+                    continue;
                 }
                 Some(JobSelector::Job(id)) => dependency.value = self.latest(id).to_string(),
                 Some(JobSelector::ArrayOf(id)) => dependency.value = ArrayId(self.latest(id)).to_string(),

@@ -114,7 +114,7 @@ fn a_command_that_has_lost_its_turn_submits_nothing() {
 fn logs_of_runs(script: &str, inputs: &[&str]) -> String {
     let sandbox = Sandbox::new();
     let purge = "flux queue drain; flux job purge --force --num-limit=0 >/dev/null 2>&1";
-    sandbox.write("campaign.sh", &format!("{script}\n{purge}"));
+    sandbox.write("campaign.sh", format!("{script}\n{purge}"));
     let mut runs = "run() { : >log; flux start -Sstatedir=state sh -e campaign.sh $1; echo [$(sort log)]; }".to_owned();
     for inputs in inputs {
         runs += &format!("\nrun '{inputs}'");
