@@ -8,6 +8,8 @@ use std::{fs, io, mem};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with};
 
+use super::socket_owner;
+
 const SOCKET_TABLE: &str = "/proc/net/tcp";
 /// A read of the table may skip a socket while others come and go.
 const TABLE_READS: usize = 8;
@@ -25,6 +27,16 @@ pub enum Caller {
     Other(u32),
 }
 
+impl Caller {
+    fn new(stream: TcpStream, (user, inode): (u32, u64)) -> Caller {
+        if user == rustix::process::geteuid().as_raw() {
+            Caller::Own(stream, inode)
+        } else {
+            Caller::Other(user)
+        }
+    }
+}
+
 impl PmixListener {
     pub fn bind() -> io::Result<PmixListener> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -39,21 +51,23 @@ impl PmixListener {
         self.0.local_addr()
     }
 
-    /// Takes up to `limit` waiting connections, and leaves out those that their callers have closed. The table is slow
-    /// to read on a large node, so it is read once for all of them.
+    /// Takes up to `limit` waiting connections, and leaves out those that their callers have closed.
     pub fn accept(&self, limit: usize) -> io::Result<Vec<Caller>> {
-        let own_address = table_form(self.address()?);
-        let mut unknown = Vec::new();
-        while unknown.len() < limit {
+        let own_address = self.address()?;
+        let (mut callers, mut unknown) = (Vec::new(), Vec::new());
+        while callers.len() + unknown.len() < limit {
             match self.0.accept() {
-                Ok((stream, peer)) => unknown.push((stream, table_form(peer))),
+                Ok((stream, peer)) => match socket_owner::look_up(peer, own_address) {
+                    Some(owner) => callers.push(Caller::new(stream, owner)),
+                    None => unknown.push((stream, table_form(peer))),
+                },
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => return Err(error),
             }
         }
-        let own_user = rustix::process::geteuid().as_raw();
-        let mut callers = Vec::new();
+        // Some kernels can't look up a single socket. Their table is slow to read, so it is read once for all callers.
+        let own_address = table_form(own_address);
         for _ in 0..TABLE_READS {
             if unknown.is_empty() {
                 break;
@@ -62,8 +76,7 @@ impl PmixListener {
                 .map_err(|error| io::Error::other(format!("can't read {SOCKET_TABLE}: {error}")))?;
             for (stream, peer) in mem::take(&mut unknown) {
                 match find_owner(&table, &peer, &own_address) {
-                    Some((user, inode)) if user == own_user => callers.push(Caller::Own(stream, inode)),
-                    Some((user, _)) => callers.push(Caller::Other(user)),
+                    Some(owner) => callers.push(Caller::new(stream, owner)),
                     None => unknown.push((stream, peer)),
                 }
             }
@@ -110,6 +123,22 @@ fn find_owner(table: &str, local: &str, remote: &str) -> Option<(u32, u64)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_table_and_a_single_look_up_name_the_same_owner() {
+        let listener = PmixListener::bind().unwrap();
+        let remote = listener.address().unwrap();
+        let client = TcpStream::connect(remote).unwrap();
+        let local = client.local_addr().unwrap();
+        let status = rustix::fs::fstat(&client).unwrap();
+        let owner = (status.st_uid, status.st_ino);
+        let in_table = (0..TABLE_READS).find_map(|_| {
+            let table = fs::read_to_string(SOCKET_TABLE).unwrap();
+            find_owner(&table, &table_form(local), &table_form(remote))
+        });
+        assert_eq!(in_table, Some(owner));
+        assert_eq!(socket_owner::look_up(local, remote).or(in_table), Some(owner));
+    }
 
     #[test]
     fn the_socket_of_a_caller_is_found_while_it_is_open() {

@@ -9,6 +9,7 @@
 mod listener;
 mod process;
 mod relay;
+mod socket_owner;
 mod start;
 
 use std::path::PathBuf;
